@@ -1,0 +1,49 @@
+"""What can go wrong, and the exit code of each kind."""
+
+from collections.abc import Iterable
+
+
+class ConformalError(Exception):
+    """Base of every error raised on purpose. The message names the place and the remedy."""
+
+    exit_code = 1
+
+
+class StorageError(ConformalError):
+    """A file or object could not be read, written or locked."""
+
+
+class UsageError(ConformalError):
+    """The options are wrong, or cannot be combined."""
+
+    exit_code = 2
+
+
+class DataError(ConformalError):
+    """The data, or a threshold or state file, cannot be used."""
+
+    exit_code = 3
+
+
+class ConformalWarning(UserWarning):
+    """The result is valid, but perhaps not what was wanted."""
+
+
+def quoted(value: object, limit: int = 60) -> str:
+    """A user's value as it stands in a message: short, and with control characters escaped."""
+    text = str(value)
+    return repr(text if len(text) <= limit else text[:limit] + "...")
+
+
+def listed(values: Iterable[object], limit: int = 8) -> str:
+    return abridged([quoted(value) for value in values], limit)
+
+
+def abridged(phrases: list[str], limit: int = 8) -> str:
+    more = f" and {len(phrases) - limit:,} more" if len(phrases) > limit else ""
+    return ", ".join(phrases[:limit]) + more
+
+
+def counted(count: int, noun: str) -> str:
+    plural = "" if count == 1 else "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}{plural}"

@@ -1,0 +1,8 @@
+"""Stated limits. Input past one of them is refused at once."""
+
+CLASSES = 50_000
+CELLS = 250_000
+RECORD_BYTES = 16 * 2**20
+STORED_SCORES = 10_000_000
+BINS = 1_000
+PERIODS = 100_000

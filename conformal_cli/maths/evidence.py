@@ -1,0 +1,78 @@
+"""Confidence intervals and tests on counts."""
+
+import numpy as np
+
+from conformal_cli.maths import Array
+
+CONFIDENCE = 0.95
+_TAIL = (1 - CONFIDENCE) / 2
+
+
+def clopper_pearson(hits: Array, trials: Array) -> tuple[Array, Array]:
+    from scipy.special import betaincinv
+
+    low = betaincinv(np.maximum(hits, 1), trials - hits + 1, _TAIL)
+    high = betaincinv(hits + 1, np.maximum(trials - hits, 1), 1 - _TAIL)
+    return np.where(hits > 0, low, 0.0), np.where(hits < trials, high, 1.0)
+
+
+def _divergence(observed: Array, expected: Array | float) -> Array:
+    from scipy.special import rel_entr
+
+    return rel_entr(observed, expected) + rel_entr(1 - observed, 1 - expected)
+
+
+def bounded_mean_interval(totals: Array, trials: Array) -> tuple[Array, Array]:
+    """An interval for the mean of values in [0, 1] that holds at any size, from Hoeffding's bound."""
+    mean = np.clip(totals / np.maximum(trials, 1), 0, 1)
+    ends = []
+    for edge in (0.0, 1.0):
+        inner, outer = mean, np.full(mean.shape, edge)
+        for _ in range(40):
+            middle = (inner + outer) / 2
+            plausible = np.maximum(trials, 1e-9) * _divergence(mean, middle) <= -np.log(_TAIL)
+            inner, outer = np.where(plausible, middle, inner), np.where(plausible, outer, middle)
+        ends.append(outer)
+    return ends[0], ends[1]
+
+
+def binomial_cdf(hits: Array, trials: Array, rate: float) -> Array:
+    from scipy.special import betainc
+
+    return np.where(hits < trials, betainc(np.maximum(trials - hits, 1), hits + 1, 1 - rate), 1.0)
+
+
+def mean_loss_p_values(totals: Array, trials: Array, alpha: float, whole: bool = False) -> Array:
+    """Evidence against a mean loss of alpha or more: binomial for 0/1 losses, else Hoeffding-Bentkus."""
+    binomial = binomial_cdf(np.ceil(totals - 1e-9), trials, alpha)
+    if whole:
+        return binomial
+    mean = np.minimum(totals / np.maximum(trials, 1), alpha)
+    return np.minimum(np.exp(-trials * _divergence(mean, alpha)), np.e * binomial)
+
+
+def coverage_p_value(covered: int, rows: int, rank: int, n: int) -> float:
+    """P(at most `covered` of `rows` fall within the score at `rank` of n), over both samples: a beta-binomial tail.
+
+    It is the chance that the rank + covered lowest of all scores hold `rank` or more calibration scores.
+    """
+    from scipy.special import gammaln
+
+    if covered >= rows:
+        return 1.0
+
+    def log_choose(total: int, chosen: Array | int) -> Array:
+        return gammaln(total + 1) - gammaln(chosen + 1) - gammaln(total - chosen + 1)
+
+    drawn = rank + covered
+    own = np.arange(rank, min(n, drawn) + 1)
+    terms = log_choose(n, own) + log_choose(rows, drawn - own) - log_choose(n + rows, drawn)
+    return min(1.0, float(np.exp(terms).sum()))
+
+
+def holm(p_values: Array, level: float) -> Array:
+    """Which tests fail, with at most `level` chance that any does so wrongly."""
+    order = np.argsort(p_values, kind="stable")
+    failed = np.zeros(len(order), bool)
+    failed[order] = np.logical_and.accumulate(p_values[order] <= level / np.arange(len(order), 0, -1))
+    return failed

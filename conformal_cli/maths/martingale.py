@@ -1,0 +1,111 @@
+"""A conformal test martingale: urn p-values against a small reference, and a mixture of restarted bets."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from conformal_cli.maths import Array
+from conformal_cli.maths.draws import Purpose, uniform
+from conformal_cli.maths.ranks import evenly_ranked
+
+BINS = 32
+_SLOPES = np.array([-1.2, -0.4, -0.1, 0.1, 0.4, 1.2])
+_TAIL, _TAIL_SHARES = 0.1, np.array([0.15, 0.3])
+# Whether each bet wins when values rise, which makes p-values small.
+BETS_ON_RISE = [bool(slope < 0) for slope in _SLOPES] + [True] * len(_TAIL_SHARES)
+# A product of this many bets stays within float64.
+_BLOCK = 256
+STEP_ROWS = 2**14
+
+
+def comparable(values: Array) -> Array:
+    """In float32, so that ties are the same from every file format."""
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32, copy=False)
+
+
+def reference(values: Array, seed: int) -> tuple[Array, Array]:
+    """Bin edges at even ranks, each with the draw that would have broken its tie."""
+    ordered = np.sort(comparable(values))
+    ranks = evenly_ranked(len(ordered), BINS - 1)
+    edges, draws = ordered[ranks - 1], np.empty(len(ranks))
+    for edge in np.unique(edges):
+        start, end = np.searchsorted(ordered, edge), np.searchsorted(ordered, edge, side="right")
+        tied = np.sort(uniform(seed, Purpose.REFERENCE, np.arange(start, end, dtype=np.uint64)))
+        draws[edges == edge] = tied[ranks[edges == edge] - 1 - start]
+    return edges, draws
+
+
+def first_counts(n: int) -> Array:
+    return np.diff(evenly_ranked(n, BINS - 1), prepend=0, append=n + 1)
+
+
+def bins_of(values: Array, draws: Array, edges: Array, edge_draws: Array) -> Array:
+    """How many (edge, draw) pairs lie below each (value, draw) pair."""
+    bins = np.searchsorted(edges, values)
+    tied = np.flatnonzero(np.append(edges, np.nan)[bins] == values)
+    # NumPy orders complex numbers by real part, then imaginary.
+    bins[tied] = np.searchsorted(_pairs(edges, edge_draws), _pairs(values[tied], draws[tied]))
+    return bins
+
+
+def _pairs(first: Array, second: Array) -> Array:
+    return np.column_stack([first, second]).astype(np.float64).view(np.complex128)[:, 0]
+
+
+def urn_p_values(bins: Array, draws: Array, counts: Array) -> Array:
+    """Independent uniform p-values, if nothing changed, for up to STEP_ROWS rows. Each row then joins `counts`."""
+    # Four 16-bit counters to a word: row t holds, for each bin, how many rows up to t fell in it or above.
+    steps = np.tri(BINS, BINS + 4, dtype=np.uint16).view(np.uint64)
+    running = np.cumsum(steps[bins], axis=0).view(np.uint16)
+    rows = np.arange(len(bins))
+    above = running[rows, bins + 1].astype(np.int64)
+    level = running[rows, bins] - above - 1
+    before_above = counts.sum() - np.cumsum(counts)
+    p = (before_above[bins] + above + draws * (counts[bins] + level)) / (counts.sum() + rows)
+    counts += np.bincount(bins, minlength=len(counts))
+    return p
+
+
+@dataclass(frozen=True)
+class Wealth:
+    """For each bet, in logarithms: the sum over all restarts, and the restart that has won most, with its row."""
+
+    rows: int
+    total: Array
+    best: Array
+    best_start: Array
+
+    @classmethod
+    def fresh(cls) -> "Wealth":
+        nothing = np.full(len(BETS_ON_RISE), -np.inf)
+        return cls(0, nothing, nothing, np.zeros(len(nothing), np.int64))
+
+    def bet(self, p: Array) -> tuple["Wealth", Array]:
+        """The wealth after these p-values, and the logarithm of the martingale at each."""
+        count, blocks = len(p), -(-len(p) // _BLOCK)
+        factors: Array = np.ones((len(self.total), blocks * _BLOCK))
+        factors[: len(_SLOPES), :count] = 1 + _SLOPES[:, None] * (p - 0.5)
+        shares = _TAIL_SHARES[:, None]
+        factors[len(_SLOPES) :, :count] = np.where(p <= _TAIL, shares / _TAIL, (1 - shares) / (1 - _TAIL))
+        factors = factors.reshape(len(factors), blocks, _BLOCK)
+        t = self.rows + 1.0 + np.arange(blocks * _BLOCK).reshape(blocks, _BLOCK)
+        stakes = np.where(t <= self.rows + count, 1 / (t * (t + 1)), 0)
+
+        growth = np.cumprod(factors, axis=2)
+        joined = stakes * factors / growth
+        staked = np.cumsum(joined, axis=2)
+        grown = np.cumsum(np.log(growth[:, :, -1]), axis=1)
+        grown = np.column_stack([np.zeros(len(grown)), grown])
+        added = np.log(staked[:, :, -1]) - grown[:, :-1]
+        totals = grown + np.logaddexp.accumulate(np.column_stack([self.total, added]), axis=1)
+
+        shift = np.maximum(totals[:, :-1].max(axis=0), 0)[:, None]
+        scaled = growth * (np.exp(totals[:, :-1, None] - shift) + staked * np.exp(-shift))
+        martingale = shift + np.log(scaled.mean(axis=0) + np.exp(-shift) / (t + 1))
+
+        starts = np.column_stack([self.best_start, self.rows + np.arange(blocks) * _BLOCK + joined.argmax(axis=2)])
+        bests = np.column_stack([self.best, np.log(joined.max(axis=2)) - grown[:, :-1]])
+        winner = (np.arange(len(bests)), bests.argmax(axis=1))
+        after = Wealth(self.rows + count, totals[:, -1], bests[winner] + grown[:, -1], starts[winner])
+        return after, martingale.reshape(-1)[:count]

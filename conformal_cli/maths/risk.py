@@ -1,0 +1,110 @@
+"""Cuts on a score that control recall, precision or false discoveries. Items scoring at least the cut are kept."""
+
+import math
+from bisect import bisect_left
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from conformal_cli.maths import Array
+from conformal_cli.maths.evidence import mean_loss_p_values
+from conformal_cli.maths.ranks import conformal_rank, rows_needed
+
+_GRID_STEPS = 200
+
+
+def loss_budget(n: int, alpha: Fraction, delta: float | None, whole: bool) -> float:
+    """The total calibration loss that n examples may have; negative if they are too few.
+
+    `whole` says that every loss is 0 or 1, where the exact rank is tighter than a bound.
+    """
+    if whole:
+        return n - conformal_rank(n, alpha, delta)
+    if delta is None:
+        return float(alpha * (n + 1) - 1)
+
+    def too_much(loss: int) -> bool:
+        return bool(mean_loss_p_values(np.array(float(loss)), np.array(n), float(alpha)) > delta)
+
+    return bisect_left(range(n + 1), True, key=too_much) - 1
+
+
+def recall_cut(scores: Array, shares: Array, budget: float) -> float:
+    """The highest cut that loses at most `budget`. Each positive item has its share of its example's recall."""
+    if budget < 0:
+        return -math.inf
+    order = np.argsort(scores)
+    lost = np.cumsum(shares[order])
+    return float(scores[order[min(int(np.searchsorted(lost, budget * (1 + 1e-12), side="right")), len(lost) - 1)]])
+
+
+@dataclass(frozen=True)
+class Trials:
+    """For cuts from strict to loose: the examples that keep something, and their summed share of wrong items."""
+
+    cuts: Array
+    kept: Array
+    loss: Array
+    expected: Array
+    whole: bool
+
+    @classmethod
+    def of(cls, tuning_best: Array, scores: Array, wrong: Array, examples: Array | None, count: int) -> "Trials":
+        """`tuning_best` has the highest score of each tuning example; `examples` is None where rows stand alone."""
+        ordered = np.sort(tuning_best)[::-1]
+        places = np.union1d(np.geomspace(1, len(ordered), _GRID_STEPS), np.linspace(1, len(ordered), _GRID_STEPS))
+        cuts = np.unique(ordered[np.rint(places).astype(int) - 1])[::-1]
+        if examples is not None:
+            cuts = np.concatenate([cuts, _deeper_cuts(cuts[-1], cuts[0])])
+        expected = np.searchsorted(-ordered, -cuts, side="right") * count / len(ordered)
+        entry = np.searchsorted(-cuts, -scores)
+        if examples is None:
+            kept_step, loss_step = np.ones(len(entry)), wrong.astype(float)
+        else:
+            entry, kept_step, loss_step = _example_steps(entry, wrong, examples, len(cuts))
+        kept, loss = (np.cumsum(np.bincount(entry, step, len(cuts) + 1))[:-1] for step in (kept_step, loss_step))
+        return cls(cuts, np.rint(kept).astype(np.int64), np.maximum(loss, 0), expected, examples is None)
+
+    def certify(self, alpha: float, delta: float) -> int | None:
+        """Learn-then-Test: the loosest cut whose error is at most alpha with probability 1 - delta.
+
+        Each walk stops at its first failure. Three walks share delta, so that bad luck among the few rows of the
+        strictest cuts does not end the search.
+        """
+        passed = mean_loss_p_values(self.loss, self.kept, alpha, self.whole) <= delta / 3
+        least = rows_needed(Fraction(alpha), delta / 3)
+        best = -1
+        for rows in (2 * least, 8 * least, 32 * least):
+            start = min(int(np.searchsorted(self.expected, min(rows, self.expected[-1]))), len(self.cuts) - 1)
+            if passed[start]:
+                best = max(best, start + int(np.argmin(np.append(passed[start:], False))) - 1)
+        return best if best >= 0 else None
+
+    def best_level(self, alpha: float, delta: float) -> float | None:
+        """The lowest error rate above alpha, in steps of 0.005, that could have been certified."""
+        levels = (step / 200 for step in range(math.floor(alpha * 200) + 1, 200))
+        return next((level for level in levels if self.certify(level, delta) is not None), None)
+
+
+def _deeper_cuts(lowest_best: float, highest_best: float) -> Array:
+    # Below every example's best item, a looser cut can still add good items.
+    bottom = min(0.0, 2 * lowest_best - highest_best) if lowest_best <= 0 else 0.0
+    return np.linspace(lowest_best, bottom, _GRID_STEPS // 2)[1:] if bottom < lowest_best else np.empty(0)
+
+
+def _example_steps(entry: Array, wrong: Array, examples: Array, cuts: int) -> tuple[Array, Array, Array]:
+    """How each example's loss, and whether it counts, changes as its items enter."""
+    keys = np.sort(((examples.astype(np.int64) * (cuts + 1) + entry) << 1 | wrong)[entry < cuts])
+    wrong, (examples, entry) = keys & 1, np.divmod(keys >> 1, cuts + 1)
+    first = np.diff(examples, prepend=-1) != 0
+    starts = np.flatnonzero(first)[np.cumsum(first) - 1]
+    errors = np.cumsum(wrong)
+    loss = (errors - (errors - wrong)[starts]) / (np.arange(len(keys)) - starts + 1)
+    return entry, first.astype(float), np.where(first, loss, np.diff(loss, prepend=0))
+
+
+def discovery_cut(p_values: Array, counts: Array, rate: float) -> float:
+    """Benjamini-Hochberg over sorted distinct p-values and how often each occurs: the largest to flag."""
+    flagged = np.flatnonzero(p_values * counts.sum() <= rate * np.cumsum(counts) * (1 + 1e-12))
+    return float(p_values[flagged[-1]]) if len(flagged) else -1.0

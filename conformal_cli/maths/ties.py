@@ -1,0 +1,65 @@
+"""Keeping equal values equal, whether they came as float32, float64 or decimal text."""
+
+import numpy as np
+
+from conformal_cli.maths import Array
+
+SLACK = 1e-6
+
+# For each float32 exponent, the power of ten that leaves seven or eight digits before the point.
+_DIGIT_SCALES = 10.0 ** np.clip(6 - np.floor((np.arange(256) - 127) * np.log10(2)), 0, 22)
+_PLACES = 6
+_LARGEST_TIDIED = 2e7
+
+
+def loosened(limits: Array, unit: float = 0.0) -> Array:
+    """Limits that admit a score's twin in another format. `unit` is the size of the terms in a difference."""
+    return limits + SLACK * np.maximum(np.abs(np.where(np.isfinite(limits), limits, 0)), unit)
+
+
+def widened(values: Array) -> Array:
+    """As float64. A float32 that stands for a short decimal becomes that decimal, as it would through text."""
+    if values.dtype != np.float32:
+        return values.astype(np.float64, copy=False)
+    wide = values.astype(np.float64)
+    scales = _DIGIT_SCALES[(values.view(np.uint32) >> 23) & 0xFF]
+    short = np.rint(wide * scales) / scales
+    # Eight digits are tried after seven, since several of them can stand for one float32.
+    shorter = np.rint(wide * (scales / 10)) / (scales / 10)
+    short = np.where(shorter.astype(np.float32) == values, shorter, short)
+    return np.where(short.astype(np.float32) == values, short, wide)
+
+
+def subtraction_loss(score: float) -> float:
+    """How much of p a ready-made 1 - p may have lost. One of few digits may have come from float32."""
+    return 2.0**-23 if float(np.float32(score)) == score or round(score, 9) == score else 2.0**-49
+
+
+def rounded_down(values: Array, dtype: np.dtype[np.floating]) -> Array:
+    """In `dtype`, never above the float64 values."""
+    with np.errstate(over="ignore"):
+        narrow = values.astype(dtype)
+        return np.where(narrow > values, np.nextafter(narrow, dtype.type(-np.inf)), narrow)
+
+
+def difference(first: Array, second: Array) -> Array:
+    """first - second, as decimals would give it: 100.8 - 100.7 is 0.1."""
+    raw = first - second
+    size = np.abs(first) + np.abs(second)
+    short = np.round(raw, _PLACES)
+    return np.where((np.abs(short - raw) <= size * 2.0**-52) & (size < _LARGEST_TIDIED), short, raw)
+
+
+def upper_end(centre: Array, reach: Array) -> Array:
+    """centre + reach, rounded so that a value exactly on the end is inside, while 10 + 2 stays 12."""
+    raw = centre + reach
+    noise = np.abs(centre)
+    noise += np.abs(reach)
+    noise *= 2.0**-51
+    with np.errstate(invalid="ignore", over="ignore"):
+        short = np.round(raw, _PLACES)
+        end = raw + noise
+        tidy = np.flatnonzero((np.abs(short - raw) <= noise) | np.isinf(raw))
+    raw = raw[tidy]
+    end[tidy] = np.where(np.abs(raw) < _LARGEST_TIDIED, np.maximum(raw, short[tidy]), raw)
+    return end

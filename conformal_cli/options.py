@@ -1,0 +1,216 @@
+"""Every option, declared once. The command line builds its flags from these fields, and the API its keywords."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+from conformal_cli.errors import UsageError, listed, quoted
+
+COMMON, COLUMNS, INPUT, RUNNING = "Common", "Columns (common names are found without flags)", "Input", "Running"
+_METHOD, _CELLS, _INTERVALS = "Method", "Whom the promise covers", "Intervals"
+_EXTRA, ACTING, ONLINE, _GATE = "More columns", "Acting on the result", "Online", "Gates (exit 4)"
+
+Options = TypeVar("Options")
+
+
+def flag(default: Any, help: str, metavar: str | None = None, group: str = COMMON, **more: Any) -> Any:
+    return field(default=default, metadata={"help": help, "metavar": metavar, "group": group, **more})
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise UsageError(message)
+
+
+def _share(name: str, value: float | None) -> None:
+    require(value is None or 0 < value < 1, f"{name} must lie between 0 and 1, such as 0.1; got {value}")
+
+
+def _positive(name: str, value: float | None) -> None:
+    require(value is None or 0 < value < math.inf, f"{name} must be a number above 0; got {value}")
+
+
+@dataclass(frozen=True)
+class Reading:
+    from_: Literal["csv", "tsv", "parquet", "jsonl"] | None = flag(
+        None, "Format of the input, where its name does not say.", group=INPUT
+    )
+    delimiter: str | None = flag(None, "Field separator; 'tab' and 'space' name themselves.", "CHAR", INPUT)
+    decimal: Literal[".", ","] | None = flag(None, "Decimal mark.", group=INPUT)
+    encoding: str = flag("utf-8", "Text encoding.", "NAME", INPUT)
+    header: bool | None = flag(None, "Whether the first row names the columns.", None, INPUT, negatable=True)
+
+
+@dataclass(frozen=True)
+class Columns:
+    label: str | None = flag(None, "True class or value; 'y_*' for multi-label indicators.", "COL", COLUMNS)
+    probs: str | None = flag(None, "Probabilities: a pattern, a comma list or one vector column.", "COLS", COLUMNS)
+    classes: str | None = flag(None, "Class names, in order, where the file has none.", "A,B,...", COLUMNS)
+    positive: str | None = flag(None, "The class that a single probability column speaks of.", "CLASS", COLUMNS)
+    logits: bool = flag(False, "The --probs columns are logits.", group=COLUMNS)
+    pred: str | None = flag(None, "Point prediction.", "COL", COLUMNS)
+    sigma: str | None = flag(None, "Difficulty of each row, above 0.", "COL", COLUMNS)
+    lower: str | None = flag(None, "Low quantile prediction.", "COL", COLUMNS)
+    upper: str | None = flag(None, "High quantile prediction.", "COL", COLUMNS)
+    score_column: str | None = flag(None, "Ready-made nonconformity or anomaly scores.", "COL", COLUMNS)
+    id: str | None = flag(None, "Row key, for --truth and random draws.", "COL", COLUMNS)
+    weight: str | None = flag(None, "Covariate-shift weights.", "COL", COLUMNS)
+    example: str | None = flag(None, "A long table: rows are items of the example in COL.", "COL", COLUMNS)
+    truth: str | None = flag(None, "Labels from another file, joined on --id.", "FILE", COLUMNS)
+    time: str | None = flag(None, "When each row happened.", "COL", COLUMNS)
+    time_format: str | None = flag(None, "How --time is written, such as %d/%m/%Y, or 'epoch'.", "FORMAT", COLUMNS)
+
+
+@dataclass(frozen=True)
+class Running:
+    rejects: str | None = flag(None, "Send bad rows here, with the reason, and go on.", "FILE", RUNNING)
+    strict: bool = flag(False, "Treat warnings as errors (exit 3).", group=RUNNING)
+    threads: int | None = flag(None, "Worker threads. Default: one a core, at most 8.", "N", RUNNING)
+
+    def __post_init__(self) -> None:
+        _positive("--threads", self.threads)
+
+
+@dataclass(frozen=True)
+class Calibrating:
+    alpha: tuple[float, ...] = flag((0.1,), "Miss rate; repeat for several levels.", "RATE")
+    method: str | None = flag(None, "How rows are scored; listed below.", "NAME")
+    per_class: bool = flag(False, "A threshold for each class.")
+    by: tuple[str, ...] = flag((), "A threshold for each group; repeatable. COL:N makes N bins.", "COL")
+    clustered: bool = flag(False, "A threshold for each cluster of like classes.", group=_CELLS)
+    delta: float | None = flag(None, "Keep the promise with probability 1 - delta.", "RATE", _CELLS)
+    half_life: float | None = flag(None, "Halve a row's weight every ROWS rows back.", "ROWS", _CELLS)
+    param: tuple[str, ...] = flag((), "A method's parameter, such as temperature=fit.", "NAME=VALUE", _METHOD)
+    keep_scores: bool = flag(False, "Store the scores, for p-values and distributions.", group=_METHOD)
+    max_auto_error: float | None = flag(None, "Learn which rows can pass unseen at this error.", "RATE", _METHOD)
+    seed: int = flag(0, "Seed of every random draw.", "N", _METHOD)
+    side: Literal["upper", "lower"] | None = flag(None, "Bound one side only.", group=_INTERVALS)
+    min: float | None = flag(None, "The target is never below this.", "VALUE", _INTERVALS)
+    max: float | None = flag(None, "The target is never above this.", "VALUE", _INTERVALS)
+
+    def __post_init__(self) -> None:
+        require(self.alpha, "--alpha needs at least one value")
+        for alpha in self.alpha:
+            _share("--alpha", alpha)
+        _share("--delta", self.delta)
+        _share("--max-auto-error", self.max_auto_error)
+        _positive("--half-life", self.half_life)
+        require(0 <= self.seed < 2**63, f"--seed must be a whole number from 0 up; got {self.seed}")
+        ends = [end for end in (self.min, self.max) if end is not None]
+        require(all(map(math.isfinite, ends)), "--min and --max must be finite; leave one out for no limit")
+        require(len(ends) < 2 or ends[0] < ends[1], f"--min {self.min} must be below --max {self.max}")
+
+
+@dataclass(frozen=True)
+class Predicting:
+    keep: tuple[str, ...] = flag((), "Columns to pass through: names or patterns, '*' for all.", "COLS")
+    non_empty: bool = flag(False, "Put the top class into an empty set.")
+    p_values: bool = flag(False, "Add p-values, confidence and credibility.", group=_EXTRA)
+    quantiles: tuple[float, ...] = flag((), "Add these quantiles of the target.", "Q,Q,...", _EXTRA)
+    above: tuple[float, ...] = flag((), "Add the probability that the target exceeds T.", "T", _EXTRA)
+    route: bool = flag(False, "Add route (auto or review) and decision.", group=ACTING)
+    hardest: int | None = flag(None, "Keep only the N rows most worth labelling.", "N", ACTING)
+    fdr: float | None = flag(None, "Outliers: hold false discoveries to this share.", "RATE", ACTING)
+    online: bool = flag(False, "Adapt the threshold row by row, from the labels.", group=ONLINE)
+    delay: int = flag(0, "Rows predicted before a row's label may be used.", "ROWS", ONLINE)
+
+    def __post_init__(self) -> None:
+        _share("--fdr", self.fdr)
+        _positive("--hardest", self.hardest)
+        for quantile in self.quantiles:
+            _share("--quantiles", quantile)
+        require(all(map(math.isfinite, self.above)), "--above must be a finite number")
+        require(self.delay >= 0, f"--delay must be 0 or more; got {self.delay}")
+        require(self.online or not self.delay, "--delay needs --online")
+
+
+@dataclass(frozen=True)
+class Reporting:
+    by: tuple[str, ...] = flag((), "Show each group; repeatable. COL:N makes N bins.", "COL")
+    every: Literal["hour", "day", "week", "month"] | None = flag(None, "Show each period of --time.")
+    check: bool = flag(False, "Fail when coverage is lower than chance explains. Needs -t.", group=_GATE)
+    level: float = flag(0.01, "False-alarm rate of --check.", "RATE", _GATE)
+    fail_under: float | None = flag(None, "Fail when overall coverage is below this.", "SHARE", _GATE)
+    max_size: float | None = flag(None, "Fail when mean size or width is above this.", "SIZE", _GATE)
+
+    def __post_init__(self) -> None:
+        _share("--level", self.level)
+        _positive("--max-size", self.max_size)
+        under = self.fail_under
+        require(under is None or 0 <= under <= 1, f"--fail-under is a share, such as 0.88; got {under}")
+
+
+@dataclass(frozen=True)
+class Splitting:
+    fraction: float = flag(0.5, "Share of the rows that goes to calibration.", "SHARE")
+    stratify: bool = flag(False, "Split each class in that proportion.")
+    seed: int = flag(0, "Seed of the draw.", "N")
+
+    def __post_init__(self) -> None:
+        _share("--fraction", self.fraction)
+        require(0 <= self.seed < 2**63, f"--seed must be a whole number from 0 up; got {self.seed}")
+
+
+@dataclass(frozen=True)
+class Comparing:
+    repeats: int = flag(20, "Number of random splits.", "N")
+
+    def __post_init__(self) -> None:
+        require(self.repeats >= 2, f"--repeats must be 2 or more; got {self.repeats}")
+
+
+@dataclass(frozen=True)
+class Watching:
+    level: float = flag(0.01, "Chance of ever raising a false alarm.", "RATE")
+
+    def __post_init__(self) -> None:
+        _share("--level", self.level)
+
+
+@dataclass(frozen=True)
+class Adapting:
+    delay: int | None = flag(None, "Most rows of a cell that await labels. Default: as seen so far.", "ROWS")
+
+    def __post_init__(self) -> None:
+        require(self.delay is None or self.delay >= 0, f"--delay must be 0 or more; got {self.delay}")
+
+
+def flag_name(field_name: str) -> str:
+    return "--" + field_name.rstrip("_").replace("_", "-")
+
+
+def take(kind: type[Options], values: dict[str, Any]) -> Options:
+    """Build `kind` from the entries of `values` that are its fields, and remove them."""
+    chosen = {}
+    for spec in fields(kind):  # type: ignore[arg-type]
+        value = values.pop(spec.name, None)
+        if value is not None:
+            chosen[spec.name] = _coerced(spec.name, spec.type, value)
+    return kind(**chosen)
+
+
+def _coerced(name: str, annotation: Any, value: Any) -> Any:
+    if annotation == tuple[float, ...]:
+        parts = [part for item in _several(value) for part in str(item).split(",")]
+        try:
+            return tuple(dict.fromkeys(float(part) for part in parts))
+        except ValueError:
+            raise UsageError(f"{flag_name(name)} takes numbers such as 0.1; got {listed(parts)}") from None
+    if annotation == tuple[str, ...]:
+        if isinstance(value, Mapping):
+            return tuple(f"{key}={item}" for key, item in value.items())
+        return tuple(dict.fromkeys(map(str, _several(value))))
+    if annotation == str | None and name != "truth":
+        return ",".join(str(item).replace(",", "\\,") for item in value) if _is_many(value) else str(value)
+    for choices in (get_args(part) for part in get_args(annotation) if get_origin(part) is Literal):
+        require(value in choices, f"{flag_name(name)} is one of {listed(choices)}; got {quoted(value)}")
+    return value
+
+
+def _is_many(value: Any) -> bool:
+    return not isinstance(value, str) and hasattr(value, "__len__")
+
+
+def _several(value: Any) -> Sequence[Any]:
+    return list(value) if _is_many(value) else [value]
