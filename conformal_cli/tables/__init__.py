@@ -1,0 +1,1 @@
+"""Files and frames to Arrow batches and back, and batches to validated arrays."""

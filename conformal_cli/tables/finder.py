@@ -1,0 +1,135 @@
+"""Finding one column: by its flag, by what the threshold remembers, or by a common name."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from conformal_cli import limits
+from conformal_cli.errors import DataError, listed, quoted
+from conformal_cli.maths import Array
+from conformal_cli.options import Columns, flag_name, require
+from conformal_cli.tables.keys import Categories
+from conformal_cli.tables.layout import Layout
+from conformal_cli.tables.names import ROLES, plain
+from conformal_cli.tables.numbers import parse_numbers
+from conformal_cli.tables.source import Source
+
+
+def split_list(text: str) -> list[str]:
+    r"""A comma list, in which `\,` is a comma."""
+    return [item.strip().replace("\\,", ",") for item in re.split(r"(?<!\\),", text)]
+
+
+def wildcard(pattern: str) -> re.Pattern[str]:
+    """Only `*` is special, since class names may hold brackets. Group 1 is the part that varies."""
+    first, *middle, last = map(re.escape, pattern.split("*"))
+    return re.compile(f"{first}({'.*'.join(['', *middle, ''])}){last}", re.IGNORECASE | re.DOTALL)
+
+
+class Finder:
+    def __init__(self, source: Source, flags: Columns, remembered: Layout | None = None) -> None:
+        self.source, self.flags = source, flags
+        self.names: list[str] = source.schema.names
+        self._exact = set(self.names)
+        own_width = len(self.names) - source.joined_columns
+        same_width = remembered is not None and remembered.headerless_width in (None, own_width)
+        self.remembered = remembered if remembered is not None and same_width else Layout()
+        self._samples: dict[str, pa.Array] = {}
+
+    @cached_property
+    def _by_plain_name(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for name in self.names:
+            found.setdefault(plain(name), []).append(name)
+        return found
+
+    def error(self, problem: str) -> DataError:
+        header = " (it has no header; if it does, pass --header)" if self.source.headerless else ""
+        return DataError(f"{self.source.name}: {problem}. Its columns{header} are {listed(self.names, 12)}")
+
+    def unique(self, name: str) -> str:
+        if name in self.source.repeated:
+            raise self.error(f"more than one column is named {quoted(name)}. Rename or drop one")
+        return name
+
+    def lookup(self, name: str) -> str | None:
+        """The column of this name, in any letter case."""
+        found = [name] if name in self._exact else self._by_plain_name.get(plain(name), [])
+        return self.unique(found[0]) if len(found) == 1 else None
+
+    def column(self, name: str, flag: str) -> str:
+        if (found := self.lookup(name)) is None:
+            raise self.error(f"there is no column {quoted(name)} for {flag}")
+        return found
+
+    def matching(self, choice: str, flag: str) -> list[str]:
+        """The columns of a name, a pattern, or a comma list of them."""
+        found = []
+        for item in [choice] if self.lookup(choice) is not None else split_list(choice):
+            if "*" not in item or self.lookup(item) is not None:
+                found.append(self.column(item, flag))
+            elif matched := list(filter(wildcard(item).fullmatch, self.names)):
+                found += matched
+            else:
+                raise self.error(f"no column matches {quoted(item)} for {flag}")
+        return list(dict.fromkeys(found))
+
+    def named(self, candidates: Iterable[str]) -> list[str]:
+        return [name for candidate in candidates for name in self._by_plain_name.get(candidate, [])]
+
+    def role(self, role: str, common: Sequence[str] | None = None, besides: Collection[str] = ()) -> str | None:
+        flag = flag_name(role)
+        if (given := getattr(self.flags, role)) is not None:
+            return self.column(given, flag)
+        if (known := getattr(self.remembered, role, None)) is not None and (found := self.lookup(known)) is not None:
+            return found
+        common = ROLES.get(role, ()) if common is None else common
+        candidates = [name for name in self.named(common) if name not in besides]
+        if len(candidates) > 1:
+            choices = " or ".join(f"{flag} {quoted(name)}" for name in candidates)
+            raise self.error(f"more than one column could be meant. Choose with {choices}")
+        return self.unique(candidates[0]) if candidates else None
+
+    def needed(self, role: str, what: str, common: Sequence[str] | None = None) -> str:
+        if (found := self.role(role, common)) is None:
+            known = getattr(self.remembered, role, None)
+            was = f" (it was {quoted(known)} at calibration)" if known else ""
+            late = ", or join it from another file with --truth FILE" if role == "label" else ""
+            raise self.error(f"no column holds {what}{was}. Name it with {flag_name(role)} COL{late}")
+        return found
+
+    def groups(self, choices: Sequence[str]) -> tuple[tuple[str, ...], dict[str, int]]:
+        """The columns of `--by`, and the number of bins of those written COL:N."""
+        columns, bins = [], {}
+        for choice in choices:
+            binned = re.fullmatch(r"(.*):(\d+)", choice) if self.lookup(choice) is None else None
+            columns.append(self.column(binned[1] if binned else choice, "--by"))
+            if binned:
+                bins[columns[-1]] = int(binned[2])
+                require(2 <= int(binned[2]) <= limits.BINS, f"--by {choice}: give 2 to {limits.BINS:,} bins")
+        require(len(set(columns)) == len(columns), "--by names one column twice")
+        return tuple(columns), bins
+
+    def samples(self, names: Sequence[str]) -> list[pa.Array]:
+        if missing := [name for name in names if name not in self._samples]:
+            batch = self.source.sample(missing).batch
+            self._samples.update(zip(batch.schema.names, batch.columns, strict=True))
+        return [self._samples[name] for name in names]
+
+    def numbers(self, name: str) -> Array | None:
+        """The column's first values, NaN where missing; None if it is mostly something other than numbers."""
+        sample = self.samples([name])[0]
+        if pa.types.is_nested(sample.type) or pa.types.is_binary(sample.type):
+            return None
+        values, wrong = parse_numbers(sample, self.source.decimal)
+        if wrong is not None and wrong.any():
+            # Numbers with the other decimal mark deserve the error that names it.
+            wrong = wrong & np.isnan(parse_numbers(sample, "." if self.source.decimal == "," else ",")[0])
+        return None if wrong is not None and wrong.sum() > len(values) / 2 else values
+
+    def distinct(self, name: str | None) -> list[str]:
+        """The different non-empty values among the first rows, as match keys."""
+        return [key for key in Categories.of(self.samples([name])[0]).counts() if key] if name is not None else []

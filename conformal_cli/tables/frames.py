@@ -1,0 +1,120 @@
+"""DataFrames, Arrow tables and streams as sources, and predictions back into a DataFrame."""
+
+import sys
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any, NoReturn
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from conformal_cli.errors import DataError, UsageError, quoted
+from conformal_cli.maths import Array
+from conformal_cli.maths.draws import mix
+from conformal_cli.tables.arrays import is_list, to_arrow, to_numpy
+from conformal_cli.tables.source import MemorySource
+
+
+class LabelSet(list[str]):
+    """A list that cannot be changed, since all the rows with this set share it."""
+
+    def _refuse(self, *arguments: object) -> NoReturn:
+        raise TypeError("this set is shared between rows. Change a copy: list(the_set)")
+
+    append = extend = insert = remove = pop = clear = reverse = __setitem__ = __delitem__ = __iadd__ = __imul__ = (
+        _refuse
+    )
+
+    def sort(self, **keywords: object) -> NoReturn:
+        self._refuse()
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(self))
+
+    def __reduce__(self) -> tuple[type, tuple[list[str]]]:
+        return LabelSet, (list(self),)
+
+
+def is_frame(data: object) -> bool:
+    # A caller who has a DataFrame has imported pandas already.
+    return "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
+
+
+def in_memory(data: Any, again: bool, decimal: str | None) -> MemorySource:
+    """`again` gathers a stream, which can be read only once."""
+    if is_frame(data):
+        data = _from_frame(data)
+    if isinstance(data, pa.RecordBatch):
+        return MemorySource(data.schema, [data], decimal)
+    if isinstance(data, pa.Table):
+        return MemorySource(data.schema, data.to_batches(), decimal)
+    if hasattr(data, "__arrow_c_stream__"):
+        try:
+            stream = pa.RecordBatchReader.from_stream(data)
+        except (pa.ArrowInvalid, pa.ArrowTypeError):
+            raise UsageError("the data must be a table with named columns, not a single column") from None
+        return MemorySource(stream.schema, list(stream) if again else stream, decimal)
+    batches = iter(data) if hasattr(data, "__iter__") else iter(())
+    if not isinstance(first := next(batches, None), pa.RecordBatch):
+        raise UsageError(
+            f"a {type(data).__name__} cannot be read as a table. Give a path, a DataFrame, an Arrow table or stream, "
+            "or record batches; for Spark, use conformal_cli.spark"
+        )
+    return MemorySource(first.schema, [first, *batches] if again else chain([first], batches), decimal)
+
+
+def _from_frame(frame: Any) -> pa.Table:
+    names, columns = [], []
+    # A named index can serve as the id or a group.
+    levels = [
+        (name, frame.index.get_level_values(name))
+        for name in frame.index.names
+        if name is not None and name not in frame
+    ]
+    for name, values in chain(levels, frame.items()):
+        names.append(str(name))
+        try:
+            columns.append(pa.array(values, from_pandas=True))
+        except (pa.ArrowException, OverflowError):
+            # Mixed objects, such as the labels 1 and "1", are read as their text.
+            columns.append(pa.array(values.astype(str).where(values.notna(), None), pa.string(), from_pandas=True))
+    if not columns:
+        raise DataError(f"the DataFrame has no columns; its index is named {quoted(frame.index.names)}")
+    return pa.Table.from_arrays(columns, names=names)
+
+
+def with_predictions(frame: Any, passed: Sequence[str], batches: Sequence[pa.RecordBatch]) -> Any:
+    """The frame's rows and `passed` columns, untouched. Each batch has the rows' positions, then the new columns."""
+    import pandas as pd
+
+    table = pa.Table.from_batches(batches)
+    wanted = set(passed)
+    result = frame.iloc[:, [place for place, name in enumerate(frame.columns) if str(name) in wanted]]
+    positions = table.column(0).to_numpy()
+    if len(positions) < len(frame) or (positions[1:] < positions[:-1]).any():
+        result = result.iloc[positions]
+    added = {}
+    for name, column in zip(table.column_names[1:], table.columns[1:], strict=True):
+        if is_list(column.type):
+            added[name] = np.concatenate([_as_lists(chunk) for chunk in column.chunks])
+        else:
+            added[name] = (
+                column.cast(pa.string()).to_pandas().array if pa.types.is_dictionary(column.type) else column.to_numpy()
+            )
+    return pd.concat([result, pd.DataFrame(added, index=result.index, copy=False)], axis=1)
+
+
+def _as_lists(sets: pa.Array) -> Array:
+    """Python lists, built once for each distinct set. pandas cannot read back the Arrow lists that it saves."""
+    members, offsets = sets.values, to_numpy(sets.offsets)
+    members = members if pa.types.is_dictionary(members.type) else pc.dictionary_encode(members)
+    tokens = mix(np.arange(len(members.dictionary), dtype=np.uint64)).take(to_numpy(members.indices))
+    running = np.zeros(len(tokens) + 1, np.uint64)
+    np.cumsum(tokens, out=running[1:])
+    kinds = pc.dictionary_encode(to_arrow(np.diff(running.take(offsets))))
+    codes = to_numpy(kinds.indices)
+    examples = np.empty(len(kinds.dictionary), np.intp)
+    examples[codes] = np.arange(len(codes))
+    distinct = sets.take(to_arrow(examples)).cast(pa.list_(pa.string())).to_pylist()
+    return np.fromiter(map(LabelSet, distinct), object, len(distinct)).take(codes)

@@ -1,0 +1,132 @@
+"""From names, folders and patterns to the files that make one table."""
+
+import glob
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from urllib.parse import unquote
+
+from conformal_cli.errors import DataError, StorageError, UsageError
+from conformal_cli.tables.keys import natural_order
+from conformal_cli.tables.storage import STANDARD_STREAM, is_remote, storage_errors, store_of
+
+FORMATS = {
+    ".csv": "csv",
+    ".txt": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "jsonl",
+}
+CODECS = {".gz": "gzip", ".zst": "zstd"}
+UNREAD = (".xz", ".bz2", ".lz4", ".zip", ".xlsx", ".xls", ".npy", ".npz", ".orc", ".avro", ".feather")
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_NOT_PLAIN_FOLDERS = {
+    "_delta_log": "is a Delta table, whose folder also holds deleted rows. Export its current version to Parquet",
+    ".hoodie": "is a Hudi table, whose folder also holds deleted rows. Export its current version to Parquet",
+    "_temporary": "is still being written, or its job failed (it holds _temporary). Wait for the job, or run it again",
+}
+
+
+@dataclass(frozen=True)
+class Part:
+    """`partitions` has every key=value folder of the path; `implied` names those that the user spelt out."""
+
+    name: str
+    partitions: dict[str, str | None] = field(default_factory=dict)
+    implied: frozenset[str] = frozenset()
+    in_folder: bool = False
+
+
+def suffixes(name: str) -> tuple[str, str | None]:
+    """The extension under any compression, and that compression."""
+    stem, extension = os.path.splitext(name.lower())
+    return (os.path.splitext(stem)[1], CODECS[extension]) if extension in CODECS else (extension, None)
+
+
+def list_parts(names: Sequence[str]) -> list[Part]:
+    parts = [part for name in names or [STANDARD_STREAM] for part in _expand(name)]
+    seen: set[str] = set()
+    for part in parts:
+        identity = part.name if is_remote(part.name) else os.path.realpath(part.name)
+        if identity in seen:
+            raise UsageError(f"{part.name} is named twice, so its rows would count twice. Name it once")
+        seen.add(identity)
+        if (extension := suffixes(part.name)[0]) in UNREAD:
+            raise DataError(f"{part.name}: {extension} files are not read. Unpack or export it to CSV or Parquet")
+    return parts
+
+
+def _expand(name: str) -> list[Part]:
+    if name in (STANDARD_STREAM, "/dev/stdin"):
+        return [Part(STANDARD_STREAM)]
+    with storage_errors("read", name):
+        root, files = _remote_files(name) if is_remote(name) else _local_files(name)
+    if files == [name]:
+        return [_part(name, os.path.dirname(name), False)]
+    parts = []
+    for file in sorted(files, key=natural_order):
+        steps = file[len(root) :].split("/")
+        for marker in _NOT_PLAIN_FOLDERS.keys() & steps:
+            raise DataError(f"{name} {_NOT_PLAIN_FOLDERS[marker]}")
+        if not any(step.startswith(("_", ".")) and "=" not in step for step in steps):
+            parts.append(_part(file, root, True))
+    if not parts:
+        raise StorageError(f"cannot read {name}: no file matches it, or the folder holds no data files")
+    return parts
+
+
+def _part(name: str, root: str, in_folder: bool) -> Part:
+    def partitions(path: str) -> dict[str, str | None]:
+        pairs = (step.split("=", 1) for step in path.split("/") if "=" in step[1:])
+        return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, value in pairs}
+
+    return Part(name, partitions(os.path.dirname(name)), frozenset(partitions(root)), in_folder)
+
+
+def _fixed_root(pattern: str) -> str:
+    return os.path.dirname(pattern[: min(pattern.find(sign) % (len(pattern) + 1) for sign in "*?[")])
+
+
+def _local_files(name: str) -> tuple[str, list[str]]:
+    def refuse(error: OSError) -> None:
+        raise error
+
+    if os.path.exists(name) or not glob.has_magic(name):
+        root, matched = name, [name]
+    else:
+        root, matched = _fixed_root(name), glob.glob(name, recursive=True)
+    files = []
+    for path in matched:
+        if not os.path.isdir(path):
+            files.append(path)
+            continue
+        for folder, folders, names in os.walk(path, onerror=refuse, followlinks=True):
+            files += [os.path.join(folder, file) for file in [*names, *(_NOT_PLAIN_FOLDERS.keys() & folders)]]
+    return root, list(dict.fromkeys(files))
+
+
+def _remote_files(name: str) -> tuple[str, list[str]]:
+    from pyarrow import fs
+
+    store, path = store_of(name)
+    scheme = name[: name.index("://") + 3]
+    if store.get_file_info(path).type == fs.FileType.File:
+        return name, [name]
+    root, steps = _fixed_root(path) if glob.has_magic(path) else path, path.split("/")
+    found = store.get_file_info(fs.FileSelector(root, recursive=True, allow_not_found=True))
+    paths = [info.path for info in found if info.type == fs.FileType.File]
+    return scheme + root, [scheme + path for path in paths if _under(path.split("/"), steps)]
+
+
+def _under(steps: list[str], pattern: list[str]) -> bool:
+    """Whether the pattern matches the path or a folder above it."""
+    if not pattern or not steps:
+        return not pattern
+    if pattern[0] == "**":
+        return _under(steps, pattern[1:]) or _under(steps[1:], pattern)
+    return fnmatchcase(steps[0], pattern[0]) and _under(steps[1:], pattern[1:])

@@ -1,0 +1,34 @@
+"""The column names that are recognised without flags."""
+
+import re
+
+ROLES = {
+    "label": ("label", "y", "y_true", "true_label", "target", "actual", "truth"),
+    "pred": ("pred", "prediction", "y_pred", "yhat", ".pred"),
+    "sigma": ("sigma",),
+    "lower": ("pred_lo", ".pred_lower"),
+    "upper": ("pred_hi", ".pred_upper"),
+    "score_column": ("nonconformity", "nonconformity_score"),
+    "id": ("id",),
+}
+PREFIXES = ("p_", "prob_", "proba_", "probability_", ".pred_")
+LOGIT_PREFIXES = ("logit_", "logits_")
+SINGLE_PROBABILITY = ("p", "prob", "probs", "proba", "probability", "probabilities")
+SCORES = ("score", "scores", "confidence")
+ANOMALY_SCORES = ("score", "anomaly_score", "outlier_score")
+ANOMALY_LABELS = ("is_anomaly", "anomaly", "is_outlier")
+TRUTH_MARKS = ("labels", "is_true", "correct", "is_correct")
+INDICATORS = ("y_*", "label_*")
+TOP_CLASS = ("predict", "predicted", "predicted_label", "predicted_class", "pred_label", "pred_class", ".pred_class")
+NOT_CLASSES = (".pred_class", ".pred_lower", ".pred_upper")
+_OWN_OUTPUT = ("prediction_set", "set_size", "interval_lower", "interval_upper", "p_value")
+_KNOWN = {name for names in ROLES.values() for name in names} | {*SINGLE_PROBABILITY, *ANOMALY_SCORES, *SCORES}
+
+
+def plain(name: str) -> str:
+    """`True Label` as `true_label`."""
+    return re.sub(r"[\s-]+", "_", name.strip().casefold())
+
+
+def is_known(name: str) -> bool:
+    return plain(name) in _KNOWN or plain(name).startswith(PREFIXES + LOGIT_PREFIXES + _OWN_OUTPUT)

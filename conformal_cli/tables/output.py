@@ -1,0 +1,194 @@
+"""Outputs that appear whole or not at all."""
+
+import fcntl
+import os
+import re
+import stat
+import tempfile
+import uuid
+from collections.abc import Collection
+from contextlib import suppress
+from types import TracebackType
+from typing import IO, Any, Self
+
+from conformal_cli.errors import StorageError, UsageError
+from conformal_cli.tables.storage import STANDARD_STREAM, is_remote, same_file, storage_errors, store_of
+
+_DESCRIPTORS = {STANDARD_STREAM: 1, "/dev/stdout": 1, "/dev/stderr": 2}
+
+
+class Output:
+    """Written as it comes: standard output, a FIFO or a device."""
+
+    closed = False
+
+    def __init__(self, name: str, stream: IO[bytes]) -> None:
+        self.name, self._stream, self._abandoned = name, stream, False
+        self.on_terminal = stream.isatty()
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data).cast("B")
+        size = len(view)
+        with storage_errors("write", self.name):
+            while len(view) and not self._abandoned:
+                view = view[self._stream.write(view) or 0 :]
+        return size
+
+    def prepare(self) -> None:
+        """Everything that can fail, short of replacing the previous output."""
+
+    def publish(self) -> None:
+        pass
+
+    def release(self) -> None:
+        """From here on nothing is written, so that a failed Parquet stream gets no footer."""
+        self._abandoned = True
+        with suppress(OSError):
+            self._stream.close()
+
+    def close(self) -> None:
+        """Arrow calls this on the files it writes to; `Outputs` decides when the file is done."""
+
+
+class _Replacement(Output):
+    """A hidden file beside the target, renamed over it. Its lock keeps a second run away from the same target."""
+
+    def __init__(self, name: str, durable: bool) -> None:
+        self._target, self._durable = os.path.realpath(name), durable
+        folder, base = os.path.split(self._target)
+        self._partial: str | None = os.path.join(folder, f".{base[:200]}.partial")
+        super().__init__(name, self._locked(self._partial, name))
+        with suppress(FileNotFoundError):
+            previous = os.stat(self._target)
+            with suppress(PermissionError):
+                os.fchown(self._stream.fileno(), previous.st_uid, previous.st_gid)
+            with suppress(PermissionError):
+                os.fchmod(self._stream.fileno(), stat.S_IMODE(previous.st_mode))
+
+    @staticmethod
+    def _locked(path: str, name: str) -> IO[bytes]:
+        while True:
+            try:
+                descriptor, fresh = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666), True
+            except FileExistsError:
+                try:
+                    descriptor, fresh = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), False
+                except FileNotFoundError:
+                    continue
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if os.path.samestat(os.fstat(descriptor), os.lstat(path)):
+                    if fresh:
+                        return open(os.dup(descriptor), "wb", buffering=0)
+                    # Nobody holds it, so a killed run left it.
+                    os.unlink(path)
+            except BlockingIOError:
+                raise StorageError(f"another run is writing {name}. Wait for it to end, then run again") from None
+            except FileNotFoundError:
+                pass
+            finally:
+                os.close(descriptor)
+
+    def prepare(self) -> None:
+        # Closing a duplicate reports delayed write errors, as on NFS, and keeps the lock.
+        os.close(os.dup(self._stream.fileno()))
+        if self._durable:
+            os.fsync(self._stream.fileno())
+
+    def publish(self) -> None:
+        assert self._partial is not None
+        os.replace(self._partial, self._target)
+        self._partial = None
+
+    def release(self) -> None:
+        if self._partial is not None:
+            with suppress(OSError):
+                os.unlink(self._partial)
+        super().release()
+
+
+class _Upload(Output):
+    """Arrow cannot abort an upload, so it goes to a hidden key that is then copied over the target."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+        self._store, self._target = store_of(name)
+        folder, _, base = self._target.rpartition("/")
+        if not folder:
+            raise UsageError(f"{name} is a bucket. Name an object in it")
+        self._partial = f"{folder}/.{base}.{uuid.uuid4().hex}.partial"
+        self._uploaded = False
+
+    def prepare(self) -> None:
+        self._stream.seek(0)
+        self._uploaded = True
+        with self._store.open_output_stream(self._partial, compression=None) as upload:
+            while block := self._stream.read(2**23):
+                upload.write(block)
+
+    def publish(self) -> None:
+        self._store.copy_file(self._partial, self._target)
+
+    def release(self) -> None:
+        if self._uploaded:
+            with suppress(OSError):
+                self._store.delete_file(self._partial)
+        super().release()
+
+
+class Outputs:
+    """The outputs of one run. None replaces its predecessor until all are complete."""
+
+    def __init__(self) -> None:
+        self._outputs: dict[str, Output] = {}
+        self._inputs: list[str] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def protect(self, inputs: Collection[str], except_opened: bool = False) -> None:
+        """Refuse to write over these."""
+        self._inputs += inputs
+        for name in () if except_opened else self._outputs:
+            self._refuse_input(name, inputs)
+
+    @staticmethod
+    def _refuse_input(name: str, inputs: Collection[str]) -> None:
+        if any(same_file(source, name) for source in inputs):
+            shown = "standard output" if name == STANDARD_STREAM else name
+            raise UsageError(f"{shown} is also an input, and would be overwritten. Write to another place")
+
+    def open(self, name: str | None, durable: bool = False) -> Output:
+        name = STANDARD_STREAM if name in (None, "/dev/stdout") else name
+        assert name is not None
+        self._refuse_input(name, self._inputs)
+        others = [other for other in self._outputs if STANDARD_STREAM not in (other, name)]
+        if (name in self._outputs and name != os.devnull) or any(same_file(other, name) for other in others):
+            raise UsageError(f"{name} is named for two outputs. Give each its own file")
+        shown = "standard output" if name == STANDARD_STREAM else name
+        with storage_errors("write", shown):
+            numbered = re.fullmatch(r"/(?:dev|proc/self)/fd/(\d+)", name)
+            if name in _DESCRIPTORS or numbered:
+                # Opening these by name would truncate a log that the shell appends to.
+                descriptor = int(numbered[1]) if numbered else _DESCRIPTORS[name]
+                output = Output(shown, open(descriptor, "wb", buffering=0, closefd=False))  # noqa: SIM115
+            elif is_remote(name):
+                output = _Upload(name)
+            elif name.endswith("/") or not name or (os.path.exists(name) and not os.path.isfile(name)):
+                output = Output(name, open(name, "wb", buffering=0))  # noqa: SIM115
+            else:
+                output = _Replacement(name, durable)
+        self._outputs[name] = output
+        return output
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            for stage in ("prepare", "publish") if kind is None else ():
+                for output in self._outputs.values():
+                    with storage_errors("write", output.name):
+                        getattr(output, stage)()
+        finally:
+            for output in self._outputs.values():
+                output.release()

@@ -1,0 +1,116 @@
+"""Parquet, written on its own thread with an encoding chosen for each column."""
+
+import base64
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from conformal_cli.errors import UsageError
+from conformal_cli.tables.arrays import is_text
+from conformal_cli.tables.output import Output
+from conformal_cli.tables.vectors import SPARK_SCHEMA_KEY
+
+ROW_GROUP_ROWS, _ROW_GROUP_BYTES = 2**18, 2**25
+_PROBE_ROWS = 4096
+
+
+class ParquetWriter:
+    def __init__(self, output: Output, schema: pa.Schema, codec: str | None) -> None:
+        if codec:
+            raise UsageError(f"{output.name}: Parquet is compressed inside. End the name in .parquet")
+        self._output, self._schema = output, schema
+        self._writer: pq.ParquetWriter | None = None
+        self._waiting: list[pa.RecordBatch] = []
+        self._rows = self._bytes = 0
+        self._thread = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+
+    def encode(self, batch: pa.RecordBatch) -> Any:
+        return batch
+
+    def write(self, encoded: pa.RecordBatch) -> None:
+        if encoded.num_rows:
+            self._waiting.append(encoded)
+            self._rows += encoded.num_rows
+            self._bytes += encoded.get_total_buffer_size()
+        if self._rows >= ROW_GROUP_ROWS or self._bytes >= _ROW_GROUP_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._writing:
+            self._writing.result()
+        batches, self._waiting, self._rows, self._bytes = self._waiting, [], 0, 0
+        self._writing = self._thread.submit(self._write_group, batches)
+
+    def finish(self) -> None:
+        self._flush()
+        assert self._writing is not None
+        self._writing.result()
+        self._thread.shutdown()
+        assert self._writer is not None
+        # Text may have travelled as dictionary codes; readers get the declared types.
+        spark = {key: value for key, value in (self._schema.metadata or {}).items() if key == SPARK_SCHEMA_KEY}
+        declared = base64.b64encode(self._schema.with_metadata(spark).serialize())
+        self._writer.add_key_value_metadata({b"ARROW:schema": declared, **spark})
+        self._writer.close()
+
+    def _write_group(self, batches: list[pa.RecordBatch]) -> None:
+        if self._writer is None:
+            self._writer = self._open(batches[0] if batches else None)
+        schema = self._writer.schema
+        if batches:
+            batches = [batch if batch.schema.equals(schema) else batch.cast(schema) for batch in batches]
+            table = pa.Table.from_batches(batches, schema)
+            self._writer.write_table(table, table.num_rows)
+
+    def _open(self, first: pa.RecordBatch | None) -> pq.ParquetWriter:
+        fields, dictionary, deltas, uncompressed = [], [], {}, set()
+        for field in self._schema:
+            column = first.column(field.name) if first is not None else pa.nulls(0, field.type)
+            kind = column.type
+            encoded = is_text(kind.value_type if pa.types.is_list(kind) else kind)
+            fields.append(pa.field(field.name, kind if encoded else field.type))
+            if pa.types.is_list(kind) and encoded:
+                dictionary.append(f"{field.name}.list.element")
+            elif _repeats(column):
+                dictionary.append(field.name)
+            elif pa.types.is_integer(kind):
+                deltas[field.name] = "DELTA_BINARY_PACKED"
+                uncompressed.add(field.name)
+            elif pa.types.is_floating(kind):
+                # Snappy saves next to nothing on floats that do not repeat.
+                uncompressed.add(field.name)
+        schema = pa.schema(fields)
+        leaves = _leaf_paths(schema)
+        return pq.ParquetWriter(
+            self._output,
+            schema,
+            use_dictionary=dictionary,
+            column_encoding=deltas,
+            compression={leaf: "none" if leaf in uncompressed else "snappy" for leaf in leaves},
+            write_statistics=[f.name for f in fields if pa.types.is_integer(f.type) or pa.types.is_temporal(f.type)],
+            write_page_checksum=True,
+            write_batch_size=2**14,
+            store_schema=False,
+        )
+
+
+def _repeats(column: pa.Array) -> bool:
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        return True
+    if not (is_text(kind) or pa.types.is_primitive(kind)) or pa.types.is_float16(kind):
+        return False
+    probe = column.slice(0, _PROBE_ROWS)
+    return len(probe.unique()) <= 0.9 * len(probe)
+
+
+def _leaf_paths(schema: pa.Schema) -> list[str]:
+    if not any(pa.types.is_nested(kind) for kind in schema.types):
+        return list(schema.names)
+    footer = pa.BufferOutputStream()
+    pq.write_metadata(schema, footer)
+    stored = pq.read_metadata(pa.BufferReader(footer.getvalue())).schema
+    return [stored.column(leaf).path for leaf in range(len(stored))]

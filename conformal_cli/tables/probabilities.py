@@ -1,0 +1,128 @@
+"""A chunk's class probabilities as a checked (classes, rows) matrix, from any layout."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from conformal_cli.errors import counted, listed
+from conformal_cli.maths import Array
+from conformal_cli.maths.ties import widened
+from conformal_cli.maths.tuning import softmax
+from conformal_cli.tables.arrays import texts
+from conformal_cli.tables.chunk import Chunk
+from conformal_cli.tables.keys import match_keys, places_in
+from conformal_cli.tables.layout import Layout
+from conformal_cli.tables.numbers import LARGEST, raw_numbers
+from conformal_cli.tables.vectors import unpack
+
+# Wide enough for a softmax computed in half precision.
+SUM_TOLERANCE = 0.005
+_HIGHEST = 1 + 1e-6
+_FLOATS = {pa.float32(), pa.float64()}
+
+
+def sums_to_one(probs: Array) -> Array:
+    """Whether each row could be probabilities, perhaps rounded to two decimals or more."""
+    excess = probs.sum(axis=0) - 1
+    fine = np.abs(excess) <= SUM_TOLERANCE
+    for scale in (1e2, 1e3, 1e4, 1e5, 1e6):
+        if fine.all():
+            break
+        near = np.flatnonzero(~fine & (np.abs(excess) <= len(probs) * 0.5 / scale + 1e-6))
+        scaled = probs[:, near].astype(np.float64) * scale
+        rounded = (np.abs(scaled - np.rint(scaled)) <= 2e-7 * scale).all(axis=0)
+        # A zero can only have been rounded down.
+        fine[near] = rounded & (excess[near] <= np.count_nonzero(scaled, axis=0) * 0.5 / scale + 1e-6)
+    return fine
+
+
+class ProbabilityReader:
+    def __init__(self, layout: Layout, classes: Sequence[str], independent: bool) -> None:
+        """`independent` scores, as in multi-label files, are any finite numbers and need not sum to 1."""
+        self._layout, self._classes, self._independent = layout, classes, independent
+
+    @cached_property
+    def _file_keys(self) -> pa.Array:
+        return match_keys(texts(self._layout.order))
+
+    @cached_property
+    def _chosen(self) -> Array | None:
+        """Where each class stands in the file's own order, unless the two orders are one."""
+        if not self._layout.order or self._layout.shape == "wide" or list(self._layout.order) == list(self._classes):
+            return None
+        return places_in(match_keys(texts(self._classes)), self._file_keys)
+
+    def read(self, chunk: Chunk) -> Array:
+        layout = self._layout
+        probs = self._columns(chunk) if layout.shape in ("wide", "single") else self._packed(chunk)
+        if probs.size:
+            self._check(chunk, probs)
+        with np.errstate(invalid="ignore", over="ignore"):
+            if layout.logits and (self._independent or layout.shape == "single"):
+                both = layout.shape == "single" and not self._independent
+                probs = 1 / (1 + np.exp(np.concatenate([probs, -probs]) if both else -probs, dtype=np.float64))
+            elif layout.logits:
+                probs = softmax(probs)
+            elif layout.shape == "single" and not self._independent:
+                positive = np.minimum(widened(probs[0]), 1)
+                probs = np.stack([1 - positive, positive])
+        return probs if self._chosen is None else probs[self._chosen]
+
+    def _columns(self, chunk: Chunk) -> Array:
+        columns = chunk.batch.select(self._layout.probs)
+        if len(chunk) and columns.num_columns > 1 and set(columns.schema.types) <= _FLOATS:
+            return columns.to_tensor(null_to_nan=True, row_major=False).to_numpy().T
+        return np.stack([raw_numbers(chunk, name) for name in self._layout.probs])
+
+    def _packed(self, chunk: Chunk) -> Array:
+        name, width = self._layout.probs[0], len(self._layout.order)
+        assert self._layout.shape is not None
+        packed = unpack(chunk.batch.column(name), self._layout.shape)
+        misshapen = packed.lengths != width
+        advice = " (with Hugging Face pipelines, pass top_k=None)" if packed.names else ""
+        chunk.fault(misshapen, name, f"does not hold {counted(width, 'value')}. Export one for every class{advice}")
+        if packed.places is None and packed.names is None and not misshapen.any():
+            probs = packed.values.reshape(-1, width).T
+            return np.ascontiguousarray(probs) if width < 128 else probs
+        rows = np.repeat(np.arange(len(chunk)), packed.counts)
+        places = packed.names.places_in(self._file_keys) if packed.names else packed.places
+        probs = np.full((width, len(chunk)), np.nan if packed.names else 0, packed.values.dtype)
+        if places is None:
+            # Only the misshapen rows matter now; the others are read again without them.
+            probs[0] = 1
+            return probs
+        known = (places >= 0) & (places < width)
+        chunk.fault(rows[~known], name, f"names a class other than {listed(self._layout.order)}. Calibrate anew")
+        probs[places[known], rows[known]] = packed.values[known]
+        return probs
+
+    def _check(self, chunk: Chunk, probs: Array) -> None:
+        logits = self._layout.logits
+        least, most = (-LARGEST, LARGEST) if logits or self._independent else (0.0, _HIGHEST)
+        summed = not (logits or self._independent or self._layout.shape == "single")
+        fine = sums_to_one(probs) if summed else None
+        # Values from 0 up that sum to 1 need no look at their maximum.
+        if float(probs.min()) >= least and (fine.all() if fine is not None else float(probs.max()) <= most):
+            return
+        wrong = ~((probs >= np.float64(least)) & (probs <= np.float64(most)))
+        if logits:
+            # A masked class has the logit -inf.
+            wrong &= ~(np.isneginf(probs) & np.isfinite(probs).any(axis=0))
+        reason = "is not a finite number. Correct it, or remove the row"
+        if most == _HIGHEST:
+            reason = "is not a probability from 0 to 1. Correct it or, if these are logits, pass --logits"
+        for place in np.flatnonzero(wrong.any(axis=1)):
+            name = self._layout.probs[place if self._layout.shape == "wide" else 0]
+            missing = np.isnan(probs[place])
+            chunk.fault(missing, name, "lacks a number where one is needed. Fill it in, or remove the row")
+            chunk.fault(wrong[place] & ~missing, name, reason)
+        if fine is not None and (off := ~fine & ~wrong.any(axis=0)).any():
+            total = "" if chunk.tolerant else f" but to {probs[:, off.argmax()].sum():.6g}"
+            chunk.fault(
+                off,
+                None,
+                f"the probabilities in {listed(self._layout.probs, 4)} do not sum to 1{total}. Name every class "
+                "column, and no other, with --probs; for independent labels use --method recall",
+            )

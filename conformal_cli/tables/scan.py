@@ -1,0 +1,141 @@
+"""One pass over a source: decode and work on a pool of threads, results in order, memory bounded."""
+
+import os
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from typing import TypeVar
+
+import pyarrow as pa
+
+from conformal_cli.errors import ConformalError, counted
+from conformal_cli.tables.arrays import empty_batch
+from conformal_cli.tables.chunk import Chunk, Piece, Request
+from conformal_cli.tables.source import RemoteSource, Source
+
+Result = TypeVar("Result")
+_Place = Future[tuple[int, int, int]]
+
+
+def default_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, 8)
+
+
+@dataclass
+class Run:
+    """Where a step's warnings, progress and bad rows go."""
+
+    warn: Callable[[str], None]
+    progress: Callable[[float], None] = lambda done: None
+    reject: Callable[[pa.RecordBatch], None] | None = None
+    threads: int = field(default_factory=default_threads)
+    tally: Counter[str] = field(default_factory=Counter)
+
+    def preliminary(self) -> "Run":
+        """For a pass before the last, which will meet the same bad rows and report them once."""
+        return Run(lambda message: None, self.progress, self.reject and (lambda rows: None), self.threads)
+
+
+def in_order(jobs: Iterable[Callable[[], Result] | None], threads: int) -> Iterator[Result]:
+    """The jobs' results, a few ahead at most. None asks for everything pending to be handed over."""
+    pending: deque[Future[Result]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        waiting = iter(jobs)
+        while True:
+            try:
+                job = next(waiting)
+            except StopIteration:
+                break
+            except ConformalError:
+                # An earlier fault may still be on its way, and the first one is the one to name.
+                for future in pending:
+                    future.result()
+                raise
+            if job is not None:
+                pending.append(pool.submit(job))
+            while pending and (job is None or len(pending) > threads or pending[0].done()):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def fold(
+    source: Source,
+    request: Request,
+    work: Callable[[Chunk], Result],
+    merge: Callable[[Result, Result], Result],
+    run: Run,
+) -> Result:
+    """Every chunk's result merged into one. A table with no rows counts as one empty chunk."""
+    results = scan(source, request, work, run, merge)
+    for first in results:
+        return reduce(merge, results, first)
+    return work(Chunk(empty_batch(source.schema), source.name))
+
+
+def scan(
+    source: Source,
+    request: Request,
+    work: Callable[[Chunk], Result],
+    run: Run,
+    merge: Callable[[Result, Result], Result] | None = None,
+) -> Iterator[Result]:
+    """`work` for each chunk, in order. A source that works elsewhere may `merge` results before sending them."""
+    if isinstance(source, RemoteSource):
+        results, run.tally = source.run(request, work, merge)
+        yield from results
+        return
+
+    def job(piece: Piece, before: _Place, after: _Place) -> tuple[Result, Chunk, float]:
+        # Row numbers are known only once the pieces ahead are decoded; the pool starts those first.
+        try:
+            decoded = piece.decode()
+            start, part, start_in_file = before.result()
+        except BaseException as error:
+            after.set_exception(error)
+            raise
+        start_in_file = start_in_file if part == piece.part else 0
+        rows = decoded.batch.num_rows
+        after.set_result((start + rows, piece.part, start_in_file + rows))
+        chunk = Chunk(decoded.batch, piece.file, piece.part, start, start_in_file, decoded.lines, source.decimal)
+        chunk.tolerant = run.reject is not None
+        chunk.tally.update(rows=rows, blank_lines=decoded.blank_lines)
+        source.complete(chunk)
+        if decoded.broken:
+            chunk.refuse(decoded.broken)
+        return work(chunk), replace(chunk, batch=None, lines=None), piece.done
+
+    def jobs() -> Iterator[Callable[[], tuple[Result, Chunk, float]] | None]:
+        before: _Place = Future()
+        before.set_result((0, 0, 0))
+        # A rejected row is written whole and as it was read.
+        for piece in source.pieces(Request() if run.reject else request):
+            if piece is None:
+                yield None
+                continue
+            after: _Place = Future()
+            yield partial(job, piece, before, after)
+            before = after
+
+    tally: Counter[str] = Counter()
+    for result, chunk, done in in_order(jobs(), run.threads):
+        tally.update(chunk.tally)
+        for rows in chunk.rejected:
+            assert run.reject is not None
+            run.reject(rows)
+            tally["rejected"] += rows.num_rows
+        run.progress(done)
+        yield result
+    source.finish(tally)
+    run.tally = tally
+    if tally["rejected"]:
+        run.warn(f"{counted(tally['rejected'], 'bad row')} of {source.name} went to the --rejects file")
+    if tally["blank_lines"]:
+        blanks = counted(tally["blank_lines"], "blank line")
+        run.warn(f"skipped {blanks} in {source.name}; in a file of one column they may be missing values")

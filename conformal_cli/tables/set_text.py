@@ -1,0 +1,40 @@
+r"""Sets in a text cell: `cat|dog`, with a backslash before a `|` or a `\` inside a label."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from conformal_cli.maths import Array
+from conformal_cli.tables.arrays import blank, decoded, holds_any, is_list, list_parts, literal, to_arrow
+from conformal_cli.tables.formatting import as_text
+from conformal_cli.tables.keys import Categories
+
+# Noncharacters, which stand in for escaped marks while a cell is split.
+_STAND_INS = {"\\\\": "\ufdd0", "\\|": "\ufdd1"}
+
+
+def join_sets(sets: pa.Array) -> pa.Array:
+    encoded = pa.types.is_dictionary(sets.values.type)
+    names = sets.values.dictionary if encoded else sets.values
+    if holds_any(names, b"\\|"):
+        names = pc.replace_substring_regex(names, r"([\\|])", r"\\\1")
+    members = names.take(sets.values.indices) if encoded else names
+    return pc.binary_join(pa.ListArray.from_arrays(sets.offsets, members), literal("|"))
+
+
+def split_sets(sets: pa.Array) -> tuple[Array, Categories]:
+    """The size of each set, and all their members, from lists or text."""
+    if is_list(sets.type):
+        sizes, members = list_parts(sets)
+        return sizes, Categories.of(members)
+    text = as_text(decoded(sets))
+    escaped = holds_any(text, b"\\")
+    for escape, stand_in in _STAND_INS.items() if escaped else ():
+        text = pc.replace_substring(text, escape, stand_in)
+    filled = ~blank(text)
+    counts, members = list_parts(pc.split_pattern(text if filled.all() else text.filter(to_arrow(filled)), "|"))
+    for escape, stand_in in _STAND_INS.items() if escaped else ():
+        members = pc.replace_substring(members, stand_in, escape[1])
+    sizes = np.zeros(len(text), np.int64)
+    sizes[filled] = counts
+    return sizes, Categories.of(members)

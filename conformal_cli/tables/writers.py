@@ -1,0 +1,117 @@
+"""Rows as CSV, TSV or JSON Lines. `encode` runs on any thread, `write` in order on one."""
+
+from collections.abc import Collection
+from typing import Any, Protocol
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from conformal_cli.options import require
+from conformal_cli.tables.arrays import holds_any, joined, matches, replaced, text_parts, texts, to_arrow
+from conformal_cli.tables.formatting import as_text, json_objects
+from conformal_cli.tables.listing import FORMATS, UNREAD, suffixes
+from conformal_cli.tables.output import Output
+from conformal_cli.tables.set_text import join_sets
+
+
+class RowWriter(Protocol):
+    def encode(self, batch: pa.RecordBatch) -> Any: ...
+
+    def write(self, encoded: Any) -> None: ...
+
+    def finish(self) -> None: ...
+
+
+def row_writer(
+    output: Output,
+    schema: pa.Schema,
+    to: str | None = None,
+    decimal: str = ".",
+    sets: Collection[str] = (),
+    header: bool = True,
+    named_first: bool = False,
+) -> RowWriter:
+    """`decimal` is the mark in the input's text; `sets` names the list columns that CSV writes as a|b.
+
+    For a second output, `named_first` lets its extension overrule `to`.
+    """
+    extension, codec = suffixes(output.name)
+    require(to or extension not in UNREAD, f"{extension} files cannot be written. Use .csv, .tsv, .jsonl or .parquet")
+    kind = FORMATS.get(extension, to or "csv") if named_first else to or FORMATS.get(extension, "csv")
+    require(kind != "parquet" or not output.on_terminal, "Parquet cannot be shown on a terminal. Pass -o FILE")
+    if kind == "parquet":
+        from conformal_cli.tables.parquet_writer import ParquetWriter
+
+        return ParquetWriter(output, schema, codec)
+    if kind == "jsonl":
+        return _JsonLinesWriter(output, codec)
+    # Text with decimal commas passes through as it is, so the whole file keeps that convention.
+    delimiter = "\t" if kind == "tsv" else ";" if decimal == "," else ","
+    return _CsvWriter(output, codec, schema.names if header else None, delimiter, decimal, sets)
+
+
+def compressed(data: Any, codec: str | None) -> Any:
+    """One member of the file. Members are compressed apart, so that every thread can help."""
+    return data if codec is None else pa.Codec(codec, 3 if codec == "zstd" else 2).compress(data)
+
+
+class _TextWriter:
+    def __init__(self, output: Output, codec: str | None, header: bytes = b"") -> None:
+        self._output, self._codec, self._header = output, codec, header
+        self._started = False
+
+    def _lines(self, batch: pa.RecordBatch) -> pa.Array:
+        raise NotImplementedError
+
+    def encode(self, batch: pa.RecordBatch) -> Any:
+        return compressed(text_parts(self._lines(batch))[0], self._codec) if batch.num_rows else b""
+
+    def write(self, encoded: Any) -> None:
+        # The header waits for the first rows, so that a run which fails at once writes nothing.
+        if not self._started:
+            self._started = True
+            self._output.write(compressed(self._header, self._codec))
+        self._output.write(encoded)
+
+    def finish(self) -> None:
+        self.write(b"")
+
+
+class _JsonLinesWriter(_TextWriter):
+    def _lines(self, batch: pa.RecordBatch) -> pa.Array:
+        return json_objects(batch.schema.names, batch.columns, "}\n")
+
+
+class _CsvWriter(_TextWriter):
+    """Arrow's writer quotes either every string or none, so lines are joined here."""
+
+    def __init__(
+        self,
+        output: Output,
+        codec: str | None,
+        names: list[str] | None,
+        delimiter: str,
+        decimal: str,
+        sets: Collection[str],
+    ) -> None:
+        self._delimiter, self._decimal, self._sets = delimiter, decimal, set(sets)
+        header = delimiter.join(self._quoted(texts(names)).to_pylist()) + "\n" if names else ""
+        super().__init__(output, codec, header.encode())
+
+    def _quoted(self, cells: pa.Array) -> pa.Array:
+        if not holds_any(cells, b'"\r\n' + self._delimiter.encode()):
+            return cells
+        needy = matches(cells, f'["\\r\\n{self._delimiter}]')
+        doubled = pc.replace_substring(cells.filter(to_arrow(needy)), '"', '""')
+        return replaced(cells, needy, joined('"', doubled, '"'))
+
+    def _cells(self, name: str, values: pa.Array) -> pa.Array:
+        text = join_sets(values) if name in self._sets else as_text(values)
+        if pa.types.is_floating(values.type):
+            return pc.replace_substring(text, ".", ",") if self._decimal == "," else text
+        return text if pa.types.is_integer(values.type) else self._quoted(text)
+
+    def _lines(self, batch: pa.RecordBatch) -> pa.Array:
+        cells = [self._cells(name, values) for name, values in zip(batch.schema.names, batch.columns, strict=True)]
+        cells[-1] = joined(cells[-1], "\n")
+        return joined(*cells, separator=self._delimiter)
