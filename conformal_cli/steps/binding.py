@@ -1,0 +1,104 @@
+"""Finding, in a later file, the columns that a threshold needs."""
+
+import math
+from dataclasses import replace
+
+from conformal_cli.errors import DataError, listed
+from conformal_cli.steps.cells import Cells
+from conformal_cli.steps.issued import as_default_method
+from conformal_cli.tables import names as known
+from conformal_cli.tables.find_classes import locate_classes, name_classes
+from conformal_cli.tables.find_items import indicator_columns
+from conformal_cli.tables.find_layout import interval_columns, taken_by
+from conformal_cli.tables.find_probs import find_probabilities
+from conformal_cli.tables.finder import Finder
+from conformal_cli.tables.keys import keys_of
+from conformal_cli.tables.layout import Layout
+from conformal_cli.threshold import Entry, Threshold
+
+
+def truth_columns(finder: Finder, threshold: Threshold | None) -> Layout:
+    """The calibrated layout with this file's label, id and group columns. Labels may be absent; groups may not."""
+    before, chosen = threshold.columns if threshold else Layout(), finder.flags.label
+    layout = replace(before, id=finder.role("id"), label=None, indicators=())
+    if threshold and threshold.task == "risk" and chosen and "*" in chosen:
+        return replace(layout, indicators=indicator_columns(finder, chosen, threshold.classes or []))
+    if before.indicators and chosen is None and all(map(finder.lookup, before.indicators)):
+        return replace(layout, indicators=tuple(finder.column(name, "--label") for name in before.indicators))
+    common = known.ROLES["label"] + (known.ANOMALY_LABELS if threshold and threshold.task == "outlier" else ())
+    return replace(layout, label=finder.role("label", common))
+
+
+def group_columns(finder: Finder, threshold: Threshold) -> tuple[str, ...]:
+    return tuple(finder.column(name, "the groups that the threshold was made with") for name in threshold.columns.by)
+
+
+def bind(threshold: Threshold, finder: Finder, labelled: bool) -> tuple[Threshold, Layout]:
+    """Where this file has the model's output. Ready-made scores also take their method and classes from it."""
+    before = threshold.columns
+    if labelled:
+        layout = truth_columns(finder, threshold)
+    else:
+        labels = [name for name in map(finder.lookup, (*before.truth_columns, *known.ROLES["label"])) if name]
+        layout = replace(before, id=finder.role("id"), label=labels[0] if labels else None, indicators=())
+    weight = finder.needed("weight", "the weights") if before.weight is not None else None
+    example = finder.role("example") if before.example is not None else None
+    layout = replace(layout, by=group_columns(finder, threshold), weight=weight, example=example)
+    if threshold.task == "outlier":
+        return threshold, replace(
+            layout, score_column=finder.needed("score_column", "the scores", known.ANOMALY_SCORES)
+        )
+    if before.score_column is not None:
+        return _bind_ready_made(threshold, finder, replace(layout, score_column=None))
+    if threshold.task != "regression":
+        return threshold, locate_classes(finder, layout, threshold.classes or [], taken_by(layout))
+    roles = {"pred": "the prediction", "sigma": "sigma", "lower": "the low quantile", "upper": "the high quantile"}
+    found = {role: finder.needed(role, what) for role, what in roles.items() if getattr(before, role) is not None}
+    return threshold, replace(layout, **found)  # type: ignore[arg-type]
+
+
+def _bind_ready_made(threshold: Threshold, finder: Finder, layout: Layout) -> tuple[Threshold, Layout]:
+    known_classes = keys_of(threshold.classes or [])
+    labels = known_classes or finder.distinct(layout.label)
+    found = None
+    if threshold.task != "regression" and not finder.flags.pred:
+        found = find_probabilities(finder, labels, taken_by(layout))
+    if found is None and (threshold.task == "classification" or threshold.per_class):
+        raise finder.error("no columns hold the class probabilities. Name them with --probs")
+    if found is None:
+        threshold = as_default_method(threshold, "regression") if threshold.task == "scores" else threshold
+        layout = interval_columns(finder, layout, threshold.method)
+        if threshold.method == "normalized":
+            layout = replace(layout, sigma=finder.needed("sigma", "sigma"))
+        columns = replace(threshold.columns, sigma=layout.sigma)
+        return threshold.model_copy(update={"columns": columns}), layout
+    layout, classes = name_classes(finder, layout, found, labels)
+    update: dict[str, object] = {"classes": list(classes)}
+    if threshold.task == "scores":
+        if threshold.score_range and threshold.score_range[1] > 1 + 1e-6:
+            raise DataError(
+                f"{finder.source.name} holds probabilities, but the calibration scores reach "
+                f"{threshold.score_range[1]:g}, so they are not 1 - p. Calibrate again with the right --method"
+            )
+        threshold = as_default_method(threshold, "classification")
+    if threshold.per_class:
+        spelt = dict(zip(keys_of(classes), classes, strict=True))
+        if missing := [key for key in known_classes if key not in spelt]:
+            raise finder.error(f"there is no probability for the class {listed(missing)}. Correct --probs")
+        uncalibrated = [name for key, name in spelt.items() if key not in known_classes]
+        names = [*(threshold.classes or []), *uncalibrated]
+        layout = locate_classes(Finder(finder.source, finder.flags), layout, names, taken_by(layout))
+        update |= {"classes": names, "thresholds": threshold.thresholds + _unbounded_entries(threshold, uncalibrated)}
+    return threshold.model_copy(update=update), layout
+
+
+def _unbounded_entries(threshold: Threshold, classes: list[str]) -> list[Entry]:
+    cells = Cells.of(threshold)
+    return [
+        Entry.model_validate(
+            cells.naming(first) | {"class_": name, "alpha": alpha, "n": 0, "rank": 1, "threshold": math.inf}
+        )
+        for alpha in threshold.alphas
+        for first in range(0, cells.known, cells.width)
+        for name in classes
+    ]

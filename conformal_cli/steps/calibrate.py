@@ -1,0 +1,127 @@
+"""`calibrate`: plan, learn from the tuning rows, score the others, and take each cell's rank."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from conformal_cli.errors import DataError, counted
+from conformal_cli.maths import martingale
+from conformal_cli.maths.draws import Purpose, uniform
+from conformal_cli.maths.risk import Trials
+from conformal_cli.maths.stored import effective_rows
+from conformal_cli.options import Calibrating, Columns
+from conformal_cli.steps.choosing import choose
+from conformal_cli.steps.fitting import Fit, Scored, drift_edges, probe_rows
+from conformal_cli.steps.guarantee import guarantee
+from conformal_cli.steps.learning import Sample, learned, learned_bins, needs_tuning, tuning_sample
+from conformal_cli.steps.planning import plan
+from conformal_cli.steps.provenance import provenance
+from conformal_cli.steps.review import review
+from conformal_cli.steps.scoring import Scorer, row_reader
+from conformal_cli.tables.chunk import Chunk
+from conformal_cli.tables.finder import Finder
+from conformal_cli.tables.rows import RowReader
+from conformal_cli.tables.scan import Run, scan
+from conformal_cli.tables.source import Source
+from conformal_cli.threshold import Recipe, Threshold
+from conformal_cli.threshold.model import AutoLane, Reference
+
+_LANE_DELTA = 0.05
+
+
+def calibration_reader(recipe: Recipe, flags: Columns, keyed: bool = False) -> RowReader:
+    reader = row_reader(recipe, recipe.columns, "required" if flags.truth is None else "optional", keyed)
+    return replace(reader, target_range=(recipe.min, recipe.max))
+
+
+def calibrate(source: Source, flags: Columns, options: Calibrating, run: Run) -> Threshold:
+    if not len(source.sample(source.schema.names[:1])):
+        raise DataError(f"{source.name} has a header but no rows to calibrate on. Check the step that wrote it")
+    recipe, bins, finder = plan(source, flags, options, run)
+    if recipe.task == "risk":
+        from conformal_cli.steps.risk import calibrate_risk
+
+        threshold = calibrate_risk(finder, calibration_reader(recipe, flags), recipe, bins, options, run)
+    else:
+        threshold = _calibrate_rows(finder, recipe, bins, options, run)
+    if unlabelled := threshold.provenance.unlabelled_rows:
+        run.warn(f"{counted(unlabelled, 'row')} of {source.name} had no label in --truth, and were left out")
+    return threshold.model_copy(update={"guarantee": guarantee(threshold)})
+
+
+def _calibrate_rows(finder: Finder, recipe: Recipe, bins: dict[str, int], options: Calibrating, run: Run) -> Threshold:
+    source, alphas = finder.source, options.alpha
+    tuning, choice = None, None
+    reader = calibration_reader(recipe, finder.flags)
+    if needs_tuning(recipe, options):
+        tuning = tuning_sample(source, reader, recipe, run)
+        recipe = learned_bins(recipe, bins, tuning.rows)
+        if recipe.method == "auto":
+            recipe, choice = choose(recipe, tuning.rows, options.clustered, alphas, options.keep_scores)
+        else:
+            recipe = learned(recipe, tuning.rows, options.clustered, alphas)
+        # The same columns as in the first pass, so that each row has the same key and is on the same side of the cut.
+        reader = replace(reader, keyed=True, positive_pred=recipe.method == "relative")
+    scored = _score(source, reader, recipe, options, tuning.cut if tuning else None, run)
+
+    outlier, weights = recipe.task == "outlier", scored.arrays.get("weight")
+    adaptable = not (outlier or recipe.tracks_logarithm or recipe.half_life or weights is not None)
+    fit = Fit(recipe, scored, alphas, keep=options.keep_scores or outlier, windows=adaptable)
+    counts: dict[str, Any] = {
+        "rows": run.tally["rows"],
+        "tuning_rows": tuning.rows.count if tuning else 0,
+        "unlabelled_rows": run.tally["unlabelled"],
+        "effective_rows": None if weights is None else round(effective_rows(weights), 1),
+    }
+    threshold = fit.threshold(provenance=provenance(finder, recipe.columns, choice=choice, **counts))
+    covered = review(threshold, fit, scored, source.name, run)
+    scores = scored.arrays[recipe.sides[-1]]
+    exact_count = tuning is None and not recipe.randomised and weights is None
+    update = {
+        "provenance": threshold.provenance.model_copy(update={"covered": covered if exact_count else None}),
+        "reference": Reference(
+            scores=drift_edges(scores, recipe), outputs=drift_edges(scored.arrays.get("output"), recipe)
+        ),
+        "score_range": (float(scores.min()), float(scores.max())) if recipe.task == "scores" else None,
+        "auto_lane": _auto_lane(scored, tuning, options, source.name) if tuning else None,
+    }
+    return threshold.model_copy(update=update)
+
+
+def _score(
+    source: Source, reader: RowReader, recipe: Recipe, options: Calibrating, tuning_cut: float | None, run: Run
+) -> Scored:
+    scorer = Scorer(recipe)
+    signed = recipe.columns.score_column is None or recipe.method == "signed"
+    residuals = options.keep_scores and recipe.task == "regression" and signed
+
+    def score(chunk: Chunk) -> Scored:
+        read = reader.read(chunk)
+        rows = read.with_labels()
+        chunk.tally["unlabelled"] += read.count - rows.count
+        if rows.marks is not None:
+            rows = rows[~rows.marks[0]]
+        if tuning_cut is not None and rows.keys is not None:
+            rows = rows[uniform(recipe.seed, Purpose.TUNING, rows.keys) >= tuning_cut]
+        scored = Scored.of(rows, scorer, residuals, options.max_auto_error is not None)
+        return replace(scored, probe=probe_rows(rows) if not chunk.start_in_file else None)
+
+    scored = Scored.gathered(scan(source, reader.request(), score, run), recipe.columns.by)
+    if scored is None or not len(scored):
+        raise DataError(f"{source.name} has no usable rows left to calibrate on. Add labelled rows")
+    return scored
+
+
+def _auto_lane(scored: Scored, tuning: Sample, options: Calibrating, name: str) -> AutoLane | None:
+    if (error := options.max_auto_error) is None:
+        return None
+    delta, top = options.delta or _LANE_DELTA, scored.arrays["output"]
+    candidates = martingale.comparable(tuning.rows.output) if tuning.rows.count else np.ones(1, np.float32)
+    trials = Trials.of(candidates, top, scored.arrays["wrong"], None, len(top))
+    if (best := trials.certify(error, delta)) is None:
+        level = trials.best_level(error, delta)
+        advice = f"The lowest that can be is --max-auto-error {level:g}" if level else "None can be: add rows"
+        raise DataError(f"{name}: no cut can be certified to hold the error to {error:g} at delta {delta:g}. {advice}")
+    cut, passed = float(str(trials.cuts[best])), int(trials.kept[best])
+    return AutoLane(max_error=error, delta=delta, cut=cut, n=len(top), passed=passed)

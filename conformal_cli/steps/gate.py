@@ -1,0 +1,94 @@
+"""`report --check`: is coverage lower than calibration noise and test noise together explain?"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from conformal_cli.maths.evidence import coverage_p_value, holm, mean_loss_p_values
+from conformal_cli.steps.cells import Cells, describe
+from conformal_cli.steps.figures import coverage_counts
+from conformal_cli.steps.sums import Sums
+from conformal_cli.threshold import Entry, Threshold
+
+# A cell is too small to judge if even this much below its target would pass.
+_TELLING_DROP = 0.2
+
+
+@dataclass(frozen=True)
+class _Test:
+    entry: Entry
+    target: float
+    rows: int
+    covered: float
+
+    def p_value(self, covered: float) -> float:
+        if self.entry.rank is not None:
+            return coverage_p_value(round(covered), self.rows, self.entry.rank, self.entry.n)
+        # A promise made with --delta is about this very threshold, so only the test rows are uncertain.
+        return float(mean_loss_p_values(np.array(covered), np.array(self.rows), self.target))
+
+    def to_dict(self) -> dict[str, Any]:
+        cell = self.entry.model_dump(
+            by_alias=True, include={"alpha", "class_", "cluster", "group", "side"}, exclude_none=True
+        )
+        return cell | {
+            "slice": describe(self.entry),
+            "rows": self.rows,
+            "coverage": round(self.covered / self.rows, 10),
+        }
+
+
+def why_no_gate(threshold: Threshold) -> str | None:
+    if threshold.adapted:
+        return "the threshold adapts, so no one rank stands behind it"
+    if threshold.columns.weight is not None or threshold.half_life is not None:
+        return "the threshold is weighted, so its coverage follows no known distribution"
+    if threshold.delta is None and any(entry.rank is None for entry in threshold.thresholds):
+        return "mean recall is promised only on average over calibration sets (calibrate with --delta to test it)"
+    return None
+
+
+def gate(threshold: Threshold, cells: Cells, kind: str, sums: dict[float, Sums], level: float) -> dict[str, Any]:
+    """`sums` has, for each alpha, the sums by cell index."""
+    tests = []
+    for alpha, own in sums.items():
+        places = {int(key): place for place, key in enumerate(own.keys.to_pylist())}
+        counts = {side: _counts(threshold, own, kind, side) for side in threshold.sides}
+        for entry in threshold.thresholds:
+            place = places.get(cells.index(entry)) if entry.alpha == alpha else None
+            if place is not None and math.isfinite(entry.threshold) and counts[entry.side][1][place]:
+                covered, rows = (count[place].item() for count in counts[entry.side])
+                tests.append(_Test(entry, 1 - alpha / len(threshold.sides), rows, covered))
+    p_values = np.array([test.p_value(test.covered) for test in tests])
+    failed = holm(p_values, level)
+    small = [
+        test
+        for test, failing in zip(tests, failed, strict=True)
+        if not failing
+        and test.p_value(math.floor(test.rows * max(test.target - _TELLING_DROP, 0))) > level / len(tests)
+    ]
+    return {
+        "applies": True,
+        "level": level,
+        "passed": not failed.any(),
+        "tested": len(tests),
+        "failed": [
+            tests[at].to_dict() | {"p_value": float(f"{p_values[at]:.4g}")}
+            for at in np.argsort(p_values, kind="stable")
+            if failed[at]
+        ],
+        "too_small": [test.to_dict() for test in small],
+    }
+
+
+def _counts(threshold: Threshold, sums: Sums, kind: str, side: str | None) -> tuple[Any, Any]:
+    if threshold.method in ("recall", "precision"):
+        return sums.amount(threshold.method), sums.count(
+            "labelled", "positive" if threshold.method == "recall" else "kept"
+        )
+    if len(threshold.sides) == 2 and side is not None:
+        # An empty interval hides which end was at fault, so it counts against neither.
+        return sums.count("labelled", side) + sums.count("labelled", "empty"), sums.count("labelled")
+    return coverage_counts(sums, kind)

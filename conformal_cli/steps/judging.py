@@ -1,0 +1,223 @@
+"""A chunk of predictions and labels as sums for every slice of the report."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from conformal_cli import limits
+from conformal_cli.errors import DataError
+from conformal_cli.maths import Array
+from conformal_cli.maths.draws import combine
+from conformal_cli.maths.sets import Sets
+from conformal_cli.steps.additions import Additions, Issue
+from conformal_cli.steps.cells import Cells, groups_of, recipe_groups
+from conformal_cli.steps.figures import interval_outcome, item_outcome, set_outcome, width_bins
+from conformal_cli.steps.identity import category_keys
+from conformal_cli.steps.issued import labels_held
+from conformal_cli.steps.sums import ExampleCounts, Outcome, by_number, whole
+from conformal_cli.tables.arrays import blank, nulls, texts
+from conformal_cli.tables.chunk import Chunk, Request
+from conformal_cli.tables.keys import Categories, Vocabulary
+from conformal_cli.tables.numbers import finite_numbers
+from conformal_cli.tables.predictions import AUTO, SET, Issued
+from conformal_cli.tables.rows import RowReader, Rows
+from conformal_cli.tables.set_text import split_sets
+from conformal_cli.tables.times import TimeColumn, periods
+
+
+@dataclass
+class Totals:
+    """`tables[level, dimension]` are Sums, or ExampleCounts for a long table."""
+
+    tables: dict[tuple[int, str], Any] = field(default_factory=dict)
+    members: set[str] = field(default_factory=set)
+    strangers: Counter[str] = field(default_factory=Counter)
+
+    def __add__(self, other: "Totals") -> "Totals":
+        for key, table in other.tables.items():
+            self.tables[key] = self.tables[key] + table if key in self.tables else table
+            most = limits.PERIODS if key[1] == "periods" else limits.CELLS
+            if len(self.tables[key].keys) > most:
+                raise DataError(
+                    f"the report would have more than {most:,} {key[1]}, which is the limit. If a column is an id, "
+                    "choose a coarser --by, --every or --label; COL:N cuts numbers into N bins"
+                )
+        self.members |= other.members
+        self.strangers.update(other.strangers)
+        return self
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Holds nothing of the source, so that it can be sent to another machine."""
+
+    kind: str
+    reader: RowReader
+    alphas: list[float | None]
+    # Either the columns that predict wrote, or the means to predict from a raw score file.
+    issued: list[Issued]
+    additions: Additions | None
+    # The columns to group by, each with its bin edges if it has any.
+    by: dict[str, list[float] | None]
+    time: TimeColumn | None
+    every: str
+    lane: tuple[str, str] | None
+    # The calibrated cells, if the gate needs their counts.
+    cells: Cells | None
+
+    def request(self) -> Request:
+        names = [name for level in self.issued for name in level.columns]
+        base = self.reader.request(*self.by, *(self.lane or ()), self.time.name if self.time else None)
+        sets = [level.columns[0] for level in self.issued if level.kind == SET]
+        numeric = [name for level in self.issued for name in level.columns[self.kind != "intervals" :]]
+        grouping = [name for name, edges in self.by.items() if edges is None]
+        return Request(
+            {*(base.columns or ()), *names, *self.reader.layout.truth_columns},
+            {*base.numeric, *numeric} - set(self.by),
+            {*base.repetitive, *sets, *grouping, *(self.lane or ())},
+        )
+
+    def __call__(self, chunk: Chunk) -> Totals:
+        return chunk.checked(self._totals)
+
+    def _totals(self, chunk: Chunk) -> Totals:
+        rows, totals = self.reader.extract(chunk), Totals()
+        if chunk.faulty and self.additions:
+            return totals
+        columns = [
+            Categories.of(chunk.batch.column(name)) if edges is None else finite_numbers(chunk, name, optional=True)
+            for name, edges in self.by.items()
+        ]
+        groups = groups_of(columns, list(self.by.values()))
+        slices = {} if groups is None else {"groups": groups}
+        if self.time is not None:
+            slices["periods"] = by_number(periods(self.time.read(chunk), self.every))
+        issue, first_cells = None, None
+        if self.additions is not None:
+            first_cells = self.additions.rule.first_cells(rows)
+            issue = self.additions.issue(rows, first_cells)
+        elif self.cells is not None:
+            first_cells = self.cells.first_cells(recipe_groups(self.cells.recipe, rows.by))
+        if self.cells is not None and self.kind != "sets":
+            slices["cells"] = by_number(self.cells.of_truth(first_cells, None, rows.count))
+        if self.kind == "sets":
+            self._sets(chunk, rows, issue, first_cells, slices, totals)
+        elif self.kind == "intervals":
+            self._intervals(chunk, rows, issue, slices, totals)
+        else:
+            self._items(chunk, rows, issue, slices, totals)
+        return totals
+
+    @staticmethod
+    def _add(totals: Totals, level: int, outcome: Outcome, slices: dict[str, Categories]) -> None:
+        totals.tables |= {(level, name): outcome.summed(own) for name, own in slices.items()}
+
+    @cached_property
+    def _classes(self) -> Categories:
+        return Categories(np.empty(0, int), self.reader.label_reader.keys)
+
+    def _sets(
+        self,
+        chunk: Chunk,
+        rows: Rows,
+        issue: Issue | None,
+        first_cells: Array | None,
+        slices: dict[str, Categories],
+        totals: Totals,
+    ) -> None:
+        labels, codes = whole(rows.count), None
+        if self.reader.layout.label is not None:
+            slices["classes"] = labels = self.reader.label_reader.names(chunk)
+            if self.reader.classes:
+                codes, strangers = self.reader.label_reader.codes(chunk, labels)
+                totals.strangers.update(strangers)
+        if self.cells is not None:
+            slices["cells"] = by_number(self.cells.of_truth(first_cells, codes, rows.count))
+        labelled, lane = (~blank(labels.keys)).take(labels.codes), None
+        if self.lane is not None:
+            routes, decisions = (Categories.of(chunk.batch.column(name)) for name in self.lane)
+            decided = Sets.of_sizes(np.ones(rows.count, int), decisions.codes)
+            lane = routes.places_in(texts([AUTO])) == 0, labels_held(decided, decisions, labels)
+        elif issue and self.additions and self.additions.rule.threshold.auto_lane:
+            auto, decisions_made = self.additions.routes(rows, issue.sets[-1])
+            lane = auto, decisions_made == codes
+        for level in range(len(self.alphas)):
+            sets, members = (issue.sets[level], self._classes) if issue else self.issued[level].sets(chunk)
+            if not issue:
+                totals.members |= set(members.keys.to_pylist())
+            outcome = set_outcome(sets.sizes, labels_held(sets, members, labels), labelled, lane)
+            self._add(totals, level, outcome, slices | {"sizes": by_number(sets.sizes)})
+
+    def _intervals(
+        self, chunk: Chunk, rows: Rows, issue: Issue | None, slices: dict[str, Categories], totals: Totals
+    ) -> None:
+        y = np.full(rows.count, np.nan) if rows.label is None else rows.label
+        sides = self.cells is not None and len(self.cells.recipe.sides) == 2
+        for level, alpha in enumerate(self.alphas):
+            intervals = issue.intervals[level] if issue else self.issued[level].intervals(chunk)
+            if not chunk.faulty:
+                outcome = interval_outcome(intervals, y, alpha, sides)
+                self._add(totals, level, outcome, slices | {"sizes": by_number(width_bins(intervals))})
+
+    def _items(
+        self, chunk: Chunk, rows: Rows, issue: Issue | None, slices: dict[str, Categories], totals: Totals
+    ) -> None:
+        slices["overall"] = whole(rows.count)
+        for level in range(len(issue.flags) if issue else len(self.issued)):
+            if (
+                self.issued[level].kind == SET
+                if not issue
+                else self.reader.layout.positive is None and self.kind != "outlier"
+            ):
+                sets, members = (
+                    (Sets.of_marks(issue.flags[level]), self._classes) if issue else self.issued[level].sets(chunk)
+                )
+                counts = self._label_sets(chunk, rows, sets, members, level, totals)
+            else:
+                kept = issue.flags[level].reshape(-1) if issue else self.issued[level].flags(chunk)
+                positive = np.zeros(rows.count, bool) if rows.marks is None else rows.marks[0]
+                unlabelled = np.ones(rows.count, bool) if rows.labelled is None else ~rows.labelled
+                counts = np.stack([np.ones(rows.count, bool), unlabelled, positive, kept, kept & positive]).view(
+                    np.int8
+                )
+            if rows.example is None:
+                self._add(totals, level, item_outcome(counts), slices)
+                continue
+            for name, own in slices.items():
+                keys = (
+                    rows.example
+                    if len(own.keys) == 1 and name == "overall"
+                    else combine(rows.example, category_keys(own))
+                )
+                totals.tables[level, name] = ExampleCounts([keys], [counts], [own]).reduced()
+
+    def _label_sets(
+        self, chunk: Chunk, rows: Rows, sets: Sets, members: Categories, level: int, totals: Totals
+    ) -> Array:
+        """Multi-label rows: adds the figures of each label, and returns the counts of each row."""
+        vocabulary, label = Vocabulary(), self.reader.layout.label
+        vocabulary.add(self._classes.keys)
+        labelled = np.zeros(rows.count, bool) if rows.labelled is None else rows.labelled
+        if label is not None:
+            sizes, names = split_sets(chunk.batch.column(label))
+            truth = Sets.of_sizes(sizes, vocabulary.add(names.keys)[names.codes])
+            labelled = ~nulls(chunk.batch.column(label))
+        else:
+            truth = Sets.of_marks(np.zeros((1, rows.count), bool) if rows.marks is None else rows.marks)
+        kept = vocabulary.add(members.keys)[sets.members]
+        width = max(len(vocabulary.keys), 1)
+        # One entry for each item that is true or kept, or both; the rest add to no figure but the share kept.
+        entries = np.concatenate(
+            [np.unique(truth.rows * width + truth.members) * 2, (sets.rows * width + kept) * 2 + 1]
+        )
+        entries.sort()
+        first = np.append(True, entries[1:] >> 1 != entries[:-1] >> 1)[: len(entries)]
+        positive, is_kept = entries[first] & 1 == 0, entries[np.roll(first, -1)] & 1 == 1
+        row, item = np.divmod(entries[first] >> 1, width)
+        each = np.stack([np.ones(len(row), bool), ~labelled[row], positive, is_kept, positive & is_kept]).view(np.int8)
+        totals.tables[level, "classes"] = item_outcome(each).summed(Categories(item, vocabulary.keys))
+        per_row = [np.bincount(row, flags, rows.count).astype(np.int64) for flags in each[2:]]
+        return np.stack([np.full(rows.count, len(self.reader.classes)), ~labelled, *per_row])

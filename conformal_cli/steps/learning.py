@@ -1,0 +1,106 @@
+"""Setting tuning rows aside, and learning from them what the recipe leaves open."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from conformal_cli.maths import Array
+from conformal_cli.maths.draws import Purpose, uniform
+from conformal_cli.maths.methods import SHARED_PARAMS
+from conformal_cli.maths.ranks import exact, rows_needed
+from conformal_cli.maths.tuning import bin_edges, cluster_classes, fit_scale, fit_temperature, prevalences
+from conformal_cli.options import Calibrating
+from conformal_cli.steps.scoring import Scorer
+from conformal_cli.tables.chunk import Chunk
+from conformal_cli.tables.keys import Categories
+from conformal_cli.tables.rows import RowReader, Rows
+from conformal_cli.tables.scan import Run, fold
+from conformal_cli.tables.source import Source
+from conformal_cli.threshold import Recipe
+from conformal_cli.threshold.model import Scale
+
+_MOST_TUNING_ROWS, _MOST_TUNING_CELLS = 50_000, 4_000_000
+
+
+def tuning_share(recipe: Recipe) -> float:
+    return float(recipe.params.get("tuning", SHARED_PARAMS["tuning"]))
+
+
+def _learns_scale(recipe: Recipe) -> bool:
+    return recipe.method == "normalized" and recipe.columns.sigma is None and recipe.columns.score_column is None
+
+
+def needs_tuning(recipe: Recipe, options: Calibrating) -> bool:
+    learned = recipe.method in ("auto", "pas") or recipe.params.get("temperature") == "fit" or _learns_scale(recipe)
+    return learned or bool(recipe.bins or options.clustered or options.max_auto_error)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The labelled rows whose draw is below `cut`. The draw follows the row's key, so file order does not matter."""
+
+    rows: Rows
+    draws: Array
+    cut: float
+
+    def at_most(self, size: int) -> "Sample":
+        cut = min(self.cut, np.partition(self.draws, size)[size]) if len(self.draws) > size else self.cut
+        inside = self.draws < cut
+        return Sample(self.rows[inside], self.draws[inside], float(cut))
+
+
+def draw_sample(source: Source, reader: RowReader, seed: int, share: float, size: int, run: Run) -> Sample:
+    keyed = replace(reader, keyed=True)
+
+    def draw(chunk: Chunk) -> Sample:
+        rows = keyed.read(chunk).with_labels()
+        assert rows.keys is not None
+        return Sample(rows, uniform(seed, Purpose.TUNING, rows.keys), share).at_most(size)
+
+    def merge(first: Sample, second: Sample) -> Sample:
+        second = replace(second, cut=min(first.cut, second.cut)).at_most(size)
+        both = Sample(Rows.concat([first.rows, second.rows]), np.append(first.draws, second.draws), second.cut)
+        # Thinning only now and then keeps the copying in proportion to the input.
+        return both.at_most(size) if len(both.draws) > 1.25 * size else both
+
+    sample = fold(source, keyed.request(), draw, merge, run).at_most(size)
+    order = np.argsort(sample.draws, kind="stable")
+    return Sample(sample.rows[order], sample.draws[order], sample.cut)
+
+
+def tuning_sample(source: Source, reader: RowReader, recipe: Recipe, run: Run) -> Sample:
+    size = min(_MOST_TUNING_ROWS, _MOST_TUNING_CELLS // len(recipe.classes or [""]))
+    return draw_sample(source, reader, recipe.seed, tuning_share(recipe), size, run.preliminary())
+
+
+def learned_bins(recipe: Recipe, counts: dict[str, int], tuning: Rows) -> Recipe:
+    columns = zip(recipe.columns.by, tuning.by, strict=True)
+    edges = {name: bin_edges(values, counts[name]) for name, values in columns if not isinstance(values, Categories)}
+    return recipe.model_copy(update={"bins": edges})
+
+
+def learned(recipe: Recipe, tuning: Rows, clustered: bool, alphas: Sequence[float]) -> Recipe:
+    """With no tuning rows, each learned thing takes its neutral value."""
+    probs, labels = tuning.probs, tuning.label
+    if recipe.params.get("temperature") == "fit":
+        assert probs is not None and labels is not None
+        temperature = fit_temperature(probs, labels, recipe.columns.logits) if (labels >= 0).any() else 1.0
+        recipe = recipe.model_copy(update={"params": recipe.params | {"temperature": temperature}})
+    update: dict[str, Any] = {}
+    if recipe.method == "pas":
+        assert probs is not None
+        update["priors"] = (prevalences(probs) if tuning.count else np.ones(len(probs))).tolist()
+    if _learns_scale(recipe):
+        assert tuning.pred is not None and labels is not None
+        knots, errors = fit_scale(tuning.pred, np.abs(labels - tuning.pred)) if tuning.count else np.ones((2, 1))
+        update["scale"] = Scale(pred=knots.tolist(), error=errors.tolist())
+    recipe = recipe.model_copy(update=update)
+    if not clustered:
+        return recipe
+    assert probs is not None and labels is not None
+    scores = Scorer(recipe).true_scores(tuning, Purpose.CALIBRATION)[None]
+    wanted = int(recipe.params["clusters"]) if "clusters" in recipe.params else None
+    clusters = cluster_classes(scores, labels, len(probs), rows_needed(exact(max(alphas))), wanted)
+    return recipe.model_copy(update={"clusters": clusters.tolist()})

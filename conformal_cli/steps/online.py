@@ -1,0 +1,133 @@
+"""`predict --online`: each row is predicted first, and its label moves the threshold only afterwards."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from conformal_cli.maths import Array
+from conformal_cli.maths.draws import Purpose
+from conformal_cli.maths.limits import Timeline
+from conformal_cli.maths.set_scores import SET_SCORES
+from conformal_cli.maths.ties import SLACK
+from conformal_cli.options import Predicting, require
+from conformal_cli.steps.cells import recipe_groups
+from conformal_cli.steps.identity import Sightings, row_contents, row_identities
+from conformal_cli.steps.predict import POSITION, Encoded, Prediction
+from conformal_cli.steps.rule import LevelLimits
+from conformal_cli.steps.trackers import Track, Trackers
+from conformal_cli.tables.chunk import Chunk
+from conformal_cli.tables.rows import Rows, keys_in
+from conformal_cli.tables.scan import Run, scan
+from conformal_cli.tables.source import Source
+from conformal_cli.threshold import Threshold
+from conformal_cli.threshold.ledger import Ledger
+
+_NO_LABEL = -1
+# The score of a label that has no column, which not even the full set covers.
+_NEVER = float("inf")
+
+
+class _Stream:
+    """One track's labels that are on their way, each with whether the threshold issued for its row missed."""
+
+    def __init__(self, trackers: Trackers, track: Track, delay: int) -> None:
+        self._trackers, self._track, self._delay = trackers, track, delay
+        self._pending: deque[tuple[int, bool, float]] = deque()
+        self._waiting: Counter[int] = Counter()
+        method = SET_SCORES.get(trackers.threshold.method)
+        self._slack, self._slack_unit = (SLACK, method.slack_unit) if method else (0.0, 0.0)
+
+    def advance(self, cells: Array, scores: Array) -> Timeline:
+        """Take these rows in turn, and return the limits that each was issued."""
+        first = self._trackers.table(self._track)
+        trackers = self._trackers.of(self._track, np.unique(cells[cells != _NO_LABEL]).tolist())
+        limits, pending, waiting, delay = first.tolist(), self._pending, self._waiting, self._delay
+        slack, unit = self._slack, self._slack_unit
+        changes: list[float] = []
+        # Each limit depends on the one before, so this cannot be done an array at a time.
+        for row, (cell, score) in enumerate(zip(cells.tolist(), scores.tolist(), strict=True), 1):
+            missed = False
+            if cell != _NO_LABEL:
+                limit = limits[cell]
+                missed = score > limit and not score - limit <= slack * max(abs(limit), unit) < 1e300
+                missed = missed or score == _NEVER
+                others = waiting[cell]
+                waiting[cell] = others + 1
+                if others > trackers[cell].delay:
+                    trackers[cell].delay = others
+            pending.append((cell, missed, score))
+            if len(pending) > delay:
+                cell, missed, score = pending.popleft()
+                if cell != _NO_LABEL:
+                    waiting[cell] -= 1
+                    tracker = trackers[cell]
+                    tracker.update(missed, 1, (score,))
+                    limits[cell] = limit = tracker.limit
+                    changes += cell, row, limit
+        changed, rows, values = np.array(changes).reshape(-1, 3).T
+        return Timeline.of(first, len(cells) + 1, changed.astype(np.int64), rows.astype(np.int64), values)
+
+    def drain(self) -> None:
+        trackers = self._trackers.of(self._track)
+        while self._pending:
+            cell, missed, score = self._pending.popleft()
+            if cell != _NO_LABEL:
+                trackers[cell].update(missed, 1, (score,))
+
+
+class Online:
+    def __init__(self, source: Source, prediction: Prediction, options: Predicting, run: Run, saving: bool) -> None:
+        require(not options.hardest, "--online and --hardest cannot be combined: label the hardest rows of a plain run")
+        self._source, self._prediction, self._run, self._saving = source, prediction, run, saving
+        self._trackers = Trackers(prediction.threshold)
+        if prediction.predictor.reader.layout.label is None:
+            prediction.finder.needed("label", "the labels that --online learns from")
+        self._streams = {track: _Stream(self._trackers, track, options.delay) for track in self._trackers.tracks}
+        self._ledger = Ledger(prediction.threshold.counted)
+        self._seen: list[Sightings] = []
+
+    def batches(self, encode: Callable[[pa.RecordBatch], Encoded]) -> Iterator[Encoded]:
+        predictor = self._prediction.predictor
+        reader, threshold = predictor.reader, self._prediction.threshold
+        remembering = self._saving or bool(threshold.counted)
+        id_column = reader.layout.id if remembering else None
+
+        def read(chunk: Chunk) -> tuple[Rows, Array | None]:
+            return reader.extract(chunk), keys_in(chunk, id_column) if id_column is not None else None
+
+        request = reader.request(id_column, passed=[name for name in predictor.passed if name != POSITION])
+        for chunk, (rows, ids) in scan(self._source, request, lambda chunk: (chunk, chunk.checked(read)), self._run):
+            assert rows.labelled is not None
+            usable = rows.labelled & self._fresh(chunk, rows, ids) if remembering else rows.labelled
+            first_cells = self._trackers.first_cells(recipe_groups(threshold, rows.by))
+            cells = self._trackers.cells.of_truth(first_cells, rows.label if threshold.classes else None, rows.count)
+            cells = np.where(usable & (cells < self._trackers.cells.known), cells, _NO_LABEL)
+            scores = predictor.additions.rule.scorer.true_scores(rows, Purpose.PREDICTION)
+            levels: dict[float, LevelLimits] = {}
+            for (alpha, side), stream in self._streams.items():
+                levels.setdefault(alpha, {})[side] = stream.advance(cells, scores[side])
+            issue = predictor.additions.issue(rows, first_cells, list(levels.values()))
+            yield encode(predictor.output(chunk, rows, first_cells, issue))
+
+    def _fresh(self, chunk: Chunk, rows: Rows, ids: Array | None) -> Array:
+        """Rows that an earlier run has counted are predicted, but not learned from again."""
+        assert rows.labelled is not None
+        seen = Sightings(
+            row_identities(chunk, ids, None, None), row_contents(rows, None), np.full(rows.count, chunk.part)
+        )
+        fresh = rows.labelled.copy()
+        fresh[fresh] = seen[fresh].unseen(self._ledger)
+        if self._saving:
+            self._seen.append(seen[fresh])
+        return fresh
+
+    def next_threshold(self) -> Threshold:
+        """The threshold after every label, those still delayed included."""
+        if not sum(len(seen.identities) for seen in self._seen):
+            return self._prediction.threshold
+        for stream in self._streams.values():
+            stream.drain()
+        Sightings.concat(self._seen).count(self._ledger)
+        return self._trackers.next_threshold(self._ledger.runs())

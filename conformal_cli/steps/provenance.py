@@ -1,0 +1,36 @@
+"""Where a threshold came from."""
+
+import hashlib
+from datetime import UTC, datetime
+from typing import Any
+
+from conformal_cli import __version__
+from conformal_cli.tables.finder import Finder
+from conformal_cli.tables.keys import match_keys
+from conformal_cli.tables.layout import Layout
+from conformal_cli.tables.storage import display_name
+from conformal_cli.threshold.model import Provenance
+
+_FIRST_ROWS, _LISTED_INPUTS = 15, 20
+
+
+def now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def first_rows(finder: Finder, layout: Layout) -> str:
+    """A digest of the first ids and labels, which pass through `predict` in any format."""
+    names = [name for name in (layout.id, layout.example, *layout.truth_columns[:8]) if name is not None]
+    heads = [match_keys(sample.slice(0, _FIRST_ROWS)).to_pylist() for sample in finder.samples(names)]
+    return hashlib.sha256(repr(heads).encode()).hexdigest()[:16]
+
+
+def provenance(finder: Finder, layout: Layout, **counts: Any) -> Provenance:
+    files = [display_name(name) for name in finder.source.files]
+    return Provenance(
+        version=__version__,
+        time=now(),
+        inputs=files if len(files) <= _LISTED_INPUTS else [finder.source.name],
+        first_rows=first_rows(finder, layout),
+        **counts,
+    )

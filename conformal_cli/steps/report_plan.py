@@ -1,0 +1,135 @@
+"""Working out what a file given to `report` holds, and how to judge it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from conformal_cli.errors import listed
+from conformal_cli.maths import Array
+from conformal_cli.maths.methods import Task
+from conformal_cli.maths.tuning import bin_edges
+from conformal_cli.options import Predicting, Reporting, require
+from conformal_cli.steps.additions import Additions
+from conformal_cli.steps.binding import bind, group_columns, truth_columns
+from conformal_cli.steps.cells import Cells
+from conformal_cli.steps.gate import why_no_gate
+from conformal_cli.steps.issued import issued_levels, predictions_only, resolved
+from conformal_cli.steps.judging import Judge
+from conformal_cli.steps.rule import Rule
+from conformal_cli.steps.scoring import row_reader
+from conformal_cli.tables import names as known
+from conformal_cli.tables.arrays import is_list
+from conformal_cli.tables.chunk import Chunk, Request
+from conformal_cli.tables.find_probs import family
+from conformal_cli.tables.finder import Finder
+from conformal_cli.tables.keys import keys_of, match_keys
+from conformal_cli.tables.layout import Layout
+from conformal_cli.tables.numbers import finite_numbers
+from conformal_cli.tables.predictions import DECISION, KEEP, LOWER, OUTLIER, ROUTE, SET, Issued, find_issued
+from conformal_cli.tables.rows import Labels, RowReader
+from conformal_cli.tables.scan import Run, scan
+from conformal_cli.tables.times import TimeColumn
+from conformal_cli.threshold import Threshold
+
+_KINDS: dict[Task, str] = {"classification": "sets", "regression": "intervals", "risk": "items", "outlier": "outlier"}
+
+
+def plan_report(
+    finder: Finder, threshold: Threshold | None, options: Reporting, run: Run
+) -> tuple[Judge, Threshold | None]:
+    require(threshold or not options.check, "--check needs the threshold that made the predictions. Pass -t FILE")
+    require(finder.flags.time or not options.every, "--every needs --time COL")
+    levels, additions = issued_levels(finder, threshold), None
+    if threshold is None:
+        reader, levels = _without_threshold(finder, levels)
+    elif levels:
+        threshold = resolved(threshold, levels[0])
+        groups = group_columns(finder, threshold) if options.check else ()
+        layout = predictions_only(truth_columns(finder, threshold), groups)
+        example = finder.needed("example", "the example") if layout.example is not None else None
+        reader = replace(row_reader(threshold, replace(layout, example=example), _labels(threshold.task)), keyed=False)
+    else:
+        threshold, layout = bind(threshold, finder, labelled=True)
+        if threshold.columns.example is not None:
+            finder.needed("example", "the example")
+        reader, additions = (
+            row_reader(threshold, layout, _labels(threshold.task)),
+            Additions(Rule(threshold), Predicting()),
+        )
+    if not reader.layout.truth_columns and (options.check or options.fail_under is not None):
+        finder.needed("label", "the labels, without which coverage cannot be checked")
+    routes, decisions = finder.lookup(ROUTE), finder.lookup(DECISION)
+    routed = levels and routes and decisions and set(finder.distinct(routes)) <= {"auto", "review"}
+    judge = Judge(
+        kind="claims" if threshold and threshold.method == "claims" else _KINDS[reader.task],
+        reader=reader,
+        alphas=[level.alpha for level in levels] or [*(threshold.alphas if threshold else ())],
+        issued=levels,
+        additions=additions,
+        by=_groups(finder, threshold, options, run),
+        time=TimeColumn.find(finder, calendar=True),
+        every=options.every or "day",
+        lane=(routes, decisions) if routed and routes and decisions else None,
+        cells=Cells.of(threshold) if threshold and options.check and not why_no_gate(threshold) else None,
+    )
+    return judge, threshold
+
+
+def _labels(task: Task) -> Labels:
+    # Class labels are read by name rather than as codes, since one with no class still has its line in the report.
+    return "unused" if task == "classification" else "optional"
+
+
+def _without_threshold(finder: Finder, levels: list[Issued]) -> tuple[RowReader, list[Issued]]:
+    if not levels:
+        raise finder.error("there are no predictions. Give report what `conformal predict` wrote, or pass -t FILE")
+    flags, kind = finder.flags, levels[0].kind
+    positive = keys_of([flags.positive])[0] if flags.positive else None
+    if kind == OUTLIER:
+        label = finder.role("label", known.ANOMALY_LABELS + known.ROLES["label"])
+        return RowReader(Layout(label=label, positive=positive), "outlier", (), "optional"), levels
+    keeps = find_issued(finder, (KEEP,))
+    if kind == KEEP or (kind == SET and len(keeps) == len(levels) and _says_the_same(finder, keeps[0], levels[0])):
+        require(
+            kind == SET or flags.example,
+            "a long table is judged by example, not by row. Pass -t FILE, or name the column with --example COL",
+        )
+        label = finder.role("label", known.ROLES["label"] + known.TRUTH_MARKS)
+        layout = Layout(label=label, positive=positive or "1", example=finder.role("example"))
+        return RowReader(layout, "risk", (), "optional"), keeps
+    pattern = flags.label if flags.label and "*" in flags.label else None
+    label = None if pattern else finder.role("label")
+    for candidate in [pattern] if pattern else known.INDICATORS if label is None and kind == SET else ():
+        if (found := family(finder.names, candidate)).count > 1:
+            return RowReader(Layout(indicators=tuple(found.columns)), "risk", found.names or (), "optional"), levels
+    if kind == SET and label is not None and is_list(finder.source.schema.field(label).type):
+        return RowReader(Layout(label=label), "risk", (), "unused"), levels
+    task: Task = "regression" if kind == LOWER else "classification"
+    return RowReader(Layout(label=label), task, (), _labels(task)), levels
+
+
+def _says_the_same(finder: Finder, keep: Issued, sets: Issued) -> bool:
+    """A binary file under risk control has both a set and `keep`; a user's own `keep` would not match the set."""
+    if len(sets.columns) < 2:
+        return False
+    flags, sizes = (match_keys(sample).to_pylist() for sample in finder.samples([keep.columns[0], sets.columns[1]]))
+    return flags == [{"0": "false", "1": "true"}.get(size) for size in sizes]
+
+
+def _groups(finder: Finder, threshold: Threshold | None, options: Reporting, run: Run) -> dict[str, list[float] | None]:
+    """Those asked for, or else those of the threshold, where the file has them."""
+    calibrated = {finder.lookup(name): threshold.bins.get(name) for name in threshold.columns.by} if threshold else {}
+    if not options.by:
+        return {} if None in calibrated else {name: edges for name, edges in calibrated.items() if name is not None}
+    columns, bins = finder.groups(options.by)
+    edges = {name: calibrated.get(name) for name in columns}
+    for name in [name for name in bins if edges[name] is None]:
+        if finder.numbers(name) is None:
+            raise finder.error(f"{listed([name])} does not hold numbers, so it cannot be cut into bins")
+
+        def read(chunk: Chunk, name: str = name) -> Array:
+            return chunk.checked(lambda chunk: finite_numbers(chunk, name, optional=True))
+
+        values = scan(finder.source, Request([name], [name]), read, run.preliminary())
+        edges[name] = bin_edges(np.concatenate([np.empty(0), *values]), bins[name])
+    return edges

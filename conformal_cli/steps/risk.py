@@ -1,0 +1,163 @@
+"""Calibrating recall, precision and claims. The unit is the example, whose items may lie anywhere in the input."""
+
+import math
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import numpy as np
+
+from conformal_cli.errors import DataError, abridged
+from conformal_cli.maths import Array
+from conformal_cli.maths.draws import Purpose, uniform
+from conformal_cli.maths.ranks import at_rank, conformal_rank, exact, numbered, rows_needed, rows_of_cells
+from conformal_cli.maths.risk import Trials, loss_budget, recall_cut
+from conformal_cli.maths.ties import widened
+from conformal_cli.options import Calibrating
+from conformal_cli.steps.cells import Cells, describe, recipe_groups
+from conformal_cli.steps.fitting import assembled, cells_for, drift_edges, shared_delta
+from conformal_cli.steps.learning import learned_bins, tuning_share
+from conformal_cli.steps.provenance import provenance
+from conformal_cli.steps.review import check_enough_rows
+from conformal_cli.tables.finder import Finder
+from conformal_cli.tables.rows import RowReader, Rows
+from conformal_cli.tables.scan import Run, scan
+from conformal_cli.threshold import Entry, Recipe, Threshold
+from conformal_cli.threshold.model import Reference
+
+
+@dataclass(frozen=True)
+class _Items:
+    """`examples` counts from 0 without gaps."""
+
+    scores: Array
+    positive: Array
+    examples: Array
+    count: int
+
+    @classmethod
+    def of(cls, rows: Rows, positives_only: bool) -> "_Items":
+        assert rows.probs is not None and rows.marks is not None
+        keys = np.arange(rows.count) if rows.example is None else rows.example
+        if not positives_only:
+            codes, count = numbered(keys)
+            return cls(rows.probs.reshape(-1), rows.marks.reshape(-1), np.tile(codes, len(rows.probs)), count)
+        scores, keys = rows.probs[rows.marks], keys[np.nonzero(rows.marks)[1]]
+        if rows.unlisted is not None:
+            # A true label with no column can never be recalled.
+            scores = np.append(scores, np.full(rows.unlisted.sum(), -np.inf, scores.dtype))
+            keys = np.append(keys, np.repeat(np.arange(rows.count), rows.unlisted))
+        return cls(scores, np.ones(len(scores), bool), *numbered(keys))
+
+    def highest(self, among: Array | slice) -> Array:
+        best = np.full(self.count, -np.inf, self.scores.dtype)
+        np.maximum.at(best, self.examples[among], self.scores[among])
+        return best
+
+
+def calibrate_risk(
+    finder: Finder, reader: RowReader, recipe: Recipe, bins: dict[str, int], options: Calibrating, run: Run
+) -> Threshold:
+    source, long = finder.source, recipe.columns.example is not None
+    tuned = recipe.method == "precision" or bool(bins)
+    reader = replace(reader, keyed=tuned and not long)
+    read = Rows.concat(list(scan(source, reader.request(), reader.read, run)))
+    assert read.labelled is not None
+    rows = read.with_labels()
+    if read.example is not None and rows.count < read.count:
+        # An example with a label missing cannot be judged.
+        rows = read[~np.isin(read.example, read.example[~read.labelled])]
+    counts = {"rows": run.tally["rows"], "unlabelled_rows": read.count - rows.count, "tuning_rows": 0}
+    del read
+    tuning = rows
+    if tuned:
+        keys = rows.example if long else rows.keys
+        assert keys is not None
+        aside = uniform(recipe.seed, Purpose.TUNING, keys) < tuning_share(recipe)
+        tuning, rows = rows[aside], rows[~aside]
+        recipe, counts["tuning_rows"] = learned_bins(recipe, bins, tuning), tuning.count
+    if not rows.count:
+        raise DataError(f"{source.name} has no usable rows left to calibrate on. Add labelled rows")
+
+    cells = cells_for(recipe, recipe_groups(recipe, rows.by))
+    delta = shared_delta(recipe, cells.known)
+    entries, best_levels = [], dict[float, float]()
+    tuning_cells = _by_cell(tuning, recipe, cells) if recipe.method == "precision" else None
+    for index, own in enumerate(_by_cell(rows, recipe, cells)):
+        items = _Items.of(own, positives_only=recipe.method == "recall")
+        trials = (
+            _trials(items, tuning_cells[index] if tuning_cells[index].count else tuning, recipe)
+            if tuning_cells
+            else None
+        )
+        for alpha in options.alpha:
+            rank, cut = _cut(recipe, items, trials, exact(alpha), delta)
+            if trials and cut == math.inf and (level := trials.best_level(alpha, delta or 0)):
+                best_levels[alpha] = min(level, best_levels.get(alpha, 1))
+            cut = float(widened(np.array([cut], items.scores.dtype))[0])
+            entries.append(Entry(alpha=alpha, n=items.count, rank=rank, threshold=cut, **cells.naming(index)))
+    threshold = assembled(recipe, entries, provenance=provenance(finder, recipe.columns, **counts))
+    _review(threshold, source.name, delta, best_levels, rows, run)
+    if long:
+        return threshold
+    outputs = drift_edges(rows.output, recipe)
+    return threshold.model_copy(update={"reference": Reference(outputs=outputs)})
+
+
+def _by_cell(rows: Rows, recipe: Recipe, cells: Cells) -> list[Rows]:
+    row_cells = cells.of_truth(cells.first_cells(recipe_groups(recipe, rows.by)), None, rows.count)
+    return [rows if isinstance(own, slice) else rows[own] for own in rows_of_cells(row_cells, cells.known)]
+
+
+def _single_items(recipe: Recipe) -> bool:
+    return recipe.columns.example is None and recipe.columns.positive is not None
+
+
+def _trials(items: _Items, tuning: Rows, recipe: Recipe) -> Trials:
+    best = _Items.of(tuning, False).highest(slice(None)) if tuning.count else np.ones(1, items.scores.dtype)
+    return Trials.of(
+        best, items.scores, ~items.positive, None if _single_items(recipe) else items.examples, items.count
+    )
+
+
+def _cut(
+    recipe: Recipe, items: _Items, trials: Trials | None, alpha: Fraction, delta: float | None
+) -> tuple[int | None, float]:
+    """The cut, and its rank where one score of each example decides it."""
+    if trials is not None:
+        best = trials.certify(float(alpha), delta or 0)
+        return None, math.inf if best is None else float(trials.cuts[best])
+    if recipe.method == "claims":
+        rank = conformal_rank(items.count, alpha, delta)
+        return rank, at_rank(np.sort(items.highest(~items.positive)), rank)
+    whole = _single_items(recipe)
+    budget = loss_budget(items.count, alpha, delta, whole)
+    shares = 1 / np.bincount(items.examples)[items.examples]
+    return items.count - int(budget) if whole else None, recall_cut(items.scores, shares, budget)
+
+
+def _review(
+    threshold: Threshold, name: str, delta: float | None, best_levels: dict[float, float], rows: Rows, run: Run
+) -> None:
+    if rows.unlisted is not None and rows.unlisted.any() and threshold.method == "recall":
+        problem = f"{rows.unlisted.sum():,} true labels have no score column, so they can never be recalled"
+        if all(entry.threshold == -math.inf for entry in threshold.thresholds):
+            raise DataError(f"{name}: {problem}. Add the columns, or check --label")
+        run.warn(problem)
+    if threshold.method != "precision":
+        needed = {alpha: rows_needed(exact(alpha), delta) for alpha in threshold.alphas}
+        units = "rows" if threshold.columns.example is None else "examples"
+        recall = threshold.method == "recall"
+        check_enough_rows(
+            threshold, name, needed, units + " with a positive" * recall, run, -math.inf if recall else math.inf
+        )
+        return
+    for alpha in threshold.alphas:
+        level = [entry for entry in threshold.thresholds if entry.alpha == alpha]
+        failed = [describe(entry) for entry in level if entry.threshold == math.inf]
+        problem = f"no threshold can be certified for a precision of {1 - alpha:g} at delta {threshold.delta:g}"
+        if len(failed) == len(level):
+            best = best_levels.get(alpha)
+            advice = f"The best that can be is {1 - best:g}: pass --alpha {best:g}" if best else "None can be: add rows"
+            raise DataError(f"{name}: {problem}. {advice}")
+        if failed:
+            run.warn(f"{problem} for {abridged(failed)}. Nothing is kept there")

@@ -1,0 +1,87 @@
+"""From validated rows to scores, the same way at calibration and at prediction."""
+
+from functools import cached_property
+
+import numpy as np
+
+from conformal_cli.maths import Array
+from conformal_cli.maths.draws import Purpose, uniform
+from conformal_cli.maths.intervals import Band, Side
+from conformal_cli.maths.limits import Limits
+from conformal_cli.maths.methods import METHODS
+from conformal_cli.maths.set_scores import SET_SCORES, Settings
+from conformal_cli.maths.sets import Grid, Sets, all_scores, prediction_sets, true_scores
+from conformal_cli.maths.tuning import tempered
+from conformal_cli.tables.layout import Layout
+from conformal_cli.tables.rows import Labels, RowReader, Rows
+from conformal_cli.threshold import Recipe
+
+
+def row_reader(recipe: Recipe, layout: Layout, labels: Labels, keyed: bool = False) -> RowReader:
+    method = METHODS.get(recipe.method)
+    return RowReader(
+        layout,
+        recipe.task,
+        recipe.classes or (),
+        labels,
+        keyed=keyed or recipe.randomised,
+        binned=tuple(name for name, own in zip(layout.by, recipe.columns.by, strict=False) if own in recipe.bins),
+        positive_pred=recipe.method == "relative",
+        score_range=method.score_range if method else (0, np.inf),
+    )
+
+
+class Scorer:
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+
+    @cached_property
+    def _settings(self) -> Settings:
+        return Settings(self.recipe.params, np.array(self.recipe.priors or []))
+
+    def _probabilities(self, rows: Rows) -> Array:
+        assert rows.probs is not None
+        temperature = float(self.recipe.params.get("temperature", 1))
+        return rows.probs if temperature == 1 else tempered(rows.probs, temperature, self.recipe.columns.logits)
+
+    def _draws(self, rows: Rows, purpose: Purpose) -> Array | None:
+        return (
+            uniform(self.recipe.seed, purpose, rows.keys) if self.recipe.randomised and rows.keys is not None else None
+        )
+
+    def sets(self, rows: Rows, grid: Grid, levels: list[Limits]) -> list[Sets]:
+        method, probs = SET_SCORES[self.recipe.method], self._probabilities(rows)
+        draws = self._draws(rows, Purpose.PREDICTION)
+        return [prediction_sets(method, self._settings, probs, draws, grid, limits) for limits in levels]
+
+    def all_scores(self, rows: Rows) -> Array:
+        draws = self._draws(rows, Purpose.PREDICTION)
+        return all_scores(SET_SCORES[self.recipe.method], self._settings, self._probabilities(rows), draws)
+
+    def band(self, rows: Rows) -> Band:
+        recipe = self.recipe
+        scale = rows.sigma if recipe.columns.sigma is not None else None
+        if recipe.method == "cqr":
+            assert rows.lower is not None and rows.upper is not None
+            return Band(rows.lower, rows.upper, scale, rows.narrow)
+        assert rows.pred is not None
+        if recipe.scale is not None:
+            scale = np.interp(rows.pred, recipe.scale.pred, recipe.scale.error)
+        return Band(rows.pred, rows.pred, rows.pred if recipe.method == "relative" else scale, rows.narrow)
+
+    def output(self, rows: Rows) -> Array:
+        """`rows.output`, from the columns of this method alone where the rows hold those of several."""
+        return rows.pred if rows.pred is not None and self.recipe.method != "cqr" else rows.output
+
+    def true_scores(self, rows: Rows, purpose: Purpose) -> dict[Side | None, Array]:
+        """The score of each row's true label, for each side that has a limit."""
+        recipe = self.recipe
+        if rows.score is not None:
+            given = rows.score - 1 if recipe.method == "lac" else rows.score
+            return {side: -given if side == "lower" else given for side in recipe.sides}
+        assert rows.label is not None
+        if recipe.task == "regression":
+            band = self.band(rows)
+            return {side: band.scores(rows.label, side) for side in recipe.sides}
+        method, draws = SET_SCORES[recipe.method], self._draws(rows, purpose)
+        return {None: true_scores(method, self._settings, self._probabilities(rows), draws, rows.label)}

@@ -1,0 +1,102 @@
+"""`split`: which rows of one file calibrate, and which test."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from conformal_cli.errors import DataError, counted
+from conformal_cli.maths import Array
+from conformal_cli.maths.draws import Purpose, shuffled
+from conformal_cli.maths.ranks import numbered
+from conformal_cli.options import Columns, Splitting, require
+from conformal_cli.steps.identity import category_keys
+from conformal_cli.steps.predict import Encoded
+from conformal_cli.tables.arrays import to_arrow
+from conformal_cli.tables.chunk import Chunk, Request
+from conformal_cli.tables.finder import Finder
+from conformal_cli.tables.keys import Categories
+from conformal_cli.tables.rows import keys_in
+from conformal_cli.tables.scan import Run, scan
+from conformal_cli.tables.source import Source
+from conformal_cli.tables.times import TimeColumn
+
+_REJECTED, _CALIBRATION, _TEST = 0, 1, 2
+
+
+def split(
+    source: Source,
+    flags: Columns,
+    options: Splitting,
+    run: Run,
+    encode: Callable[[pa.RecordBatch, pa.RecordBatch], Encoded],
+) -> Iterator[Encoded]:
+    """Each chunk's calibration rows and test rows, in the input's order."""
+    require(
+        not (options.stratify and (flags.time or flags.example)),
+        "--stratify draws single rows at random, so it cannot be combined with --time or --example",
+    )
+    finder = Finder(source, flags)
+    time = TimeColumn.find(finder, calendar=False)
+    unit = finder.role("example") if flags.example else None if time else finder.role("id")
+    label = finder.needed("label", "the classes for --stratify") if options.stratify else None
+
+    def read(chunk: Chunk) -> list[Array]:
+        positions = chunk.start + chunk.positions
+        keys = keys_in(chunk, unit) if unit is not None else positions.astype(np.uint64)
+        strata = category_keys(Categories.of(chunk.batch.column(label))) if label is not None else np.empty(0)
+        return [positions, keys, time.read(chunk) if time else strata]
+
+    request = Request([name for name in (unit, label, time.name if time else None) if name is not None])
+    parts = list(scan(source, request, lambda chunk: chunk.checked(read), run.preliminary()))
+    positions, keys, extra = [np.concatenate(column) for column in zip(*parts, strict=True)] or [np.empty(0, int)] * 3
+    del parts
+    units, count = numbered(keys)
+    if count < 2:
+        raise DataError(f"{source.name} has {counted(count, 'example' if flags.example else 'row')}, too few to split")
+    if time:
+        calibrating = _earliest(units, count, extra, options.fraction, source.name)
+    else:
+        calibrating = _drawn(units, count, keys, extra if label is not None else None, options)
+    sides = np.full(positions[-1] + 1, _REJECTED, np.int8)
+    sides[positions] = np.where(calibrating[units], _CALIBRATION, _TEST)
+
+    def divide(chunk: Chunk) -> Encoded:
+        if chunk.tolerant:
+            chunk.checked(read)
+        own = sides[chunk.start + chunk.positions]
+        return encode(*(chunk.batch.filter(to_arrow(own == side)) for side in (_CALIBRATION, _TEST)))
+
+    yield from scan(source, Request(), divide, run)
+
+
+def _wanted(count: int, fraction: float) -> int:
+    return min(max(round(count * fraction), 1), count - 1)
+
+
+def _drawn(units: Array, count: int, keys: Array, strata: Array | None, options: Splitting) -> Array:
+    draws = np.empty(count, np.uint64)
+    draws[units] = shuffled(options.seed, Purpose.SPLIT, keys)
+    if strata is None:
+        wanted = _wanted(count, options.fraction)
+        return draws < np.partition(draws, wanted)[wanted]
+    classes = np.empty(count, np.uint64)
+    classes[units] = strata
+    order = np.lexsort((draws, classes))
+    # Every so-many-th row down the classes in turn: each class gets its share to within one row.
+    taken = np.floor(np.arange(count + 1) * options.fraction + 0.5)
+    calibrating = np.empty(count, bool)
+    calibrating[order] = np.diff(taken) > 0
+    return calibrating
+
+
+def _earliest(units: Array, count: int, times: Array, fraction: float, name: str) -> Array:
+    """Rows of one moment stay together, and an example goes by its first row."""
+    first = np.full(count, times.max())
+    np.minimum.at(first, units, times)
+    wanted = _wanted(count, fraction)
+    cut = np.partition(first, wanted)[wanted]
+    choices = [early for early in (first < cut, first <= cut) if 0 < early.sum() < count]
+    if not choices:
+        raise DataError(f"every row of {name} has the same --time, so none is earlier. Split at random instead")
+    return min(choices, key=lambda early: abs(int(early.sum()) - wanted))

@@ -1,0 +1,189 @@
+"""What a threshold file holds. docs/formats.md describes each key."""
+
+import math
+from typing import Any, ClassVar, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from conformal_cli.maths.intervals import Side
+from conformal_cli.maths.methods import Param, Task
+from conformal_cli.maths.ties import subtraction_loss
+from conformal_cli.tables.layout import Layout
+from conformal_cli.threshold.document import Count, Document, Finite, Number, Positive, Share, Strict
+from conformal_cli.threshold.ledger import CountedRows
+from conformal_cli.threshold.soundness import check_threshold
+
+
+class Cell(Strict):
+    group: dict[str, str | None] | None = None
+    class_: str | None = Field(None, alias="class")
+    cluster: Count | None = None
+    side: Side | None = None
+
+
+class Tracking(Strict):
+    """Where an adapted threshold stands: its logarithm if it has a `floor`, otherwise its working miss rate."""
+
+    position: Finite
+    floor: Finite | None = None
+    delay: Count
+    labels: Count
+    misses: Count
+
+
+class Entry(Cell):
+    alpha: Share
+    n: Count
+    rank: Count | None
+    threshold: Number
+    # For lac: 1 - threshold, without the rounding that would lose a tiny probability.
+    probability: Finite | None = None
+    tracking: Tracking | None = None
+
+
+class Scores(Cell):
+    values: list[Number]
+    weights: list[Finite] | None = None
+
+
+class Scale(Strict):
+    pred: list[Finite]
+    error: list[Positive]
+
+
+class AutoLane(Strict):
+    max_error: Share
+    delta: Share
+    cut: Finite
+    n: Count
+    passed: Count
+
+
+class Edges(Strict):
+    n: Count
+    values: list[Number]
+    draws: list[Finite]
+
+
+class Reference(Strict):
+    """What `drift` compares new rows with."""
+
+    scores: Edges | None = None
+    outputs: Edges | None = None
+
+
+class Provenance(Strict):
+    """Nothing here changes a result, so later versions may add to it."""
+
+    model_config = ConfigDict(extra="allow")
+
+    version: str | None = None
+    time: str | None = None
+    adapted: str | None = None
+    inputs: list[str] = []
+    rows: Count | None = None
+    tuning_rows: Count = 0
+    unlabelled_rows: Count = 0
+    effective_rows: Finite | None = None
+    choice: str | None = None
+    # By these two, `report` knows the calibration file when it meets it again.
+    first_rows: str | None = None
+    covered: Count | None = None
+
+
+class Recipe(Strict):
+    """How a row becomes a score and a cell."""
+
+    task: Task
+    method: str
+    params: dict[str, Param] = {}
+    classes: list[str] | None
+    columns: Layout
+    per_class: bool = False
+    clusters: list[Count] | None = None
+    bins: dict[str, list[Finite]] = {}
+    delta: Share | None = None
+    half_life: Positive | None = None
+    side: Side | None = None
+    min: Finite | None = None
+    max: Finite | None = None
+    seed: int = Field(0, ge=0, lt=2**63)
+    priors: list[Positive] | None = None
+    scale: Scale | None = None
+
+    @property
+    def sides(self) -> tuple[Side | None, ...]:
+        """The limits that each cell needs: one for both ends (None), or one for each bounded end."""
+        if self.side is not None:
+            return (self.side,)
+        return ("lower", "upper") if self.method == "signed" or self.params.get("symmetric") is False else (None,)
+
+    @property
+    def randomised(self) -> bool:
+        return bool(self.params.get("randomized"))
+
+    @property
+    def tracks_logarithm(self) -> bool:
+        """Whether scores are never negative, so that adapting can move the threshold's logarithm."""
+        return self.method in ("absolute", "normalized", "relative") and self.side is None
+
+
+class Threshold(Recipe, Document):
+    """The result of `calibrate`: all that `predict` needs, and the promise that it keeps."""
+
+    kind: ClassVar[str] = "threshold file"
+    remedy: ClassVar[str] = "Make it with `conformal calibrate`"
+
+    guarantee: str
+    provenance: Provenance = Field(default_factory=Provenance.model_construct)
+    thresholds: list[Entry] = Field(min_length=1)
+    auto_lane: AutoLane | None = None
+    # The lowest and highest ready-made score, where the method waits for the file that `predict` is given.
+    score_range: tuple[Finite, Finite] | None = None
+    reference: Reference = Field(default_factory=Reference.model_construct)
+    scores: list[Scores] = []
+    residuals: list[Scores] = []
+    windows: list[Scores] = []
+    counted: list[CountedRows] = []
+
+    @property
+    def alphas(self) -> list[float]:
+        """From the loosest level to the strictest."""
+        return sorted({entry.alpha for entry in self.thresholds}, reverse=True)
+
+    @property
+    def adapted(self) -> bool:
+        return any(entry.tracking for entry in self.thresholds)
+
+    def limit(self, entry: Entry) -> float:
+        """The entry's threshold in the form that scores are held in, which for lac is -p."""
+        if self.method != "lac" or math.isinf(entry.threshold):
+            return entry.threshold
+        if entry.probability is not None and (self.columns.score_column is None or entry.tracking):
+            return -entry.probability
+        return entry.threshold - 1 + subtraction_loss(entry.threshold)
+
+    @model_validator(mode="after")
+    def _sound(self) -> Self:
+        check_threshold(self)
+        return self
+
+    def _content(self) -> dict[str, Any]:
+        content = super()._content()
+        leading = ("alpha", "class", "cluster", "group", "side")
+        content["thresholds"] = [
+            {key: one[key] for key in leading if key in one} | one for one in content["thresholds"]
+        ]
+        return {key: content[key] for key in ("format_version", "task", "method", "guarantee")} | content
+
+    def __repr__(self) -> str:
+        return f"<Threshold {self.method}: {self.guarantee}>"
+
+    __str__ = __repr__
+
+
+def shown_limit(recipe: Recipe, limit: float) -> dict[str, Any]:
+    """An entry's `threshold` and `probability`: the inverse of `Threshold.limit`."""
+    if recipe.method != "lac" or math.isinf(limit):
+        return {"threshold": limit, "probability": None}
+    return {"threshold": round(1 + limit, 15) if limit < -1e-6 else 1 + limit, "probability": 0.0 - limit}
