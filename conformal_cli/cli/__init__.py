@@ -1,0 +1,1 @@
+"""The command line: a file for each command, each of them flags and then one call to a step."""

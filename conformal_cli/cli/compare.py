@@ -1,0 +1,68 @@
+import shlex
+from dataclasses import dataclass, fields
+from typing import Any
+
+from conformal_cli.cli.flags import LABELS, MODEL_OUTPUT, Command
+from conformal_cli.cli.results import result_format, write_json, write_text, write_view
+from conformal_cli.cli.running import Invocation
+from conformal_cli.options import Calibrating, Columns, Comparing, flag, flag_name
+from conformal_cli.render.view import printable
+
+
+@dataclass(frozen=True)
+class Files:
+    output: str | None = flag(None, "Where to write the comparison. Default: standard output.", "FILE")
+    json: bool = flag(False, "Write JSON instead of a table.")
+
+
+def _typed(options: Any, without: set[str]) -> list[str]:
+    """The flags that give these options."""
+    words = []
+    for spec in fields(options):
+        value, name = getattr(options, spec.name), flag_name(spec.name)
+        if value == spec.default or spec.name in without:
+            continue
+        if isinstance(value, bool):
+            words.append(name if value else f"--no-{name[2:]}")
+        else:
+            words += [word for item in (value if isinstance(value, tuple) else [value]) for word in (name, str(item))]
+    return words
+
+
+def run(invocation: Invocation) -> int:
+    files, options, comparing = invocation.take(Files), invocation.take(Calibrating), invocation.take(Comparing)
+    kind = result_format(files.output, None, files.json, ("table", "json"))
+    from conformal_cli.render.summaries import comparison_view
+    from conformal_cli.steps.compare import compare
+
+    with invocation.session as session:
+        output = session.outputs.open(files.output)
+        source, flags = invocation.source(again=True)
+        result = compare(source, flags, options, comparing, session.run)
+        method = result["best"].split()
+        unused = {"lower", "upper"} if method[0] != "cqr" else {"pred"}
+        unused |= set() if method[0] == "normalized" else {"sigma"}
+        given = [word for each in (options, invocation.columns, invocation.reading) for word in _typed(each, unused)]
+        words = ["conformal", "calibrate", *invocation.inputs, "--method", *method, *given, "-o", "threshold.json"]
+        result["command"] = shlex.join(words)
+        if kind == "json":
+            write_json(output, result)
+        else:
+            write_view(invocation, output, comparison_view(result))
+            # Apart from the table, so that a narrow terminal does not break it.
+            write_text(output, printable(result["command"]) + "\n")
+    return 0
+
+
+COMMAND = Command(
+    run,
+    about="Try every method on one labelled file.\n\nIt ends with the calibrate command to run.",
+    inputs="Labels with probabilities or predictions.",
+    options=[
+        (Files, None),
+        (Calibrating, ("alpha", "per_class", "by", "clustered", "delta", "seed", "side", "min", "max")),
+        (Comparing, None),
+        (Columns, (*MODEL_OUTPUT[:-1], *LABELS)),
+    ],
+    examples=["scores.csv", "prices.parquet --alpha 0.05 --by cut --json"],
+)

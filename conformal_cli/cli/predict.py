@@ -1,0 +1,75 @@
+from dataclasses import dataclass, replace
+from typing import Any
+
+from conformal_cli.cli.flags import LABELS, MODEL_OUTPUT, Command, RowFormat
+from conformal_cli.cli.running import Invocation
+from conformal_cli.errors import counted
+from conformal_cli.options import ACTING, ONLINE, Columns, Predicting, flag, require
+from conformal_cli.render.view import Note
+
+
+@dataclass(frozen=True)
+class Files:
+    threshold: str = flag(None, "The file that calibrate wrote.", "FILE", required=True)
+    output: str | None = flag(None, "Where to write the rows. Default: standard output.", "FILE")
+    to: RowFormat | None = flag(None, "Output format. Default: by extension, else csv.")
+    review: str | None = flag(None, "Write the rows for review here instead; implies --route.", "FILE", ACTING)
+    save: str | None = flag(None, "Write the threshold as it stands at the end.", "FILE", ONLINE)
+
+
+def run(invocation: Invocation) -> int:
+    files, options = invocation.take(Files), invocation.take(Predicting)
+    require(options.online or files.save is None, "--save needs --online")
+    options = replace(options, route=options.route or files.review is not None)
+    from conformal_cli.steps.predict import Prediction
+    from conformal_cli.tables.predictions import by_route
+    from conformal_cli.tables.writers import row_writer
+
+    with invocation.session as session:
+        # Opened first, so that no other run replaces the threshold between reading and saving it.
+        saved = session.outputs.open(files.save, durable=True) if files.save is not None else None
+        threshold = invocation.threshold(files.threshold, replaceable=True)
+        outputs = [session.outputs.open(name) for name in [files.output, *filter(None, [files.review])]]
+        if outputs[0].on_terminal:
+            invocation.end_progress(for_good=True)
+        source, flags = invocation.source(threshold, again=options.fdr is not None, live=options.online)
+        prediction = Prediction(source, threshold, flags, options, session.run)
+        writers = [
+            row_writer(
+                output, prediction.schema, files.to, source.decimal, prediction.set_columns, named_first=place > 0
+            )
+            for place, output in enumerate(outputs)
+        ]
+
+        def encode(batch: Any) -> list[Any]:
+            parts = by_route(batch) if files.review else [batch]
+            return [writer.encode(part) for writer, part in zip(writers, parts, strict=True)]
+
+        online = None
+        if options.online:
+            from conformal_cli.steps.online import Online
+
+            online = Online(source, prediction, options, session.run, saving=saved is not None)
+        for encoded in (online or prediction).batches(encode):
+            for writer, part in zip(writers, encoded, strict=True):
+                writer.write(part)
+        for writer in writers:
+            writer.finish()
+        if saved and online:
+            saved.write(online.next_threshold().to_json().encode())
+    rows = session.run.tally["rows"] - session.run.tally["rejected"]
+    invocation.summarise(lambda: [Note(f"Predicted {counted(max(rows, 0), 'row')}. {threshold.guarantee}")])
+    return 0
+
+
+COMMAND = Command(
+    run,
+    about="Add prediction sets or intervals to new scores.\n\nRows stream through in order, in flat memory.",
+    inputs="The model's output for new rows.",
+    options=[(Files, None), (Predicting, None), (Columns, (*MODEL_OUTPUT, *LABELS, "weight"))],
+    examples=[
+        "test.csv -t threshold.json -o sets.csv",
+        "test.csv -t threshold.json --review review.csv -o auto.csv",
+        "test.csv -t threshold.json --hardest 100",
+    ],
+)

@@ -1,0 +1,65 @@
+"""Writing a result that is for reading: to the terminal, or as text, JSON or a document."""
+
+from collections.abc import Collection
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from conformal_cli.cli.running import Invocation
+from conformal_cli.options import require
+from conformal_cli.render.view import View
+
+if TYPE_CHECKING:
+    from conformal_cli.tables.output import Output
+
+_EXTENSIONS = {
+    ".json": "json",
+    ".csv": "csv",
+    ".md": "markdown",
+    ".markdown": "markdown",
+    ".html": "html",
+    ".htm": "html",
+}
+_ROW_EXTENSIONS = (".parquet", ".pq", ".jsonl", ".tsv", ".xlsx", ".pdf")
+
+
+def result_format(output: str | None, to: str | None, as_json: bool, offered: Collection[str]) -> str:
+    from conformal_cli.tables.listing import suffixes
+
+    require(not as_json or to in (None, "json"), f"--json and --to {to} ask for different formats. Choose one")
+    extension = suffixes(output or "")[0]
+    chosen = (
+        "json" if as_json else to or _EXTENSIONS.get(extension, extension if extension in _ROW_EXTENSIONS else "table")
+    )
+    require(chosen in offered, f"this result cannot be written as {extension}. The formats are {', '.join(offered)}")
+    require(
+        chosen != "html" or (find_spec("jinja2") and find_spec("matplotlib")),
+        "HTML needs the extra 'html'. In the project's folder, run: pip install '.[html]'",
+    )
+    return chosen
+
+
+def write_text(output: "Output", text: str) -> None:
+    from conformal_cli.tables.listing import suffixes
+    from conformal_cli.tables.writers import compressed
+
+    output.write(compressed(text.encode(errors="backslashreplace"), suffixes(output.name)[1]))
+
+
+def write_json(output: "Output", content: dict[str, Any]) -> None:
+    from conformal_cli.threshold.document import indented
+
+    write_text(output, indented(content) + "\n")
+
+
+def write_view(invocation: Invocation, output: "Output", view: View) -> None:
+    invocation.end_progress()
+    if output.on_terminal:
+        from rich.console import Console
+
+        from conformal_cli.render.terminal import show
+
+        show(view, Console(highlight=False))
+    else:
+        from conformal_cli.render.text import plain_text
+
+        write_text(output, plain_text(view))

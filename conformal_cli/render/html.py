@@ -1,0 +1,122 @@
+"""A report, or a drift check, as one HTML file that needs no network."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from conformal_cli import __version__
+from conformal_cli.errors import counted
+from conformal_cli.maths.methods import METHODS
+from conformal_cli.render import plots
+from conformal_cli.render.report_view import (
+    closing_notes,
+    headline,
+    interval,
+    level_notes,
+    sections,
+    slice_table,
+    yardstick,
+)
+from conformal_cli.render.summaries import drift_view
+from conformal_cli.render.view import Note, Table, View, number, percentage, printable
+from conformal_cli.steps.drift import Drift
+from conformal_cli.steps.guarantee import assumption, covered_population
+from conformal_cli.steps.provenance import now
+from conformal_cli.threshold import Threshold
+
+_OPEN_ROWS = 30
+
+
+@dataclass
+class _Part:
+    title: str
+    view: View
+    facts: list[tuple[str, str]] = field(default_factory=list)
+    plot: tuple[str, str] | None = None
+
+
+def _page(title: str, parts: list[_Part], footer: str) -> str:
+    environment = Environment(
+        loader=PackageLoader("conformal_cli.render", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"printable": printable, "svg": Markup}
+    environment.tests["table"] = lambda part: isinstance(part, Table)
+    stamp = f"Written by conformal {__version__} at {now()}."
+    return environment.get_template("page.html").render(
+        title=title, parts=parts, footer=f"{stamp} {footer}", open_rows=_OPEN_ROWS
+    )
+
+
+def _statement(report: dict[str, Any], threshold: Threshold | None, digests: dict[str, str]) -> _Part:
+    name, facts, notes = report["controlled"], [], []
+    for level in report["levels"]:
+        overall = level["overall"]
+        target = (
+            "not known, as no threshold file was given"
+            if level["alpha"] is None
+            else f"{(1 - level['alpha']) * 100:g}%"
+        )
+        measured = (
+            "none: no labelled rows"
+            if overall[name] is None
+            else f"{percentage(overall[name])} (95% confidence interval {interval(overall, name)})"
+        )
+        facts += [(f"Target {name}", target), (f"Verified {name}", measured)]
+        for key, title in (("mean_set_size", "Mean set size"), ("mean_width", "Mean interval width")):
+            facts += [(title, number(overall[key]))] if key in overall else []
+        notes += [note for note in level_notes(report, level) if note.alert]
+    overall = report["levels"][0]["overall"]
+    facts.append(
+        ("Rows checked", f"{overall['rows']:,}, of which {overall['rows'] - overall['unlabelled']:,} have a label")
+    )
+    lead: View = [Note("; ".join(headline(report, level) for level in report["levels"]) + ".", strong=True)]
+    if threshold is None:
+        facts.append(("Assumption", "Any promise assumes that new rows are exchangeable with the calibration rows."))
+    else:
+        made = threshold.provenance
+        facts += [
+            ("Calibration", f"{counted(made.rows or 0, 'row')}" + f", on {made.time}" * bool(made.time)),
+            ("Method", f"Split conformal prediction, {threshold.method}: {METHODS[threshold.method].summary}"),
+            ("The promise holds", covered_population(threshold)),
+            ("Assumption", assumption(threshold)),
+        ]
+        lead.append(Note(threshold.guarantee))
+    facts += [(f"SHA-256 of {file}", digest) for file, digest in digests.items()]
+    return _Part("Statement of accuracy", [*lead, *notes, *closing_notes(report)], facts)
+
+
+def report_html(report: dict[str, Any], threshold: Threshold | None, digests: dict[str, str]) -> str:
+    parts, name = [_statement(report, threshold, digests)], report["controlled"]
+    for level in report["levels"]:
+        at = f" at {(1 - level['alpha']) * 100:g}%" if len(report["levels"]) > 1 else ""
+        target, bar = yardstick(level, name), "overall figure" if level["alpha"] is None else "target"
+        notes = [note for note in level_notes(report, level) if not note.alert]
+        parts.append(_Part(f"Overall{at}", [slice_table(report, level, None), *notes]))
+        for section in sections(level, report["kind"]):
+            plot, table = None, slice_table(report, level, section)
+            if not section.promised:
+                plot = plots.size_plot(section)
+            elif any(own[name] is not None for own in section.slices):
+                plot = (plots.period_plot if section.key == "period" else plots.coverage_plot)(
+                    section, name, target, bar
+                )
+            parts.append(_Part(f"By {section.title}{at}", [table], plot=plot))
+    footer = (
+        "This page reports a measurement on the files named. It is not a claim of compliance with any law or standard."
+    )
+    return _page("Coverage report", parts, footer)
+
+
+def drift_html(drift: Drift) -> str:
+    parts = [_Part("Result", drift_view(drift.to_dict()))]
+    for name, monitor in drift.state.monitors.items():
+        history = [(point.row, point.log10_evidence) for point in monitor.history]
+        plot = plots.evidence_plot(history, drift.log10_alarm, monitor.alarm.began.row if monitor.alarm else None)
+        parts.append(_Part(f"Evidence from {drift.watched[name]}", [], plot=plot))
+    return _page("Drift check", parts, "")

@@ -1,0 +1,143 @@
+"""Inline SVG plots."""
+
+import io
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+
+from conformal_cli.render.report_view import Section, is_low
+from conformal_cli.render.view import printable
+
+_INK, _LOW, _GREY = "#1f5f8b", "#c0392b", "#666666"
+_MOST_NAMED, _LONGEST_NAME, _INCHES = 30, 28, 8.4
+STYLE: Any = {
+    # Text stays text, so the browser supplies the glyphs, and a $ in a label is not mathematics.
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "svg.hashsalt": "conformal",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#999999",
+    "axes.axisbelow": True,
+    "grid.color": "#e8e8e8",
+}
+
+
+def _axes(height: float) -> Axes:
+    return Figure(figsize=(_INCHES, height), layout="constrained").add_subplot()
+
+
+def _svg(axes: Axes) -> str:
+    buffer, figure = io.StringIO(), axes.figure
+    assert isinstance(figure, Figure)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(buffer, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    svg = buffer.getvalue()
+    # Inside HTML, an SVG needs no namespaces, and the page then names no address at all.
+    head, body = svg[svg.index("<svg") :].split(">", 1)
+    return re.sub(r' (xmlns(:\w+)?|width|height)="[^"]*"', "", head) + ">" + body
+
+
+def _short(name: str) -> str:
+    name = printable(name)
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
+
+
+def _tick_some(axes: Axes, names: Sequence[str]) -> None:
+    step = -(-len(names) * (max(map(len, names)) + 3) // 100)
+    axes.set_xticks(range(0, len(names), step), [_short(name) for name in names[::step]])
+
+
+@rc_context(STYLE)
+def coverage_plot(section: Section, controlled: str, target: float | None, bar: str) -> tuple[str, str]:
+    """Each slice with its interval, and a caption."""
+    known = [
+        (name, own) for name, own in zip(section.names, section.slices, strict=True) if own[controlled] is not None
+    ]
+    known.sort(key=lambda pair: pair[1][f"{controlled}_high"])
+    shown = sorted(known[:_MOST_NAMED], key=lambda pair: pair[1][controlled])
+    axes = _axes(0.9 + 0.22 * len(shown))
+    for place, (_, own) in enumerate(shown):
+        colour = _LOW if is_low(own, controlled, target) else _INK
+        axes.plot([own[f"{controlled}_low"], own[f"{controlled}_high"]], [place, place], color=colour, linewidth=1.4)
+        axes.plot(own[controlled], place, "D" if colour == _LOW else "o", color=colour, markersize=4.5, clip_on=False)
+    axes.set_yticks(range(len(shown)), [_short(name) for name, _ in shown])
+    axes.set_ylim(len(shown) - 0.4, -0.6)
+    if target is not None:
+        axes.axvline(target, color=_GREY, linestyle="--", linewidth=1)
+        axes.annotate(
+            f"{bar} {target:.1%}",
+            (target, 1),
+            xycoords=("data", "axes fraction"),
+            xytext=(0, 3),
+            textcoords="offset points",
+            ha="center",
+            color=_GREY,
+        )
+    left, right = axes.get_xlim()
+    axes.set_xlim(max(left, -0.01), min(right, 1.005))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(axis="x")
+    which = f"The {len(shown)} worst of {len(known):,}" if len(shown) < len(known) else "Each one"
+    return _svg(axes), f"{which}, with its 95% interval. A red diamond marks an interval wholly below the {bar}."
+
+
+@rc_context(STYLE)
+def period_plot(section: Section, controlled: str, target: float | None, bar: str) -> tuple[str, str]:
+    axes, places = _axes(2.8), range(len(section.slices))
+    values, low, high = (
+        [float("nan") if own[controlled + end] is None else own[controlled + end] for own in section.slices]
+        for end in ("", "_low", "_high")
+    )
+    axes.fill_between(places, low, high, color=_INK, alpha=0.15, linewidth=0)
+    axes.plot(places, values, "o-" if len(values) <= 60 else "-", color=_INK, markersize=3.5, linewidth=1.2)
+    below = [place for place in places if is_low(section.slices[place], controlled, target)][:2000]
+    axes.plot(below, [values[place] for place in below], "D", color=_LOW, markersize=4.5 if len(values) <= 60 else 2.5)
+    if target is not None:
+        axes.axhline(target, color=_GREY, linestyle="--", linewidth=1)
+    _tick_some(axes, section.names)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(axis="y")
+    return _svg(axes), f"Each period, with its 95% interval shaded. The dashed line is the {bar}."
+
+
+@rc_context(STYLE)
+def size_plot(section: Section) -> tuple[str, str]:
+    axes, counts = _axes(2.4), [own["rows"] for own in section.slices]
+    if section.key == "size":
+        axes.bar([own["size"] for own in section.slices], counts, color=_INK)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    else:
+        axes.bar(range(len(counts)), counts, color=_INK)
+        axes.set_xticks(range(len(counts)), section.names)
+    left, right = axes.get_xlim()
+    margin = max(4 - (right - left), 0) / 2
+    axes.set_xlim(left - margin * (section.key != "size"), right + margin)
+    axes.set(xlabel=section.title, ylabel="rows")
+    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    axes.grid(axis="y")
+    return _svg(axes), f"How many rows have each {section.title}."
+
+
+@rc_context(STYLE)
+def evidence_plot(history: list[tuple[int, float]], alarm_at: float, began: int | None) -> tuple[str, str]:
+    axes = _axes(2.8)
+    axes.plot(*zip((0, 0.0), *history, strict=True), color=_INK, linewidth=1.2)
+    axes.axhline(alarm_at, color=_LOW, linestyle="--", linewidth=1)
+    if began is not None:
+        axes.axvline(began, color=_GREY, linestyle=":", linewidth=1.2)
+    axes.set_yscale("symlog", linthresh=10)
+    axes.set(xlabel="rows", ylabel="evidence, as a power of ten")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    axes.grid(axis="y")
+    start = " The dotted line is about where the change began." * (began is not None)
+    return _svg(axes), f"The dashed line is the alarm.{start}"

@@ -1,0 +1,28 @@
+"""A report as one CSV table, a line for each slice, safe to open in a spreadsheet."""
+
+import csv
+import io
+import re
+from typing import Any
+
+from conformal_cli.render.report_view import sections
+from conformal_cli.render.view import printable
+
+
+def as_cell_text(text: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
+    text = printable(text)
+    formula = text.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"-\d+(\.\d+)?", text)
+    return "'" + text if formula else text
+
+
+def report_csv(report: dict[str, Any]) -> str:
+    buffer = io.StringIO()
+    writer, keys = csv.writer(buffer, lineterminator="\n"), list(report["levels"][0]["overall"])
+    writer.writerow(["alpha", "slice", "name", *keys])
+    for level in report["levels"]:
+        writer.writerow([level["alpha"], "overall", "", *(level["overall"][key] for key in keys)])
+        for section in sections(level, report["kind"]):
+            for name, own in zip(section.names, section.slices, strict=True):
+                writer.writerow([level["alpha"], section.key, as_cell_text(name), *(own[key] for key in keys)])
+    return buffer.getvalue()

@@ -1,0 +1,113 @@
+"""The results of `calibrate`, `compare` and `drift` as tables and notes."""
+
+import math
+from typing import Any
+
+from conformal_cli.errors import abridged, counted
+from conformal_cli.render.view import Note, Row, Table, View, number, percentage
+from conformal_cli.steps.cells import describe
+from conformal_cli.threshold import Threshold
+
+_ROLES = ("label", "id", "pred", "sigma", "lower", "upper", "score_column", "weight", "example")
+_SHOWN_THRESHOLDS = 6
+
+
+def threshold_view(threshold: Threshold) -> View:
+    layout, made = threshold.columns, threshold.provenance
+    columns = [
+        f"{role.replace('_', ' ')}: {getattr(layout, role)}" for role in _ROLES if getattr(layout, role) is not None
+    ]
+    if layout.probs:
+        kind = "logits" if layout.logits else "probabilities"
+        of = f"of class {layout.positive}" if layout.positive else f"({counted(len(threshold.classes or ()), 'class')})"
+        columns.append(f"{kind}: {layout.pattern or abridged(list(layout.probs), 3)} {of}")
+    columns += [
+        f"{name}: {abridged(list(own), 3)}" for name, own in (("labels", layout.indicators), ("by", layout.by)) if own
+    ]
+    tuning = f", {made.tuning_rows:,} of them for tuning" * bool(made.tuning_rows)
+    effective = f", worth {made.effective_rows:,.0f} after weighting" if made.effective_rows is not None else ""
+    params = "".join(f", {name}={str(value).lower()}" for name, value in threshold.params.items())
+    notes = [f"Read {counted(made.rows or 0, 'row')}{tuning}{effective}. Columns: {'; '.join(columns)}."]
+    notes += [f"Method: {threshold.method}{params}." + (f" Auto {made.choice}." if made.choice else "")]
+    entries = threshold.thresholds
+    if len(entries) > _SHOWN_THRESHOLDS:
+        values = [entry.threshold for entry in entries]
+        notes.append(f"{len(entries):,} thresholds, from {min(values):.4g} to {max(values):.4g}.")
+    else:
+        notes += [f"Threshold {e.threshold:.6g} for {describe(e)} at alpha {e.alpha:g} (n = {e.n:,})." for e in entries]
+    if lane := threshold.auto_lane:
+        notes.append(
+            f"Rows pass unseen from a top probability of {lane.cut:g}: {percentage(lane.passed / lane.n)} here."
+        )
+    return [*map(Note, notes), Note(threshold.guarantee, strong=True)]
+
+
+def comparison_view(result: dict[str, Any]) -> View:
+    shown = {
+        "coverage": ("coverage", percentage),
+        "coverage_sd": ("spread", percentage),
+        "mean_set_size": ("mean size", number),
+        "mean_width": ("mean width", number),
+        "winkler": ("Winkler", number),
+        "singleton_rate": ("single", percentage),
+        "class_averaged_coverage": ("class mean", percentage),
+    }
+    methods = result["methods"]
+    columns = {key: column for key, column in shown.items() if key in methods[0]}
+    worst = [kind for kind in ("class", "group") if f"worst_{kind}" in methods[0]]
+    rows = [
+        Row(
+            [own["method"].replace(" --param", ""), *(show(own[key]) for key, (_, show) in columns.items())]
+            + [f"{own[f'worst_{kind}']} {percentage(own[f'worst_{kind}_coverage'])}" for kind in worst],
+            strong=own["method"] == result["best"],
+        )
+        for own in methods
+    ]
+    headers = ["method", *(title for title, _ in columns.values()), *(f"worst {kind}" for kind in worst)]
+    about = (
+        f"{result['repeats']} random half splits of {result['rows']:,} rows, target {(1 - result['alpha']) * 100:g}%"
+    )
+    return [Note(about, strong=True), Table(headers, rows, ["single", "spread"]), Note("Run:")]
+
+
+def evidence(log10: float) -> str:
+    return f"1e{math.floor(log10)}" if abs(log10) >= 5 else f"{10**log10:,.0f}" if log10 >= 2 else f"{10**log10:.2g}"
+
+
+def moment(own: dict[str, Any]) -> str:
+    return f"row {own['row']:,}" + (f" ({own['time']})" if own["time"] else "")
+
+
+def drift_view(result: dict[str, Any]) -> View:
+    alarms = [own for own in result["monitors"] if own["alarm"]]
+    rows = [
+        Row(
+            [
+                own["watches"].removeprefix("the "),
+                f"{own['rows']:,}",
+                f"{own['new_rows']:,}",
+                evidence(own["log10_evidence"]),
+                evidence(own["log10_peak"]),
+                "DRIFT" if own["alarm"] else "",
+            ],
+            alert=bool(own["alarm"]),
+        )
+        for own in result["monitors"]
+    ]
+    view: View = [Note("Drift found" if alarms else "No drift found", alert=bool(alarms), strong=True)]
+    view += [Table(["watching", "rows", "new", "evidence", "peak", ""], rows)] if rows else []
+    view.append(
+        Note(
+            f"Evidence is the odds against 'nothing changed'. The alarm is at {evidence(result['log10_alarm'])}, "
+            f"which calm data ever reaches with a chance of at most {result['level']:g}."
+        )
+    )
+    for own in alarms:
+        alarm = own["alarm"]
+        change = f"moved {alarm['direction']} from about {moment(alarm['began'])}"
+        view.append(
+            Note(f"{own['watches'].capitalize()} {change}; the alarm came at {moment(alarm['raised'])}.", alert=True)
+        )
+    if not any(own["monitor"] == "scores" for own in result["monitors"]):
+        view.append(Note("No labels were seen, so this shows changed outputs, not lost coverage."))
+    return [*view, Note(result["advice"], strong=True)] if alarms else view

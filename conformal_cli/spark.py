@@ -1,0 +1,153 @@
+"""`calibrate`, `predict` and `report` on Spark DataFrames: the same steps, with each chunk's work on an executor."""
+
+import pickle
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cached_property, reduce
+from itertools import chain
+from typing import Any, Unpack
+
+import pyarrow as pa
+from pyspark import TaskContext
+from pyspark.sql import DataFrame
+from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+from pyspark.sql.types import StructType
+
+from conformal_cli import api
+from conformal_cli.errors import ConformalError, UsageError
+from conformal_cli.options import Calibrating, Columns, Predicting, Reading, Reporting, Running, require, take
+from conformal_cli.steps import calibrate as calibrating
+from conformal_cli.steps import report as reporting
+from conformal_cli.steps.opening import Session
+from conformal_cli.steps.predict import Prediction, warn_of_unseen_groups
+from conformal_cli.tables.arrays import as_batch
+from conformal_cli.tables.chunk import Chunk, Request
+from conformal_cli.tables.scan import Run, scan
+from conformal_cli.tables.sizes import SAMPLE_ROWS
+from conformal_cli.tables.source import MemorySource, RemoteSource
+from conformal_cli.tables.vectors import SPARK_SCHEMA_KEY
+from conformal_cli.threshold import Threshold
+
+_WHOLE_INPUT = {
+    "fdr": "false discoveries are controlled over all rows at once",
+    "hardest": "the hardest rows are chosen among all rows at once",
+    "online": "each row's threshold depends on the rows before it",
+}
+_LOCAL_ONLY = {
+    "truth": "Join the labels in Spark first",
+    "rejects": "Filter out the bad rows in Spark first",
+    "save": "Use conformal_cli.predict",
+}
+
+
+class _Partition(MemorySource):
+    """One task's batches. Without an id, rows are numbered apart from those of every other partition."""
+
+    def __init__(self, first: pa.RecordBatch, rest: Iterator[pa.RecordBatch]) -> None:
+        context = TaskContext.get()
+        self._number = context.partitionId() if context else 0
+        self.name = f"partition {self._number}"
+        super().__init__(first.schema, chain([first], rest))
+
+    def complete(self, chunk: Chunk) -> None:
+        chunk.start += self._number << 40
+
+
+def _scanned(
+    batches: Iterator[pa.RecordBatch], request: Request, work: Callable[[Chunk], Any], run: Run
+) -> Iterator[Any]:
+    first = next(batches, None)
+    return iter(()) if first is None else scan(_Partition(first, batches), request, work, run)
+
+
+class _SparkSource(RemoteSource):
+    name = "the Spark DataFrame"
+
+    def __init__(self, frame: DataFrame) -> None:
+        require(
+            hasattr(frame, "mapInArrow"), "conformal_cli.spark takes a Spark DataFrame; for others use conformal_cli"
+        )
+        self._frame = frame
+        self.repeated = [name for name, count in Counter(frame.columns).items() if count > 1]
+        self.schema = to_arrow_schema(frame.schema).with_metadata({SPARK_SCHEMA_KEY: frame.schema.json()})
+
+    def selected(self, request: Request) -> DataFrame:
+        # Backticks, because Spark reads a dot in a name as a path into a struct.
+        return self._frame.select(*("`" + name.replace("`", "``") + "`" for name in request.among(self.schema)))
+
+    @cached_property
+    def _head(self) -> pa.RecordBatch:
+        return as_batch(self._frame.limit(SAMPLE_ROWS).toArrow())
+
+    def sample(self, columns: Collection[str]) -> Chunk:
+        return Chunk(self._head.select(Request(columns).among(self.schema)), self.name)
+
+    def run(
+        self, request: Request, work: Callable[[Chunk], Any], merge: Callable[[Any, Any], Any] | None
+    ) -> tuple[list[Any], Counter[str]]:
+        def on_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            run = Run(api.warn, threads=1)
+            outcome: object
+            try:
+                results = _scanned(batches, request, work, run)
+                outcome = (
+                    list(results) if merge is None else [reduce(merge, results, first) for first in results],
+                    run.tally,
+                )
+            except ConformalError as error:
+                # Sent back as a value, so that the caller gets this error rather than a Java stack.
+                outcome = error
+            yield pa.record_batch({"outcome": pa.array([pickle.dumps(outcome)], pa.binary())})
+
+        results, tally = [], Counter[str]()
+        for row in self.selected(request).mapInArrow(on_partition, "outcome binary").collect():
+            outcome = pickle.loads(row.outcome)
+            if isinstance(outcome, ConformalError):
+                raise outcome
+            results += outcome[0]
+            tally += outcome[1]
+        return results, tally
+
+
+def _options(given: Mapping[str, Any], known: type) -> tuple[dict[str, Any], Columns, Run]:
+    values = api.checked_keywords(given, known)
+    for name, reason in _WHOLE_INPUT.items():
+        require(not values.get(name), f"{name} cannot be split across partitions: {reason}. Use conformal_cli.predict")
+    for name, remedy in _LOCAL_ONLY.items():
+        if values.get(name) is not None:
+            raise UsageError(f"{name} is not for Spark DataFrames. {remedy}")
+    require(take(Reading, values) == Reading(), "options for reading files are not for Spark DataFrames")
+    return values, take(Columns, values), Session(take(Running, values), api.warn).run
+
+
+def calibrate(data: DataFrame, **options: Unpack[api.CalibrateKeywords]) -> Threshold:
+    """Rows are scored on the executors; the driver gets their scores and cells, and takes the exact rank."""
+    values, flags, run = _options(options, api.CalibrateKeywords)
+    return calibrating.calibrate(_SparkSource(data), flags, take(Calibrating, values), run)
+
+
+def predict(data: DataFrame, threshold: Threshold | api.Path, **options: Unpack[api.PredictKeywords]) -> DataFrame:
+    """Lazy, like any transformation: a bad row fails the job that reads it, and warnings go to the executors' logs."""
+    values, flags, run = _options(options, api.PredictKeywords)
+    source = _SparkSource(data)
+    prediction = Prediction(source, api.loaded(threshold), flags, take(Predicting, values), run)
+    predictor, request, bound, warn = prediction.predictor, prediction.request, prediction.threshold, run.warn
+    # Spark matches output columns by position, so both schemas come from the one plan.
+    added = pa.schema(list(prediction.schema)[len(prediction.passed) :])
+    schema = StructType([data.schema[name] for name in prediction.passed] + from_arrow_schema(added).fields)
+
+    def on_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        run = Run(warn, threads=1)
+        yield from _scanned(batches, request, lambda chunk: predictor.declared(predictor(chunk)), run)
+        warn_of_unseen_groups(bound, run.tally["unseen"], run)
+
+    return source.selected(request).mapInArrow(on_partition, schema)
+
+
+def report(
+    data: DataFrame, threshold: Threshold | api.Path | None = None, **options: Unpack[api.ReportKeywords]
+) -> reporting.Report:
+    """Each partition sends back only its sums."""
+    values, flags, run = _options(options, api.ReportKeywords)
+    known = None if threshold is None else api.loaded(threshold)
+    return reporting.Report(reporting.report(_SparkSource(data), known, flags, take(Reporting, values), run))
