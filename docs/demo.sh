@@ -1,0 +1,24 @@
+# What `make demo` runs. It writes into build/demo.
+set -eu
+mkdir -p build/demo
+cd build/demo
+data=../../sample_data
+
+say() { printf '\n== %s\n' "$1"; }
+run() { printf '$ %s\n' "$*"; "$@"; }
+
+say "Sets at 90%. The average is kept, but look at the classes marked LOW."
+run conformal calibrate $data/rodents_calibration.csv --alpha 0.1 -o threshold.json
+run conformal predict $data/rodents_test.csv -t threshold.json -o sets.csv
+run head -n 4 sets.csv
+run conformal report sets.csv -t threshold.json
+
+say "--per-class gives each class its own threshold. That mends them, and costs larger sets."
+run conformal calibrate $data/rodents_calibration.csv --per-class -o per_class.json
+run conformal predict $data/rodents_test.csv -t per_class.json -o per_class_sets.csv
+run conformal report per_class_sets.csv -t per_class.json
+
+say "Intervals for diamond prices, by the method that suits the file."
+run conformal calibrate $data/diamonds_calibration.parquet --method auto -o price.json
+run conformal predict $data/diamonds_test.parquet -t price.json -o prices.parquet
+run conformal report prices.parquet -t price.json --by cut
