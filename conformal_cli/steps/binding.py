@@ -39,7 +39,9 @@ def bind(threshold: Threshold, finder: Finder, labelled: bool) -> tuple[Threshol
     if labelled:
         layout = truth_columns(finder, threshold)
     else:
-        labels = [name for name in map(finder.lookup, (*before.truth_columns, *known.ROLES["label"])) if name]
+        labels = [
+            name for name in map(finder.lookup, (*finder.remembered.truth_columns, *known.ROLES["label"])) if name
+        ]
         layout = replace(before, id=finder.role("id"), label=labels[0] if labels else None, indicators=())
     weight = finder.needed("weight", "the weights") if before.weight is not None else None
     example = finder.role("example") if before.example is not None else None

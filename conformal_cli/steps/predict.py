@@ -18,6 +18,7 @@ from conformal_cli.steps.rule import Rule
 from conformal_cli.steps.scoring import row_reader
 from conformal_cli.tables.arrays import as_batch, empty_batch, to_arrow
 from conformal_cli.tables.chunk import Chunk
+from conformal_cli.tables.find_probs import family
 from conformal_cli.tables.finder import Finder
 from conformal_cli.tables.layout import Layout
 from conformal_cli.tables.predictions import SET_TYPE
@@ -178,6 +179,8 @@ def _passed_columns(finder: Finder, layout: Layout, options: Predicting) -> list
         return [name for name in finder.names if name in chosen]
     # An item's score is no class probability, and is what a reader of `keep` wants to see.
     dropped = {*(() if layout.example or finder.remembered.example else layout.probs), *finder.source.implied}
+    if layout.positive is not None and layout.pattern is not None:
+        dropped |= set(family(finder.names, layout.pattern).columns)
     return [name for name in finder.names if name not in dropped or name in layout.by]
 
 

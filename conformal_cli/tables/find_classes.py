@@ -136,7 +136,11 @@ def locate_classes(finder: Finder, layout: Layout, classes: Sequence[str], taken
     same = bool(columns) and len(columns) == len(before.probs) and not overridden
     # An empty sample says nothing of a packed column's shape.
     if same and (before.shape in ("wide", "single") or not len(finder.samples(columns)[0])):
-        if before.pattern and (new := set(family(finder.names, before.pattern).columns) - {*columns, *taken}):
+        if (
+            before.pattern
+            and len(classes) > 1
+            and (new := set(family(finder.names, before.pattern).columns) - {*columns, *taken})
+        ):
             raise finder.error(
                 f"the class columns {listed(sorted(new))} are new since calibration. Calibrate on this model's "
                 "output or, if they are not classes, choose the columns with --probs"

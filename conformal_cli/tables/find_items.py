@@ -61,7 +61,7 @@ def _one_class(finder: Finder, layout: Layout, found: Found, labels: list[str]) 
     require(not layout.logits, "with --logits, give the positive class's log-odds as one column in --probs")
     if layout.shape == "wide":
         order = layout.order if layout.label_is_position else ()
-        layout = replace(layout, probs=(layout.probs[keys.index(positive)],), pattern=None, order=order)
+        layout = replace(layout, probs=(layout.probs[keys.index(positive)],), order=order)
     return replace(layout, positive=positive), [classes[keys.index(positive)]]
 
 

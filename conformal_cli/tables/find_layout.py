@@ -154,7 +154,8 @@ def _refuse_other_readings(finder: Finder, labels: Sequence[str], wants_sets: bo
         if binary and not set(guesses) <= {"0", "1"} and not ((values < 0) | (values > 1)).any():
             raise _two_readings(finder, pred, "--pred", "a number to be given an interval")
         truth = finder.numbers(finder.role("label") or pred)
-        repeats = 1 < len(labels) <= len(values) / 2 and set(guesses) <= set(labels)
+        plain = not finder.named(known.ROLES["sigma"] + known.ROLES["lower"])
+        repeats = plain and 1 < len(labels) <= len(values) / 2 and set(guesses) <= set(labels)
         if repeats and truth is not None and (truth == values).mean() > 0.5 and not (values % 1).any():
             raise top_class_only(finder, pred)
         if not wants_sets:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from os.path import commonpath
 
 import numpy as np
 import pyarrow as pa
@@ -103,10 +102,15 @@ def _listed(finder: Finder, columns: list[str], labels: Sequence[str]) -> Found:
     if finder.source.headerless:
         return Found("wide", columns, None, len(columns))
     if set(keys_of(columns)).isdisjoint(labels):
-        shared = commonpath([name.lower() for name in columns])
-        usual = [prefix for prefix in known.PREFIXES + known.LOGIT_PREFIXES if shared.startswith(prefix)]
+        first = columns[0].lower()
+        stems = [*known.PREFIXES, *known.LOGIT_PREFIXES, *(first[: at.end()] for at in re.finditer("_", first))]
+        shared = [stem for stem in stems if all(name.lower().startswith(stem) for name in columns)]
         numbered = all(re.fullmatch(r"[pP]\d+", name) for name in columns)
-        cut = len(usual[0]) if usual else 1 if numbered else shared.rfind("_") + 1
+        # The shortest that leaves a label behind, since class names may have underscores of their own.
+        fitting = [
+            stem for stem in shared if not set(keys_of([name[len(stem) :] for name in columns])).isdisjoint(labels)
+        ]
+        cut = len((fitting or shared)[0]) if shared else int(numbered)
         return Found("wide", columns, [name[cut:] for name in columns], len(columns))
     return Found("wide", columns, columns, len(columns))
 

@@ -13,13 +13,17 @@ import pyarrow.json as arrow_json
 from conformal_cli.errors import DataError, quoted
 from conformal_cli.maths import Array
 from conformal_cli.tables import text_stream
-from conformal_cli.tables.arrays import as_batch, empty_batch
+from conformal_cli.tables.arrays import as_batch, empty_batch, nulls, to_arrow, to_numpy
 from conformal_cli.tables.chunk import BrokenRecord, Decoded, Piece, Request
+from conformal_cli.tables.names import measures_among
 from conformal_cli.tables.text_stream import Records, TextStream, count_lines, decode
 
 # The name given to lines that are bare arrays, as Hugging Face pipelines return them.
 BARE_ARRAYS = "scores"
-_SPECIAL_FLOATS = {"inf": "Infinity", "-inf": "-Infinity", "nan": "NaN"}
+# Arrow reads no spelling of infinity, so the largest float stands in for it while a piece is parsed.
+_HUGE = "1.7976931348623157e308"
+_SPECIAL_FLOATS = {"inf": _HUGE, "-inf": f"-{_HUGE}", "nan": "null"}
+_SPECIAL_FLOATS |= {"Infinity": _HUGE, "-Infinity": f"-{_HUGE}", "NaN": "null"}
 _SPARK_VECTOR = pa.struct(
     {"type": pa.int64(), "size": pa.int64(), "indices": pa.list_(pa.int64()), "values": pa.list_(pa.float64())}
 )
@@ -60,6 +64,14 @@ def _common_type(values: list[Any]) -> pa.DataType:
     return pa.string()
 
 
+def _column_type(values: list[Any], measure: bool) -> pa.DataType:
+    """Many writers spell 1.0 as 1, so a model's output may be whole in the first lines by chance alone."""
+    kind = _common_type(values)
+    if pa.types.is_list(kind) and pa.types.is_integer(kind.value_type) and measure:
+        return pa.list_(pa.float64())
+    return _common_type([*values, _Number("0.5")]) if measure and pa.types.is_integer(kind) else kind
+
+
 def _conformed(value: Any, kind: pa.DataType | None) -> str:
     """`value` as JSON that Arrow reads as `kind`; with no kind, as it was written."""
     if value is None:
@@ -73,14 +85,17 @@ def _conformed(value: Any, kind: pa.DataType | None) -> str:
     if kind is None or (isinstance(value, bool) and pa.types.is_boolean(kind)):
         return value if isinstance(value, _Number) else json.dumps(value)
     if isinstance(value, str) and pa.types.is_floating(kind):
-        if isinstance(value, _Number) or re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?", value):
-            return value
+        if re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?", value):
+            value = value if abs(float(value)) < np.inf else str(float(value))
+            return _SPECIAL_FLOATS.get(value, value)
         if value in _SPECIAL_FLOATS:
             return _SPECIAL_FLOATS[value]
     whole = re.fullmatch(r"(-?(?:0|[1-9]\d{0,18}))(\.0+)?", value) if isinstance(value, str) else None
     if whole and pa.types.is_integer(kind) and abs(int(whole[1])) < 2**63:
         return whole[1]
-    raise ValueError(f"has {quoted(value)} where the first lines have {kind} values. Write each key with one type")
+    raise ValueError(
+        f"has {quoted(value)} where the first lines have {kind} values. Write each key with one type, or leave it out with --keep"
+    )
 
 
 def _conformed_object(value: dict[str, Any], kinds: dict[str, pa.DataType] | None, ignore_others: bool) -> str:
@@ -115,7 +130,8 @@ class JsonLinesReader:
                 f"{stream.name} is empty or is not JSON Lines, which has one whole object on each line. "
                 "`jq -c '.[]'` converts an array; --from names another format"
             )
-        self.schema = pa.schema({key: _common_type([row.get(key) for row in rows]) for key in keys})
+        measures = measures_among(keys)
+        self.schema = pa.schema({key: _column_type([row.get(key) for row in rows], key in measures) for key in keys})
 
     def _wrapped(self, data: bytes) -> bytes:
         if not self._bare:
@@ -170,10 +186,10 @@ class JsonLinesReader:
 
 
 def _bare_infinities(data: bytes) -> bytes:
-    """Unbounded ends as `predict` writes them, in the spelling that Arrow reads as numbers."""
+    """Unbounded ends as `predict` writes them, as numbers."""
     if b'inf"' not in data:
         return data
-    return re.sub(rb'("interval_[^"]*": ?)"(-?)inf"', rb"\1\2Infinity", data)
+    return re.sub(rb'("interval_[^"]*": ?)"(-?)inf"', rb"\1\g<2>" + _HUGE.encode(), data)
 
 
 def _read(data: bytes, schema: pa.Schema, ignore_others: bool) -> pa.RecordBatch:
@@ -181,7 +197,12 @@ def _read(data: bytes, schema: pa.Schema, ignore_others: bool) -> pa.RecordBatch
         return empty_batch(schema)
     read = arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1)
     parse = arrow_json.ParseOptions(schema, unexpected_field_behavior="ignore" if ignore_others else "error")
-    return as_batch(arrow_json.read_json(pa.BufferReader(data), read, parse))
+    batch = as_batch(arrow_json.read_json(pa.BufferReader(data), read, parse))
+    for place, column in enumerate(batch.columns):
+        if pa.types.is_floating(column.type) and (huge := np.abs(values := to_numpy(column)) == float(_HUGE)).any():
+            restored = to_arrow(np.where(huge, np.copysign(np.inf, values), values), nulls(column))
+            batch = batch.set_column(place, schema.field(place), restored)
+    return batch
 
 
 def _lines(data: bytes, first_line: int) -> Array:

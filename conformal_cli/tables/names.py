@@ -1,6 +1,7 @@
 """The column names that are recognised without flags."""
 
 import re
+from collections.abc import Collection
 
 ROLES = {
     "label": ("label", "y", "y_true", "true_label", "target", "actual", "truth"),
@@ -32,3 +33,13 @@ def plain(name: str) -> str:
 
 def is_known(name: str) -> bool:
     return plain(name) in _KNOWN or plain(name).startswith(PREFIXES + LOGIT_PREFIXES + _OWN_OUTPUT)
+
+
+def measures_among(names: Collection[str]) -> set[str]:
+    """The columns whose names say that they hold a model's numbers, or the values that it predicts."""
+    own = {*SINGLE_PROBABILITY, *SCORES, *ROLES["sigma"], *ROLES["lower"], *ROLES["upper"], *ROLES["pred"]}
+    found = {name for name in names if plain(name) in own or plain(name).startswith((*PREFIXES, "interval_"))}
+    if all(plain(name) not in SINGLE_PROBABILITY and not plain(name).startswith(PREFIXES) for name in found):
+        return found and found | {name for name in names if plain(name) in ROLES["label"]}
+    # Beside probabilities, the label and the prediction are classes.
+    return {name for name in found if plain(name) not in ROLES["pred"]}

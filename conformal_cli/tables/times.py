@@ -21,6 +21,7 @@ _DATES += [
     mark.join(order) for mark in "/.-" for year in ("%Y", "%y") for order in (("%d", "%m", year), ("%m", "%d", year))
 ]
 _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
+_ISO_START = r"^([0-9]{4}-[0-9]{2}|(19|20)[0-9]{2}([01][0-9][0-3][0-9])?$)"
 _ZONED = r"(Z|[0-9]:[0-9.]+[+-][0-9]{2}(:?[0-9]{2})?)$"
 _HOUR = 3_600_000_000
 _DAY = 24 * _HOUR
@@ -42,9 +43,7 @@ class TimeColumn:
             return cls(name, finder.flags.time_format or _ISO)
         text = pc.utf8_trim_whitespace(as_text(sample))
         text = text.filter(to_arrow(~blank(text))).unique()
-        if not len(text) or 2 * matches(
-            text, r"^([0-9]{4}-[0-9]{2}|(19|20)[0-9]{2}([01][0-9][0-3][0-9])?$)"
-        ).sum() > len(text):
+        if 2 * matches(text, _ISO_START).sum() >= len(text):
             years = len(text) and matches(text, r"^[0-9]+$").all() and not calendar
             return cls(name, _ORDINAL if years else _ISO)
         if finder.numbers(name) is not None:

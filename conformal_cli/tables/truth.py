@@ -36,7 +36,7 @@ class _Index:
             # Ids that are row numbers, or nearly, need no search.
             self._table = np.full(span + 1, -1, rows.dtype)
             self._table[(keys - self._lowest).view(np.int64)[::-1]] = rows[::-1]
-            self.distinct = int(np.count_nonzero(self._table >= 0))
+            self.distinct = int(np.count_nonzero(self._table != -1))
             return
         order = np.argsort(keys)
         ordered = keys[order]

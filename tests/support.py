@@ -1,0 +1,99 @@
+"""Synthetic score files, and ways to run the real process."""
+
+import io
+import json
+import shlex
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import conformal_cli
+
+ROOT = Path(__file__).parent.parent
+SAMPLES, SHAPES = ROOT / "sample_data", ROOT / "tests" / "shapes"
+COMMAND = [sys.executable, "-m", "conformal_cli"]
+SHELL_COMMAND = shlex.join(COMMAND)
+PETS = ("cat", "dog", "fox")
+
+
+def classified(rows, seed=0, classes=PETS, sharp=2.0, skew=0.0, first_id=0):
+    """A model whose probabilities are the true ones."""
+    rng = np.random.default_rng(seed)
+    logits = rng.normal(-skew * np.arange(len(classes)), sharp, (rows, len(classes)))
+    probs = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
+    labels = (probs.cumsum(axis=1) < rng.random((rows, 1))).sum(axis=1).clip(max=len(classes) - 1)
+    columns = {"id": np.arange(rows) + first_id, "label": np.array(classes)[labels]}
+    columns |= {f"p_{name}": probs[:, place] for place, name in enumerate(classes)}
+    return pd.DataFrame(columns | {"site": rng.choice(["north", "south"], rows)})
+
+
+def regressed(rows, seed=0, noise=1.0, first_id=0):
+    """Errors grow with the prediction, as sigma and the quantile columns know."""
+    rng = np.random.default_rng(seed)
+    pred = rng.uniform(10, 100, rows)
+    sigma = pred / 20
+    columns = {"id": np.arange(rows) + first_id, "y": pred + noise * sigma * rng.normal(size=rows), "pred": pred}
+    columns |= {"sigma": sigma, "pred_lo": pred - 1.5 * sigma, "pred_hi": pred + 1.5 * sigma}
+    return pd.DataFrame(columns | {"site": rng.choice(["north", "south"], rows)})
+
+
+def errors(values, pred=0.0):
+    return pd.DataFrame({"y": pred + np.array(list(values), float), "pred": pred})
+
+
+def probabilities(frame):
+    return frame.filter(regex="^p_").to_numpy()
+
+
+def save(frame, name):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    if name.endswith(".parquet"):
+        frame.to_parquet(name, index=False)
+    elif name.endswith(".jsonl"):
+        Path(name).write_text("".join(json.dumps(row) + "\n" for row in frame.to_dict("records")))
+    else:
+        frame.to_csv(name, index=False)
+    return name
+
+
+def write(name, content):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return name
+
+
+def text_table(text, **options):
+    return pd.read_csv(io.StringIO(text), dtype=str, keep_default_na=False, **options)
+
+
+def read_json(name):
+    return json.loads(Path(name).read_text())
+
+
+def calibrate(data, **options):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", conformal_cli.ConformalWarning)
+        return conformal_cli.calibrate(data, **options)
+
+
+def covered(result, suffix=""):
+    """Judged without the product's own report."""
+    if f"prediction_set{suffix}" in result:
+        return np.array([a in b for a, b in zip(result.label, result[f"prediction_set{suffix}"], strict=True)])
+    return (
+        (result[f"interval_lower{suffix}"] <= result.y) & (result.y <= result[f"interval_upper{suffix}"])
+    ).to_numpy()
+
+
+def shell(line, **options):
+    """Runs a shell line in which `conformal` is the real process."""
+    script = f'set -o pipefail; conformal() {{ {SHELL_COMMAND} "$@"; }}; {line}'
+    return subprocess.run(["bash", "-c", script], capture_output=True, text=True, timeout=120, **options)
+
+
+def leftovers():
+    return [path.name for path in Path().rglob("*.partial")]

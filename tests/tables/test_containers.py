@@ -1,0 +1,289 @@
+"""Formats, compression, folders, late labels and rejects."""
+
+import datetime
+import decimal
+import gzip
+import json
+import uuid
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from support import classified, read_json, regressed, save, shell, text_table, write
+
+FRAME = classified(200)
+
+
+@pytest.fixture
+def expected(conformal):
+    conformal(f"calibrate {save(classified(300, seed=5), 'cal.csv')} --by site -o t.json")
+    return conformal(f"predict {save(FRAME, 'new.csv')} -t t.json").out
+
+
+@pytest.mark.parametrize(
+    "name", ["a.csv", "a.tsv", "a.parquet", "a.jsonl", "a.csv.gz", "a.tsv.zst", "a.jsonl.gz", "A.CSV"]
+)
+def test_every_container_goes_out_and_comes_back(conformal, expected, small_chunks, name):
+    small_chunks(rows=30, size=1000)
+    conformal(f"predict new.csv -t t.json --keep '*' -o {name}")
+    assert conformal(f"predict {name} -t t.json --keep id,label,site").out == expected
+    assert conformal(f"report {name} --json").overall == conformal("report new.csv -t t.json --json").overall
+    if name.endswith(".gz"):
+        assert gzip.decompress(Path(name).read_bytes()).count(b"\n") in (200, 201)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "cat new.csv | conformal predict -t t.json",
+        "cat new.parquet | conformal predict - -t t.json",
+        "conformal predict -t t.json < new.parquet",
+        "cat new.jsonl | conformal predict -t t.json",
+        "conformal predict <(cat new.csv) -t <(cat t.json)",
+        "conformal predict <(cat new.parquet) --from parquet -t t.json",
+        "conformal calibrate --by site < cal.csv | conformal predict new.csv -t -",
+        "conformal predict new.csv -t t.json --keep '*' --to parquet | conformal predict -t t.json --keep id,label,site",
+        "(head -c 900 new.csv; sleep 0.3; tail -c +901 new.csv) | conformal predict -t t.json",
+    ],
+)
+def test_pipes(expected, line):
+    save(FRAME, "new.parquet"), save(FRAME, "new.jsonl")
+    result = shell(line)
+    assert (result.returncode, result.stderr, result.stdout) == (0, "", expected)
+
+
+def test_steps_of_two_passes_take_pipes(conformal):
+    save(regressed(600), "cal.parquet")
+    piped = json.loads(shell("cat cal.parquet | conformal calibrate --method auto").stdout)
+    assert piped["thresholds"] == conformal("calibrate cal.parquet --method auto").json["thresholds"]
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet", "jsonl"])
+def test_parts_are_one_table_in_natural_order(conformal, expected, kind):
+    for part in range(20):
+        rows = FRAME[10 * part : 10 * part + 10]
+        save(rows[rows.columns[::-1]] if part == 7 else rows, f"job/part-{part}.{kind}")
+    write("job/_SUCCESS", ""), write("job/.part-0.crc", "x"), write("job/part-99.csv", "")
+    assert conformal("predict job -t t.json").out == expected
+    assert conformal(f"predict 'job/part-*.{kind}' -t t.json").out == expected
+    conformal(f"predict job job/part-3.{kind} -t t.json", 2, "twice")
+    write("job/README.md", "notes")
+    conformal("predict job -t t.json -o out.csv", 3, "README.md")
+
+
+def test_partition_values_are_text_columns(conformal):
+    for folder in ("007", "a%2Fb", "__HIVE_DEFAULT_PARTITION__"):
+        save(regressed(20), f"run=1/store={folder}/part.parquet")
+    conformal("calibrate run=1 --by store -o t.json")
+    assert [entry["group"]["store"] for entry in read_json("t.json")["thresholds"]] == ["007", "a/b", None]
+    for inputs in ("run=1", "run=1/store=007/part.parquet"):
+        result = text_table(conformal(f"predict {inputs} -t t.json").out)
+        assert result.store[0] == "007"
+        assert "run" not in result
+
+
+@pytest.mark.parametrize(
+    ("other", "name", "says"),
+    [
+        (FRAME.assign(extra=1), "b.parquet", "'extra'"),
+        (FRAME.drop(columns="site"), "b.parquet", "'site'"),
+        (FRAME.astype({"p_cat": "float32"}), "b.parquet", "'p_cat' is float"),
+        (FRAME.astype({"id": str}), "b.parquet", "'id'"),
+        (FRAME, "b.csv", "it is CSV"),
+    ],
+)
+def test_parts_that_differ_are_refused(conformal, expected, other, name, says):
+    conformal(f"predict {save(FRAME, 'a.parquet')} {save(other, name)} -t t.json -o out.csv", 3, [name, says])
+    assert not Path("out.csv").exists()
+
+
+@pytest.mark.parametrize("marker", ["_delta_log/0.json", "_temporary/0/x"])
+def test_folders_that_hold_more_than_the_table_are_refused(conformal, expected, marker):
+    save(FRAME, "job/a.parquet"), write(f"job/{marker}", "{}")
+    conformal("predict job -t t.json", 3, "job is")
+
+
+def test_missing_inputs(conformal, expected):
+    Path("hollow").mkdir()
+    for name in ("nothing.csv", "'none*.csv'", "hollow"):
+        conformal(f"predict {name} -t t.json", 1, name.strip("'"))
+    conformal("predict new.csv -t nothing.json", 1, "nothing.json")
+    conformal(f"predict {write('a.csv.xz', 'x')} -t t.json", 3, ".xz")
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.csv.zst", "a.parquet", "a.jsonl"])
+@pytest.mark.parametrize("lost", [4, 3000])
+def test_a_truncated_file_is_refused(conformal, expected, name, lost):
+    conformal(f"predict new.csv -t t.json --keep '*' -o {name}")
+    write(name, Path(name).read_bytes()[:-lost])
+    conformal(f"predict {name} -t t.json --keep id -o out.csv", 3, [name, "cut short"])
+
+
+def test_a_file_cut_inside_its_last_probability_is_refused(conformal, expected):
+    write("cut.csv", "site,p_cat,p_dog,p_fox\nnorth,0.10,0.15,0.7")
+    conformal("predict cut.csv -t t.json", 3, "sum to 1")
+
+
+def test_a_flipped_bit_in_our_parquet_is_noticed(conformal, expected):
+    conformal(f"predict {save(FRAME, 'new.parquet')} -t t.json --keep '*' -o a.parquet")
+    data = bytearray(Path("a.parquet").read_bytes())
+    data[data.index(FRAME.p_dog.to_numpy()[50].tobytes())] ^= 1
+    conformal(f"predict {write('a.parquet', bytes(data))} -t t.json --keep id", 3, "damaged")
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+@pytest.mark.parametrize("output", ["out.csv", "out.parquet", "out.jsonl", "out.csv.gz"])
+def test_a_header_with_no_rows(conformal, expected, name, output):
+    save(FRAME[:0], name)
+    conformal(f"predict {name} -t t.json -o {output}")
+    if "jsonl" in output:
+        assert Path(output).read_text() == ""
+    else:
+        result = pd.read_parquet(output) if "parquet" in output else pd.read_csv(output)
+        assert (len(result), list(result)) == (0, ["id", "label", "site", "prediction_set", "set_size"])
+        assert conformal(f"report {output} -t t.json --json").overall["rows"] == 0
+    conformal(f"calibrate {name}", 3, "no rows")
+
+
+def test_parquet_types_pass_through(conformal, small_chunks):
+    conformal(f"calibrate {save(regressed(50), 'cal.csv')} -o t.json")
+    table = pa.table(
+        {
+            "pred": pa.array([decimal.Decimal("0.1234"), decimal.Decimal("2.5")] * 10),
+            "view": pa.array(["a,b", None] * 10, pa.string_view()),
+            "kind": pa.array(["x", "y"] * 10).dictionary_encode(),
+            "when": pa.array([datetime.datetime(2026, 1, 1, 3), None] * 10, pa.timestamp("ms", "Asia/Tokyo")),
+            "nested": pa.array([{"a": [1.5], "b": 'q"\n'}, None] * 10),
+            "key": pa.array([uuid.UUID(int=5).bytes, None] * 10, pa.uuid()),
+            "half": pa.array(np.ones(20, "float16")),
+            "big": pa.array([2**64 - 1, 0] * 10, pa.uint64()),
+        }
+    )
+    pq.write_table(table, "a.parquet", row_group_size=3)
+    small_chunks()
+    conformal("predict a.parquet -t t.json -o out.parquet")
+    assert pq.read_table("out.parquet").select(table.column_names).to_pylist() == table.to_pylist()
+    assert pq.read_schema("out.parquet").types[:8] == pq.read_schema("a.parquet").types
+    first = json.loads(conformal("predict a.parquet -t t.json --to jsonl").out.splitlines()[0])
+    assert (first["nested"], first["key"], first["big"]) == (
+        {"a": [1.5], "b": 'q"\n'},
+        str(uuid.UUID(int=5)),
+        2**64 - 1,
+    )
+    assert text_table(conformal("predict a.parquet -t t.json").out).loc[0, ["pred", "view"]].tolist() == [
+        "0.1234",
+        "a,b",
+    ]
+    pq.write_table(pa.table({"pred": [1.0], "raw": [b"\xff"]}), "b.parquet")
+    conformal("predict b.parquet -t t.json", 3, "--keep")
+
+
+def test_other_tools_read_our_parquet_as_plain_lists(conformal, expected):
+    frame = classified(40_000)
+    pq.write_table(pa.Table.from_pandas(frame.sort_values("label")), "a.parquet", row_group_size=17_000)
+    conformal("predict a.parquet -t t.json -o out.parquet")
+    assert pq.read_schema("out.parquet").field("prediction_set").type == pa.list_(pa.string())
+    result = pd.read_parquet("out.parquet")
+    assert list(result.label) == sorted(frame.label)
+    lists = [list(own) for own in result.prediction_set]
+    assert pl.read_parquet("out.parquet")["prediction_set"].to_list() == lists
+    assert [row[0] for row in duckdb.sql("select prediction_set from 'out.parquet'").fetchall()] == lists
+    hits = sum(label in own for label, own in zip(result.label, lists, strict=True))
+    assert conformal("report out.parquet --json").overall["covered"] == hits
+
+
+def test_pandas_indexes_and_spark_timestamps(conformal, expected):
+    FRAME.set_index(pd.RangeIndex(200, name="id")).drop(columns="id").to_parquet("a.parquet")
+    assert conformal("predict a.parquet -t t.json").out == expected
+    far = pa.array([datetime.datetime(9999, 12, 31)] * 200)
+    pq.write_table(
+        pa.Table.from_pandas(FRAME).append_column("end", far),
+        "b.parquet",
+        use_deprecated_int96_timestamps=True,
+        store_schema=False,
+    )
+    assert "9999-12-31" in conformal("predict b.parquet -t t.json").out
+
+
+def test_json_values_are_not_retyped(conformal, small_chunks):
+    conformal(f"calibrate {save(regressed(50), 'cal.csv')} --by site -o t.json")
+    rows = [{"id": 10**21 + at, "day": "2026-01-01", "code": "007", "pred": at, "site": "west"} for at in range(40)]
+    write("a.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+    conformal("predict a.jsonl -t t.json -o out.jsonl")
+    last = json.loads(Path("out.jsonl").read_text().splitlines()[-1])
+    assert last == rows[-1] | {"id": str(10**21 + 39), "interval_lower": "-inf", "interval_upper": "inf"}
+    assert conformal("report out.jsonl --json").overall["unbounded"] == 40
+    small_chunks()
+    write("b.jsonl", '{"pred":1,"n":1}\n' * 40 + '{"pred":1.5,"n":2}\n{"pred":2,"late":2}\n')
+    conformal("calibrate cal.csv -o t.json")
+    assert conformal("predict b.jsonl -t t.json --keep pred").out.splitlines()[41].startswith("1.5,")
+    conformal("predict b.jsonl -t t.json -o out.csv", 3, ["line 42", "'late'"])
+    conformal(f"predict {write('c.json', json.dumps(rows, indent=1))} -t t.json", 3, "not JSON Lines")
+
+
+@pytest.mark.parametrize("ids", [lambda n: n, lambda n: n * 10**9, lambda n: -n, lambda n: "key-" + n.astype(str) * 5])
+@pytest.mark.parametrize(
+    ("scores", "truth"), [("a.csv", "late.parquet"), ("a.parquet", "late.csv"), ("a.jsonl", "late.csv")]
+)
+def test_late_labels_join_on_the_id(conformal, small_chunks, ids, scores, truth):
+    frame = FRAME.assign(id=ids(FRAME.id))
+    expected = conformal(f"calibrate {save(frame[20:], 'whole.csv')} --per-class").json["thresholds"]
+    extra = frame[:5].assign(id=ids(FRAME.id[:5] + 1000))
+    save(frame.drop(columns="label"), scores)
+    save(pd.concat([frame[20:], frame[50:60], extra])[["label", "id"]].sample(frac=1, random_state=0), truth)
+    small_chunks(rows=30, size=2000)
+    conformal(f"calibrate {scores} --truth {truth} --per-class -o t.json", says="20 rows")
+    assert read_json("t.json")["thresholds"] == expected
+    conformal(f"predict {scores} -t t.json -o out.csv")
+    report = conformal(f"report out.csv --truth {truth} --json")
+    assert report.json["truth"] == {"unmatched_rows": 20, "unused_labels": 5}
+    assert (report.overall["rows"], report.overall["unlabelled"]) == (200, 20)
+    assert report.overall["coverage"] == conformal("report whole.csv -t t.json --json").overall["coverage"]
+
+
+def test_late_labels_that_do_not_fit_are_refused(conformal):
+    save(FRAME.drop(columns="label"), "a.csv")
+    late = FRAME[["id", "label"]]
+    conformal(
+        f"calibrate a.csv --truth {save(pd.concat([late, late[7:8].assign(label='owl')]), 'b.csv')}",
+        3,
+        ["rows 8 and 201", "'7'", "'owl'"],
+    )
+    conformal(
+        f"calibrate a.csv --truth {save(late.assign(id=late.id.map('{:04}'.format)), 'b.csv')}", 3, "007 is not 7"
+    )
+    conformal(f"calibrate a.csv --truth {save(late[['label']], 'b.csv')}", 3, "id column")
+    save(FRAME.drop(columns=["label", "id"]), "a.csv")
+    conformal("calibrate a.csv --truth b.csv")
+    conformal(f"calibrate a.csv --truth {save(late[['label']][1:], 'b.csv')}", 3, ["200 rows", "199"])
+
+
+def test_late_values_may_use_another_decimal_mark(conformal):
+    frame = regressed(60)
+    frame[["id", "y"]].to_csv("late.csv", sep=";", decimal=",", index=False)
+    joined = conformal(f"calibrate {save(frame.assign(y=0), 'a.csv')} --truth late.csv").json["thresholds"]
+    assert joined == conformal(f"calibrate {save(frame, 'b.csv')}").json["thresholds"]
+
+
+@pytest.mark.parametrize("rejects", ["bad.csv", "bad.parquet"])
+def test_rejects_keep_every_bad_row_with_its_reason(conformal, expected, small_chunks, rejects):
+    lines = Path("new.csv").read_text().splitlines()
+    lines[5], lines[90], lines[150] = "4,cat,oops,0.5,0.5,north", "89,cat", "149,cat,0.9,0.9,0.9,south"
+    write("new.csv", "\n".join(lines))
+    small_chunks(size=2000)
+    result = conformal(f"predict new.csv -t t.json --rejects {rejects}", says="3 bad rows")
+    assert result.out.splitlines() == [line for at, line in enumerate(expected.splitlines()) if at not in (5, 90, 150)]
+    bad = pd.read_parquet(rejects) if "parquet" in rejects else pd.read_csv(rejects, dtype=str)
+    assert (bad.p_cat[0], bad.reject_text[1], bad.id[2]) == ("oops", "89,cat", "149")
+    assert all(word in reason for word, reason in zip(("'p_cat'", "line 91", "sum"), bad.reject_reason, strict=True))
+    assert conformal(f"calibrate new.csv --method pas --rejects {rejects}").err.count("3 bad rows") == 1
+    conformal("predict new.csv -t t.json --rejects other.csv --strict -q -o out.csv", 3, "--strict")
+    assert not Path("out.csv").exists()
+    assert not conformal("predict new.csv -t t.json --rejects other.csv -q").err
+    conformal("split new.csv --calibration a.csv --test b.csv --rejects other.csv", says="1 bad row")
+    assert len(pd.read_csv("a.csv")) + len(pd.read_csv("b.csv")) == 199
