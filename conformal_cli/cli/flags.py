@@ -55,20 +55,23 @@ class _GroupedHelp(TyperCommand):
                 formatter.write_dl(groups[title], col_max=24)
 
 
-def _parameter(spec: Field[Any]) -> inspect.Parameter:
-    about, name, kind, default = spec.metadata, flag_name(spec.name), spec.type, spec.default
-    choices = [choice for part in get_args(kind) if get_origin(part) is Literal for choice in get_args(part)]
-    shown = ", ".join(map(str, default)) if isinstance(default, tuple) else None if kind is bool else default
-    if get_origin(kind) is tuple:
-        kind, default = list[str] | None, None
+def described(spec: Field[Any]) -> tuple[list[str], str | None, str]:
+    """A flag's names, what its value is called, and its help."""
+    about, name, default = spec.metadata, flag_name(spec.name), spec.default
+    choices = [choice for part in get_args(spec.type) if get_origin(part) is Literal for choice in get_args(part)]
+    shown = ", ".join(map(str, default)) if isinstance(default, tuple) else None if spec.type is bool else default
     names = [f"{name}/--no-{name[2:]}" if about.get("negatable") else name, *filter(None, [_SHORT.get(spec.name)])]
-    option = typer.Option(
-        *names,
-        help=about["help"] + (f" Default: {shown}." if shown not in (None, "") else ""),
-        metavar="|".join(choices) or about["metavar"],
-        rich_help_panel=about["group"],
-        show_default=False,
+    return (
+        names,
+        "|".join(choices) or about["metavar"],
+        about["help"] + f" Default: {shown}." * (shown not in (None, "")),
     )
+
+
+def _parameter(spec: Field[Any]) -> inspect.Parameter:
+    about, (names, value, meaning) = spec.metadata, described(spec)
+    kind, default = (list[str] | None, None) if get_origin(spec.type) is tuple else (spec.type, spec.default)
+    option = typer.Option(*names, help=meaning, metavar=value, rich_help_panel=about["group"], show_default=False)
     default = inspect.Parameter.empty if about.get("required") else default
     return inspect.Parameter(
         spec.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option]

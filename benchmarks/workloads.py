@@ -1,0 +1,163 @@
+"""Synthetic inputs, written on first use: python -m benchmarks.workloads FOLDER NAME..."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+import pyarrow.parquet as pq
+
+MILLION = 1_000_000
+
+
+def class_matrix(rows, classes, seed, dtype="float32"):
+    """Class-major probabilities that are the true ones, and labels drawn from them."""
+    rng = np.random.default_rng(seed)
+    probs = np.exp(rng.standard_normal((classes, rows), dtype) * (3 if classes <= 100 else 6))
+    probs /= probs.sum(axis=0)
+    draws, running, labels = rng.random(rows), np.zeros(rows), np.zeros(rows, int)
+    for row in probs[:-1]:
+        running += row
+        labels += running < draws
+    return probs, pa.array([f"c{j}" for j in range(classes)]).take(labels)
+
+
+def sets(rows, classes=10, seed=1, dtype="float32"):
+    probs, labels = class_matrix(rows, classes, seed, dtype)
+    return pa.table({"id": np.arange(rows), "label": labels} | {f"p_c{j}": row for j, row in enumerate(probs)})
+
+
+def vectors(rows, seed=1, pairs=False):
+    probs, labels = class_matrix(rows, 10, seed)
+    values = pa.array(probs.T.reshape(-1))
+    if pairs:
+        names = pa.array([f"c{j}" for j in range(10)]).take(np.tile(np.arange(10), rows))
+        values = pa.StructArray.from_arrays([names, values], ["label", "score"])
+    column = pa.ListArray.from_arrays(np.arange(rows + 1, dtype="int32") * 10, values)
+    return pa.table({"id": np.arange(rows), "label": labels, "probs": column})
+
+
+def values(rows, seed=1, rich=False):
+    rng = np.random.default_rng(seed)
+    pred = rng.normal(100, 30, rows)
+    columns = {"id": np.arange(rows), "y": pred + 5 * rng.standard_t(4, rows), "pred": pred}
+    if rich:
+        columns |= {"sigma": rng.uniform(4, 6, rows), "pred_lo": pred - 9, "pred_hi": pred + 9}
+        columns["ts"] = (np.datetime64("2026-01-01", "s") + np.arange(rows) * 3).astype("M8[us]")
+    return pa.table(columns)
+
+
+def grouped(table, seed):
+    names = pa.array([f"store-{j}" for j in range(10_000)])
+    return table.append_column("store", names.take(np.random.default_rng(seed).integers(0, 10_000, len(table))))
+
+
+def text_ids(table):
+    return table.set_column(0, "id", pc.binary_join_element_wise("order-", table["id"].cast(pa.string()), ""))
+
+
+def labels_apart(table):
+    return table.select(["id", "label"]).take(np.random.default_rng(0).permutation(len(table)))
+
+
+def tags(rows, seed=1):
+    rng = np.random.default_rng(seed)
+    probs = 1 / (1 + np.exp(3 - 3 * rng.standard_normal((28, rows), "float32")))
+    truth = (rng.random(probs.shape) < probs) | (probs == probs.max(axis=0))
+    indicators = {f"y_t{j}": row.astype("int8") for j, row in enumerate(truth)}
+    return pa.table(indicators | {f"p_t{j}": row for j, row in enumerate(probs)})
+
+
+def pixels(rows, seed=1):
+    rng = np.random.default_rng(seed)
+    p = 1 / (1 + np.exp(1 - 3 * rng.standard_normal(rows, "float32")))
+    return pa.table(
+        {"image": rng.integers(0, rows // 1000, rows), "label": (rng.random(rows) < p).astype("int8"), "p": p}
+    )
+
+
+def anomalies(rows, seed=1):
+    rng = np.random.default_rng(seed)
+    anomalous = rng.random(rows) < 0.02
+    return pa.table({"id": np.arange(rows), "score": rng.normal(5 * anomalous), "is_anomaly": anomalous})
+
+
+TABLES = {
+    "tall_cal.parquet": lambda: sets(10_000, seed=0),
+    "tall.parquet": lambda: sets(10 * MILLION),
+    "tall.csv": lambda: sets(2 * MILLION),
+    "small.csv": lambda: sets(1000),
+    "wide_cal.parquet": lambda: sets(10_000, 1000, seed=0),
+    "wide.parquet": lambda: sets(100_000, 1000),
+    "reg_cal.parquet": lambda: values(10_000, seed=0),
+    "reg.parquet": lambda: values(10 * MILLION),
+    "reg.csv": lambda: values(3 * MILLION),
+    "mid.parquet": lambda: sets(3 * MILLION, seed=2),
+    "float64.parquet": lambda: sets(3 * MILLION, dtype="float64"),
+    "binary_cal.parquet": lambda: sets(10_000, 2, seed=0),
+    "binary.parquet": lambda: sets(10 * MILLION, 2),
+    "hundred_cal.parquet": lambda: sets(10_000, 100, seed=0),
+    "hundred.parquet": lambda: sets(MILLION, 100),
+    "huge_cal.parquet": lambda: sets(300, 20_000, seed=0),
+    "huge.parquet": lambda: sets(4000, 20_000),
+    "wide_groups.parquet": lambda: sets(100_000, 1000),
+    "wide.csv": lambda: sets(20_000, 1000),
+    "one_group.parquet": lambda: sets(10 * MILLION),
+    "many_groups.parquet": lambda: sets(3 * MILLION),
+    "parts": lambda: sets(3 * MILLION),
+    "text_ids.parquet": lambda: text_ids(sets(3 * MILLION)),
+    "stores_cal.parquet": lambda: grouped(sets(500_000, seed=0), 0),
+    "stores.parquet": lambda: grouped(sets(3 * MILLION), 1),
+    "quoted.csv": lambda: sets(2 * MILLION),
+    "tall.csv.gz": lambda: sets(MILLION),
+    "tall.jsonl": lambda: sets(MILLION),
+    "vector.parquet": lambda: vectors(3 * MILLION),
+    "pairs.parquet": lambda: vectors(MILLION, pairs=True),
+    "vector.csv": lambda: vectors(MILLION),
+    "truth.parquet": lambda: labels_apart(sets(10 * MILLION)),
+    "text_truth.csv": lambda: labels_apart(text_ids(sets(3 * MILLION))),
+    "rich_cal.parquet": lambda: values(10_000, seed=0, rich=True),
+    "rich.parquet": lambda: values(3 * MILLION, rich=True),
+    "narrow.parquet": lambda: values(10 * MILLION).cast(pa.schema({"id": "int64", "y": "float32", "pred": "float32"})),
+    "stream.parquet": lambda: values(5000),
+    "tags.parquet": lambda: tags(100_000),
+    "pixels.parquet": lambda: pixels(10 * MILLION),
+    "anomalies_cal.parquet": lambda: anomalies(20_000, seed=0),
+    "anomalies.parquet": lambda: anomalies(10 * MILLION),
+}
+ROW_GROUP_ROWS = {
+    "one_group.parquet": 10 * MILLION,
+    "many_groups.parquet": 1000,
+    "wide_groups.parquet": 16_000,
+    "huge.parquet": 800,
+}
+
+
+def write(name, path):
+    table = TABLES[name]()
+    if name == "parts":
+        path.mkdir()
+        for part in range(1000):
+            pq.write_table(table.slice(part * 3000, 3000), path / f"part-{part}.parquet")
+    elif name.endswith(".parquet"):
+        pq.write_table(table, path, row_group_size=ROW_GROUP_ROWS.get(name))
+    elif name.endswith(".jsonl"):
+        import polars
+
+        polars.from_arrow(table).write_ndjson(path)
+    else:
+        if name == "vector.csv":
+            cells = pc.binary_join(table["probs"].cast(pa.list_(pa.string())), ", ")
+            table = table.set_column(2, "probs", pc.binary_join_element_wise("[", cells, "]", ""))
+        quoting = "all_valid" if name == "quoted.csv" else "needed"
+        with pa.output_stream(path, compression="gzip" if name.endswith(".gz") else None) as sink:
+            arrow_csv.write_csv(table, sink, arrow_csv.WriteOptions(quoting_style=quoting))
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    for name in sys.argv[2:]:
+        write(name, folder / f"{name}.unfinished")
+        (folder / f"{name}.unfinished").rename(folder / name)

@@ -1,0 +1,67 @@
+"""The pages that are made from the code. `make docs` writes them, and a test fails if they are out of date."""
+
+import json
+from importlib import import_module
+from pathlib import Path
+
+from conformal_cli.cli.app import COMMANDS
+from conformal_cli.cli.flags import described
+from conformal_cli.options import COLUMNS, INPUT, RUNNING
+from conformal_cli.threshold import Threshold
+from conformal_cli.threshold.drift_state import DriftState
+
+INTRODUCTION = """# Command reference
+
+Inputs are positional: files, folders, quoted globs, or `s3://` and `gs://` addresses. None, or `-`, is standard input.
+The [exit codes](cron.md#what-an-unattended-run-can-rely-on) are the same for every command.
+
+`conformal --version` prints the version, and `--help` (`-h`) works on every command. `conformal --install-completion`
+sets up shell completion, and `--show-completion` prints the script instead.
+"""
+
+
+def table(flags):
+    lines = ["| Flag | Meaning |", "|---|---|"]
+    for names, value, meaning in map(described, flags):
+        usage = " ".join(filter(None, [", ".join(names), value]))
+        lines.append("| `{}` | {} |".format(usage.replace("|", r"\|"), meaning.replace("*", r"\*")))
+    return "\n".join(lines)
+
+
+def reference():
+    parts, shared = [INTRODUCTION.rstrip()], {COLUMNS: {}, INPUT: {}, RUNNING: {}}
+    for name in COMMANDS:
+        command = import_module(f"conformal_cli.cli.{name}").COMMAND
+        flags = list(command.flags())
+        for spec in flags:
+            shared.get(spec.metadata["group"], {})[spec.name] = spec
+        columns = ", ".join(f"`{described(spec)[0][0]}`" for spec in flags if spec.metadata["group"] == COLUMNS)
+        own = table(spec for spec in flags if spec.metadata["group"] not in shared)
+        parts += [f"## {name}", " ".join(command.about.split()), own, f"Column flags: {columns}."]
+    parts += [
+        "## Column flags",
+        "[Inputs](inputs.md#columns) lists the names that need no flag.",
+        table(shared[COLUMNS].values()),
+    ]
+    parts += ["## Flags of every command", table([*shared[INPUT].values(), *shared[RUNNING].values()])]
+    return "\n\n".join(parts) + "\n"
+
+
+def schema(document):
+    return (
+        json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema"} | document.model_json_schema(), indent=1)
+        + "\n"
+    )
+
+
+def pages():
+    return {
+        "commands.md": reference(),
+        "threshold.schema.json": schema(Threshold),
+        "drift-state.schema.json": schema(DriftState),
+    }
+
+
+if __name__ == "__main__":
+    for name, text in pages().items():
+        (Path(__file__).parent / name).write_text(text)
