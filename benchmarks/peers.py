@@ -130,7 +130,7 @@ def duckdb_predict(calibration, source, target):
     import duckdb
 
     def one(query):
-        return duckdb.sql(query).fetchone()[0]
+        return duckdb.sql(query).fetchall()[0][0]
 
     duckdb.sql("set max_expression_depth = 10000")
     columns, skip = (

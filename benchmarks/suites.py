@@ -1,6 +1,7 @@
 """What is timed. Each suite prints one Markdown table."""
 
 import os
+import sys
 from statistics import geometric_mean
 
 from benchmarks.timing import header, row
@@ -192,11 +193,11 @@ CORNERS = {
 
 def corners(bench):
     header("Every path, slowest first", "Workload (`predict` unless named)", "conformal", "Reading only", "Ratio")
-    results = [
-        (name, *bench.side_by_side(_line(bench, calibration, command), f"peer read {sources}"))
-        for name, (calibration, command, sources) in CORNERS.items()
-        if bench.wanted(name)
-    ]
+    results = []
+    for name, (calibration, command, sources) in CORNERS.items():
+        if bench.wanted(name):
+            results.append((name, *bench.side_by_side(_line(bench, calibration, command), f"peer read {sources}")))
+            print(*results[-1], sep="; ", file=sys.stderr)
     for name, ours, floor in sorted(results, key=lambda result: -result[1].seconds / result[2].seconds):
         row(name, ours, f"{floor.seconds:.2f} s", f"{ours.seconds / floor.seconds:.1f}")
 
@@ -210,7 +211,7 @@ def growth(bench):
         kind = source.rsplit(".")[-1]
         once = _line(bench, calibration, f"predict {source} -o out.{kind}")
         bench.run(f"rm -rf ten && mkdir ten && for n in $(seq 10); do ln {source} ten/kept$n.{kind}; done")
-        each = f"conformal predict ten/{{}} -t t.json --threads 1 -o out{{}}"
+        each = "conformal predict ten/{} -t t.json --threads 1 -o out{}"
         row(
             name,
             *bench.side_by_side(

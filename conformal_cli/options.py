@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from conformal_cli.errors import UsageError, listed, quoted
+from conformal_cli.records import record
 
 COMMON, COLUMNS, INPUT, RUNNING = "Common", "Columns (common names are found without flags)", "Input", "Running"
 _METHOD, _CELLS, _INTERVALS = "Method", "Whom the promise covers", "Intervals"
@@ -31,7 +32,7 @@ def _positive(name: str, value: float | None) -> None:
     require(value is None or 0 < value < math.inf, f"{name} must be a number above 0; got {value}")
 
 
-@dataclass(frozen=True)
+@record
 class Reading:
     from_: Literal["csv", "tsv", "parquet", "jsonl"] | None = flag(
         None, "Format of the input, where its name does not say.", group=INPUT
@@ -42,7 +43,7 @@ class Reading:
     header: bool | None = flag(None, "Whether the first row names the columns.", None, INPUT, negatable=True)
 
 
-@dataclass(frozen=True)
+@record
 class Columns:
     label: str | None = flag(None, "True class or value; 'y_*' for multi-label indicators.", "COL", COLUMNS)
     probs: str | None = flag(None, "Probabilities: a pattern, a comma list or one vector column.", "COLS", COLUMNS)
@@ -62,7 +63,7 @@ class Columns:
     time_format: str | None = flag(None, "How --time is written, such as %d/%m/%Y, or 'epoch'.", "FORMAT", COLUMNS)
 
 
-@dataclass(frozen=True)
+@record
 class Running:
     rejects: str | None = flag(None, "Send bad rows here, with the reason, and go on.", "FILE", RUNNING)
     strict: bool = flag(False, "Treat warnings as errors (exit 3).", group=RUNNING)
@@ -72,7 +73,7 @@ class Running:
         _positive("--threads", self.threads)
 
 
-@dataclass(frozen=True)
+@record
 class Calibrating:
     alpha: tuple[float, ...] = flag((0.1,), "Miss rate; repeat for several levels.", "RATE")
     method: str | None = flag(None, "How rows are scored; listed below.", "NAME")
@@ -102,7 +103,7 @@ class Calibrating:
         require(len(ends) < 2 or ends[0] < ends[1], f"--min {self.min} must be below --max {self.max}")
 
 
-@dataclass(frozen=True)
+@record
 class Predicting:
     keep: tuple[str, ...] = flag((), "Columns to pass through: names or patterns, '*' for all.", "COLS")
     non_empty: bool = flag(False, "Put the top class into an empty set.")
@@ -125,7 +126,7 @@ class Predicting:
         require(self.online or not self.delay, "--delay needs --online")
 
 
-@dataclass(frozen=True)
+@record
 class Reporting:
     by: tuple[str, ...] = flag((), "Show each group; repeatable. COL:N makes N bins.", "COL")
     every: Literal["hour", "day", "week", "month"] | None = flag(None, "Show each period of --time.")
@@ -141,7 +142,7 @@ class Reporting:
         require(under is None or 0 <= under <= 1, f"--fail-under is a share, such as 0.88; got {under}")
 
 
-@dataclass(frozen=True)
+@record
 class Splitting:
     fraction: float = flag(0.5, "Share of the rows that goes to calibration.", "SHARE")
     stratify: bool = flag(False, "Split each class in that proportion.")
@@ -152,7 +153,7 @@ class Splitting:
         require(0 <= self.seed < 2**63, f"--seed must be a whole number from 0 up; got {self.seed}")
 
 
-@dataclass(frozen=True)
+@record
 class Comparing:
     repeats: int = flag(20, "Number of random splits.", "N")
 
@@ -160,7 +161,7 @@ class Comparing:
         require(self.repeats >= 2, f"--repeats must be 2 or more; got {self.repeats}")
 
 
-@dataclass(frozen=True)
+@record
 class Watching:
     level: float = flag(0.01, "Chance of ever raising a false alarm.", "RATE")
 
@@ -168,7 +169,7 @@ class Watching:
         _share("--level", self.level)
 
 
-@dataclass(frozen=True)
+@record
 class Adapting:
     delay: int | None = flag(None, "Most rows of a cell that await labels. Default: as seen so far.", "ROWS")
 
@@ -203,6 +204,12 @@ def _coerced(name: str, annotation: Any, value: Any) -> Any:
         return tuple(dict.fromkeys(map(str, _several(value))))
     if annotation == str | None and name != "truth":
         return ",".join(str(item).replace(",", "\\,") for item in value) if _is_many(value) else str(value)
+    for number, kind in ((int, "a whole number"), (float, "a number")):
+        if number in (annotation, *get_args(annotation)):
+            try:
+                return number(str(value))
+            except ValueError:
+                raise UsageError(f"{flag_name(name)} takes {kind}; got {quoted(value)}") from None
     for choices in (get_args(part) for part in get_args(annotation) if get_origin(part) is Literal):
         require(value in choices, f"{flag_name(name)} is one of {listed(choices)}; got {quoted(value)}")
     return value

@@ -116,7 +116,7 @@ def _options(given: Mapping[str, Any], known: type) -> tuple[dict[str, Any], Col
     for name, remedy in _LOCAL_ONLY.items():
         if values.get(name) is not None:
             raise UsageError(f"{name} is not for Spark DataFrames. {remedy}")
-    require(take(Reading, values) == Reading(), "options for reading files are not for Spark DataFrames")
+    require(vars(take(Reading, values)) == vars(Reading()), "options for reading files are not for Spark DataFrames")
     return values, take(Columns, values), Session(take(Running, values), api.warn).run
 
 

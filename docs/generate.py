@@ -4,6 +4,8 @@ import json
 from importlib import import_module
 from pathlib import Path
 
+import msgspec
+
 from conformal_cli.cli.app import COMMANDS
 from conformal_cli.cli.flags import described
 from conformal_cli.options import COLUMNS, INPUT, RUNNING
@@ -49,7 +51,9 @@ def reference():
 
 def schema(document):
     return (
-        json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema"} | document.model_json_schema(), indent=1)
+        json.dumps(
+            {"$schema": "https://json-schema.org/draft/2020-12/schema"} | msgspec.json.schema(document), indent=1
+        )
         + "\n"
     )
 

@@ -122,5 +122,5 @@ def test_the_typed_keywords_are_the_options(keywords, kind):
 
 
 def test_importing_the_package_is_cheap():
-    code = "import sys, conformal_cli; print(sorted({'numpy', 'pyarrow', 'pydantic', 'typer'} & set(sys.modules)))"
+    code = "import sys, conformal_cli; print(sorted({'numpy', 'pyarrow', 'msgspec', 'typer'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"

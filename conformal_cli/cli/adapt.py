@@ -1,13 +1,12 @@
-from dataclasses import dataclass
-
 from conformal_cli.cli.flags import LABELS, TIME, Command
 from conformal_cli.cli.running import Invocation
 from conformal_cli.errors import counted
 from conformal_cli.options import Adapting, Columns, flag
+from conformal_cli.records import record
 from conformal_cli.render.view import Note
 
 
-@dataclass(frozen=True)
+@record
 class Files:
     threshold: str = flag(None, "The threshold to move on from.", "FILE", required=True)
     output: str | None = flag(None, "Where to write the next one; it may be the same file.", "FILE")

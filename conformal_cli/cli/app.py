@@ -1,13 +1,12 @@
 """The `conformal` command and its subcommands."""
 
-import sys
 from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from conformal_cli import __version__
-from conformal_cli.cli.flags import register
+from conformal_cli.cli.flags import CONTEXT, register
 
 COMMANDS = ("calibrate", "predict", "report", "split", "compare", "drift", "adapt")
 _ABOUT = """Turn a model's scores into prediction sets and intervals with a coverage guarantee.
@@ -26,34 +25,27 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-def build(only: str | None = None) -> typer.Typer:
-    """Typer spends milliseconds on every flag, so a run builds `only` the command that it needs."""
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
+def run(arguments: list[str]) -> None:
+    """Typer spends milliseconds on every flag, so a run builds only the command that it names."""
+    alone = bool(arguments) and arguments[0] in COMMANDS
     app = typer.Typer(
-        help=_ABOUT,
-        epilog=_EXAMPLES,
-        no_args_is_help=True,
-        add_completion=only is None,
+        add_completion=not alone,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+        context_settings=CONTEXT,
     )
-
-    def root(
-        version: Annotated[
-            bool, typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True)
-        ] = False,
-    ) -> None:
-        pass
-
-    app.callback()(root)
-    for name in [only] if only else COMMANDS:
+    for name in arguments[:1] if alone else COMMANDS:
         register(app, name, import_module(f"conformal_cli.cli.{name}").COMMAND)
-    return app
-
-
-def run(arguments: list[str]) -> int:
-    if arguments == ["--version"]:
-        sys.stdout.write(f"conformal {__version__}\n")
-        return 0
-    build(arguments[0] if arguments and arguments[0] in COMMANDS else None)(arguments, prog_name="conformal")
-    return 0
+    if alone:
+        app(arguments[1:], prog_name=f"conformal {arguments[0]}")
+    else:
+        app.callback(help=_ABOUT, epilog=_EXAMPLES, no_args_is_help=True)(_root)
+        app(arguments, prog_name="conformal")

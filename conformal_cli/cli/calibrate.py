@@ -1,12 +1,11 @@
-from dataclasses import dataclass
-
 from conformal_cli.cli.flags import LABELS, MODEL_OUTPUT, Command
 from conformal_cli.cli.running import Invocation
 from conformal_cli.maths.methods import METHODS
 from conformal_cli.options import Calibrating, Columns, flag, require
+from conformal_cli.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Files:
     output: str | None = flag(None, "Where to write the threshold JSON. Default: standard output.", "FILE")
 

@@ -1,15 +1,16 @@
 import shlex
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import Any
 
 from conformal_cli.cli.flags import LABELS, MODEL_OUTPUT, Command
 from conformal_cli.cli.results import result_format, write_json, write_text, write_view
 from conformal_cli.cli.running import Invocation
 from conformal_cli.options import Calibrating, Columns, Comparing, flag, flag_name
+from conformal_cli.records import record
 from conformal_cli.render.view import printable
 
 
-@dataclass(frozen=True)
+@record
 class Files:
     output: str | None = flag(None, "Where to write the comparison. Default: standard output.", "FILE")
     json: bool = flag(False, "Write JSON instead of a table.")

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import Field, dataclass, fields
+from dataclasses import Field, fields
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
@@ -10,20 +10,22 @@ from typer.core import TyperCommand
 
 from conformal_cli.cli.running import Invocation, guarded
 from conformal_cli.options import COLUMNS, COMMON, INPUT, RUNNING, Reading, Running, flag, flag_name
+from conformal_cli.records import record
 
 RowFormat = Literal["csv", "tsv", "parquet", "jsonl"]
 MODEL_OUTPUT = ("probs", "classes", "positive", "logits", "pred", "sigma", "lower", "upper", "score_column")
 LABELS, TIME = ("label", "id", "truth"), ("time", "time_format")
+CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 _SHORT = {"output": "-o", "threshold": "-t", "quiet": "-q"}
 
 
-@dataclass(frozen=True)
+@record
 class Terminal:
     quiet: bool = flag(False, "Drop warnings and the summary.", group=RUNNING)
     debug: bool = flag(False, "Show the traceback of an error.", group=RUNNING)
 
 
-@dataclass(frozen=True)
+@record
 class Command:
     """`options` are dataclasses of flags, each with the fields to offer (None for all)."""
 
@@ -39,10 +41,18 @@ class Command:
             yield from (spec for spec in fields(kind) if chosen is None or spec.name in chosen)
 
 
-class _GroupedHelp(TyperCommand):
-    """Plain text in sections. Typer's own panels lose square brackets and split long words."""
+class _Subcommand(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Values stay text, for `options.take` to check. Typer's own checks would load pydantic: 0.1 s a run."""
+        given = self.make_parser(ctx).parse_args(list(args))[0]
+        lacking = any(parameter.required and parameter.name not in given for parameter in self.params)
+        if ctx.resilient_parsing or "help" in given or lacking:
+            return super().parse_args(ctx, args)
+        ctx.params.update(given)
+        return []
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Plain text in sections. Typer's own panels lose square brackets and split long words."""
         groups: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
             if record := parameter.get_help_record(ctx):
@@ -97,5 +107,9 @@ def register(app: typer.Typer, name: str, command: Command) -> None:
     call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     examples = "\n".join(["\b", "Examples:", *(f"  conformal {name} {example}" for example in command.examples)])
     app.command(
-        name, cls=_GroupedHelp, help=command.about, epilog="\n\n".join(filter(None, [command.notes, examples]))
+        name,
+        cls=_Subcommand,
+        context_settings=CONTEXT,
+        help=command.about,
+        epilog="\n\n".join(filter(None, [command.notes, examples])),
     )(call)

@@ -1,14 +1,15 @@
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from conformal_cli.cli.flags import LABELS, MODEL_OUTPUT, Command, RowFormat
 from conformal_cli.cli.running import Invocation
 from conformal_cli.errors import counted
 from conformal_cli.options import ACTING, ONLINE, Columns, Predicting, flag, require
+from conformal_cli.records import record
 from conformal_cli.render.view import Note
 
 
-@dataclass(frozen=True)
+@record
 class Files:
     threshold: str = flag(None, "The file that calibrate wrote.", "FILE", required=True)
     output: str | None = flag(None, "Where to write the rows. Default: standard output.", "FILE")

@@ -1,15 +1,15 @@
-from dataclasses import dataclass
 from typing import Literal, get_args
 
 from conformal_cli.cli.flags import LABELS, MODEL_OUTPUT, TIME, Command
 from conformal_cli.cli.results import result_format, write_json, write_text, write_view
 from conformal_cli.cli.running import CHECK_FAILED, Invocation, say
 from conformal_cli.options import Columns, Reporting, flag
+from conformal_cli.records import record
 
 Format = Literal["table", "json", "csv", "markdown", "html"]
 
 
-@dataclass(frozen=True)
+@record
 class Files:
     threshold: str | None = flag(None, "Adds the target, and lets the input be raw scores.", "FILE")
     output: str | None = flag(None, "Where to write the report. Default: standard output.", "FILE")

@@ -33,8 +33,8 @@ def say(kind: str, message: str) -> None:
 class Invocation:
     def __init__(self, values: dict[str, Any]) -> None:
         self._values = values
-        self.inputs: list[str] = values.pop("inputs") or []
-        self._quiet = values.pop("quiet")
+        self.inputs: list[str] = list(values.pop("inputs", None) or [])
+        self._quiet = values.pop("quiet", False)
         self.reading, self.columns, self._running = self.take(Reading), self.take(Columns), self.take(Running)
         self._watched = os.isatty(2) and not self._quiet
         self._started = time.monotonic()
@@ -120,7 +120,7 @@ class Invocation:
 
 
 def guarded(command: Callable[[Invocation], int], values: dict[str, Any]) -> int:
-    debug, invocation = values.pop("debug"), None
+    debug, invocation = values.pop("debug", False), None
     try:
         try:
             invocation = Invocation(values)

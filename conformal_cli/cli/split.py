@@ -1,13 +1,13 @@
-from dataclasses import dataclass
 from typing import Any
 
 from conformal_cli.cli.flags import TIME, Command, RowFormat
 from conformal_cli.cli.running import Invocation
 from conformal_cli.options import Columns, Splitting, flag
+from conformal_cli.records import record
 from conformal_cli.render.view import Note
 
 
-@dataclass(frozen=True)
+@record
 class Files:
     calibration: str = flag(None, "Where to write the calibration rows.", "FILE", required=True)
     test: str = flag(None, "Where to write the test rows.", "FILE", required=True)

@@ -3,13 +3,13 @@
 Probability matrices are class-major, of shape (classes, rows).
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from conformal_cli.maths import Array
 from conformal_cli.maths.ranks import positions_within_runs
+from conformal_cli.records import record
 
 BLOCK_ROWS = 2**16
 # Running sums in fixed point are exact, so they cannot depend on where a batch begins.
@@ -17,7 +17,7 @@ _MASS_UNIT = 2.0**45
 _TOP_BITS = np.uint32(0x7FFFFFFF)
 
 
-@dataclass(frozen=True)
+@record
 class Block:
     """At most BLOCK_ROWS rows, so that a row and a class pack into one sort key."""
 
@@ -27,6 +27,11 @@ class Block:
     @cached_property
     def top(self) -> Array:
         return self.probs.max(axis=0).astype(np.float64)
+
+    def at(self, labels: Array, rows: Array) -> Array:
+        if not self.probs.flags.c_contiguous:
+            return self.probs[labels, rows]
+        return self.probs.reshape(-1).take(labels * np.intp(self.probs.shape[1]) + rows)
 
     @cached_property
     def runner_up(self) -> Array:
@@ -52,7 +57,7 @@ class Block:
         return np.partition(np.ascontiguousarray(maxima.T), runs - deepest, axis=1)[:, runs - deepest]
 
 
-@dataclass(frozen=True)
+@record
 class Candidates:
     block: Block
     row: Array
@@ -63,7 +68,7 @@ class Candidates:
     @classmethod
     def at(cls, block: Block, labels: Array) -> "Candidates":
         rows = np.arange(len(labels))
-        return cls(block, rows, labels, block.probs[labels, rows].astype(np.float64))
+        return cls(block, rows, labels, block.at(labels, rows).astype(np.float64))
 
     @classmethod
     def above(cls, block: Block, floor: Array, ranked: bool) -> "Candidates":

@@ -1,6 +1,5 @@
 """Interval scores share one form: max(low - y, y - high) / scale, giving [low - q scale, high + q scale]."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
@@ -8,11 +7,12 @@ import numpy as np
 
 from conformal_cli.maths import Array
 from conformal_cli.maths.ties import difference, upper_end
+from conformal_cli.records import record
 
 Side = Literal["lower", "upper"]
 
 
-@dataclass(frozen=True)
+@record
 class Intervals:
     """Both ends are NaN where an interval is empty."""
 
@@ -25,7 +25,8 @@ class Intervals:
 
     @cached_property
     def widths(self) -> Array:
-        return np.where(self.empty, 0.0, self.upper - self.lower)
+        widths = self.upper - self.lower
+        return np.where(self.empty, 0.0, widths) if self.empty.any() else widths
 
     def hold(self, y: Array) -> Array:
         return (self.lower <= y) & (y <= self.upper)
@@ -39,7 +40,7 @@ def winkler(widths: Array, overshoots: Array, alpha: float) -> Array:
     return widths + 2 / alpha * overshoots
 
 
-@dataclass(frozen=True)
+@record
 class Band:
     low: Array
     high: Array
@@ -59,13 +60,12 @@ class Band:
         return gap if self.scale is None else gap / self.scale
 
     def end(self, limit: Array, side: Side) -> Array:
-        reach = limit if self.scale is None else limit * self.scale
-        end = upper_end(self.high if side == "upper" else -self.low, reach)
+        end = upper_end(self.high if side == "upper" else -self.low, limit, self.scale)
         if self.narrow:
             with np.errstate(over="ignore"):
                 end = np.maximum(end, end.astype(np.float32))
         # Subtracting from 0 rather than negating keeps -0 out of the output.
-        return end + 0.0 if side == "upper" else 0.0 - end
+        return end if side == "upper" else np.subtract(0.0, end, out=end)
 
     def intervals(self, below: Array, above: Array, least: float | None, most: float | None) -> Intervals:
         lower, upper = self.end(below, "lower"), self.end(above, "upper")

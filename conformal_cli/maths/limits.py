@@ -1,14 +1,13 @@
 """The limit that a row's score is compared with: one for each cell, or one that also varies by row."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from conformal_cli.maths import Array
 from conformal_cli.maths.stored import StoredScores
+from conformal_cli.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Limits:
     """`loosest` has each cell's highest limit."""
 
@@ -22,7 +21,7 @@ class Limits:
         return np.asarray(self.loosest[cells])
 
 
-@dataclass(frozen=True)
+@record
 class WeightedLimits(Limits):
     """Under covariate shift a row's limit rises with its own weight."""
 
@@ -39,7 +38,7 @@ class WeightedLimits(Limits):
         return self.stored.quantile(np.broadcast_to(cells, rows.shape), self.alpha, self.weights[rows])
 
 
-@dataclass(frozen=True)
+@record
 class Timeline(Limits):
     """Limits that change from row to row. A change holds from its row on."""
 

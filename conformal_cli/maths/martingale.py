@@ -1,12 +1,11 @@
 """A conformal test martingale: urn p-values against a small reference, and a mixture of restarted bets."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from conformal_cli.maths import Array
 from conformal_cli.maths.draws import Purpose, uniform
 from conformal_cli.maths.ranks import evenly_ranked
+from conformal_cli.records import record
 
 BINS = 32
 _SLOPES = np.array([-1.2, -0.4, -0.1, 0.1, 0.4, 1.2])
@@ -67,7 +66,7 @@ def urn_p_values(bins: Array, draws: Array, counts: Array) -> Array:
     return p
 
 
-@dataclass(frozen=True)
+@record
 class Wealth:
     """For each bet, in logarithms: the sum over all restarts, and the restart that has won most, with its row."""
 

@@ -1,14 +1,16 @@
 """The table of methods that help, validation and the contract tests all read. Light enough for start-up."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
+
+from conformal_cli.records import record
 
 Task = Literal["classification", "regression", "risk", "outlier", "scores"]
 Param = bool | int | float | str
 
 
-@dataclass(frozen=True)
+@record
 class Method:
     task: Task
     summary: str

@@ -2,7 +2,6 @@
 
 import math
 from bisect import bisect_left
-from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from conformal_cli.maths import Array
 from conformal_cli.maths.evidence import mean_loss_p_values
 from conformal_cli.maths.ranks import conformal_rank, rows_needed
+from conformal_cli.records import record
 
 _GRID_STEPS = 200
 
@@ -39,7 +39,7 @@ def recall_cut(scores: Array, shares: Array, budget: float) -> float:
     return float(scores[order[min(int(np.searchsorted(lost, budget * (1 + 1e-12), side="right")), len(lost) - 1)]])
 
 
-@dataclass(frozen=True)
+@record
 class Trials:
     """For cuts from strict to loose: the examples that keep something, and their summed share of wrong items."""
 

@@ -5,16 +5,16 @@ saves work: it names a probability below which no class can score within the lim
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from conformal_cli.maths import Array
 from conformal_cli.maths.candidates import Block, Candidates
 from conformal_cli.maths.methods import Param
+from conformal_cli.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Settings:
     params: Mapping[str, Param]
     priors: Array
@@ -23,7 +23,7 @@ class Settings:
         return float(self.params[name])
 
 
-@dataclass(frozen=True)
+@record
 class SetScore:
     score: Callable[[Candidates, Settings], Array]
     floor: Callable[[Block, Array, Settings], Array]

@@ -1,7 +1,6 @@
 """Scoring true classes, and building prediction sets, a cache-sized block at a time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,11 +9,12 @@ from conformal_cli.maths.candidates import BLOCK_ROWS, Block, Candidates
 from conformal_cli.maths.limits import Limits
 from conformal_cli.maths.set_scores import SetScore, Settings
 from conformal_cli.maths.ties import SLACK, loosened, rounded_down
+from conformal_cli.records import record
 
-_BLOCK_CELLS = 2**21
+_BLOCK_CELLS = 2**22
 
 
-@dataclass(frozen=True)
+@record
 class Sets:
     """A set of classes for each row, as (row, class) pairs ordered by row."""
 
@@ -45,7 +45,7 @@ class Sets:
         return Sets(np.maximum(self.sizes, 1), rows, members)
 
 
-@dataclass(frozen=True)
+@record
 class Grid:
     """Where a candidate finds its limit: cell = the row's first cell + the class's slot."""
 
@@ -117,10 +117,10 @@ def prediction_sets(
         cells = grid.cells(row, near.label)
         limit = loosest[cells] if limits.fixed else loosened(limits.at(cells, row), method.slack_unit)
         inside = method.score(near, settings) <= limit
-        pairs = near.row.astype(np.uint32) << 16 | near.label.astype(np.uint32)
+        pairs = (near.row << 16 | near.label).astype(np.uint32)
         pairs = pairs if inside.all() else pairs[inside]
         pairs.sort()
-        found_rows.append((pairs >> 16) + np.int64(rows.start))
+        found_rows.append(np.add(pairs >> 16, rows.start, dtype=np.intp))
         found_members.append((pairs & 0xFFFF).view(np.int32))
-    owners = np.concatenate(found_rows)
-    return Sets(np.bincount(owners, minlength=probs.shape[1]), owners, np.concatenate(found_members))
+    owners, members = (found[1] if len(found) == 2 else np.concatenate(found) for found in (found_rows, found_members))
+    return Sets(np.bincount(owners, minlength=probs.shape[1]), owners, members)

@@ -9,6 +9,7 @@ SLACK = 1e-6
 # For each float32 exponent, the power of ten that leaves seven or eight digits before the point.
 _DIGIT_SCALES = 10.0 ** np.clip(6 - np.floor((np.arange(256) - 127) * np.log10(2)), 0, 22)
 _PLACES = 6
+_NOISE = 2.0**-51
 _LARGEST_TIDIED = 2e7
 
 
@@ -45,21 +46,37 @@ def rounded_down(values: Array, dtype: np.dtype[np.floating]) -> Array:
 def difference(first: Array, second: Array) -> Array:
     """first - second, as decimals would give it: 100.8 - 100.7 is 0.1."""
     raw = first - second
-    size = np.abs(first) + np.abs(second)
-    short = np.round(raw, _PLACES)
-    return np.where((np.abs(short - raw) <= size * 2.0**-52) & (size < _LARGEST_TIDIED), short, raw)
+    gap = np.round(raw, _PLACES)
+    gap -= raw
+    near = np.flatnonzero(np.abs(gap, out=gap) <= _LARGEST_TIDIED * _NOISE / 2)
+    size = np.abs(np.broadcast_to(first, raw.shape)[near]) + np.abs(second[near])
+    near = near[(gap[near] <= size * (_NOISE / 2)) & (size < _LARGEST_TIDIED)]
+    raw[near] = np.round(raw[near], _PLACES)
+    return raw
 
 
-def upper_end(centre: Array, reach: Array) -> Array:
-    """centre + reach, rounded so that a value exactly on the end is inside, while 10 + 2 stays 12."""
+def upper_end(centre: Array, limit: Array, scale: Array | None) -> Array:
+    """centre + limit * scale, rounded so that a value exactly on the end is inside, while 10 + 2 stays 12."""
+    if scale is not None:
+        return _tidy_sum(centre, limit * scale)
+    with np.errstate(invalid="ignore", over="ignore"):
+        short = np.round(limit, _PLACES) == limit
+        # A limit of many digits has no tidy sums, and needs only to outweigh the rounding in its own score.
+        padded = limit + np.abs(limit) * _NOISE
+    if not short.any():
+        return centre + padded
+    return _tidy_sum(centre, limit) if short.all() else np.where(short, _tidy_sum(centre, limit), centre + padded)
+
+
+def _tidy_sum(centre: Array, reach: Array) -> Array:
     raw = centre + reach
     noise = np.abs(centre)
     noise += np.abs(reach)
-    noise *= 2.0**-51
+    noise *= _NOISE
     with np.errstate(invalid="ignore", over="ignore"):
         short = np.round(raw, _PLACES)
         end = raw + noise
-        tidy = np.flatnonzero((np.abs(short - raw) <= noise) | np.isinf(raw))
+        tidy = np.flatnonzero(~(np.abs(short - raw) > noise))
     raw = raw[tidy]
-    end[tidy] = np.where(np.abs(raw) < _LARGEST_TIDIED, np.maximum(raw, short[tidy]), raw)
+    end[tidy] = np.where(np.abs(raw) < _LARGEST_TIDIED, np.maximum(raw, short[tidy]) + 0.0, raw)
     return end

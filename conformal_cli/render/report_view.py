@@ -1,10 +1,10 @@
 """A report as tables and notes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from conformal_cli.errors import abridged, counted
+from conformal_cli.records import record
 from conformal_cli.render.view import Note, Row, Table, View, group_name, number, percentage
 
 Slice = dict[str, Any]
@@ -12,7 +12,7 @@ BELOW = "LOW"
 _BAR_WIDTH = 20
 
 
-@dataclass(frozen=True)
+@record
 class Section:
     """One way of slicing the rows. `promised` says that each slice can fairly be held to the target."""
 

@@ -75,7 +75,7 @@ def evidence(log10: float) -> str:
 
 
 def moment(own: dict[str, Any]) -> str:
-    return f"row {own['row']:,}" + (f" ({own['time']})" if own["time"] else "")
+    return f"row {own['row']:,}" + (f" ({own['time']})" if "time" in own else "")
 
 
 def drift_view(result: dict[str, Any]) -> View:

@@ -1,6 +1,6 @@
 """`adapt`: judge earlier predictions by their labels, and move each cell's threshold."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from conformal_cli.maths.intervals import Side
 from conformal_cli.maths.ranks import rows_of_cells
 from conformal_cli.maths.tracking import LevelTracker
 from conformal_cli.options import Adapting, Columns
+from conformal_cli.records import record
 from conformal_cli.steps.binding import bind, group_columns, truth_columns
 from conformal_cli.steps.cells import recipe_groups
 from conformal_cli.steps.identity import Sightings, row_contents, row_identities
@@ -29,7 +30,7 @@ from conformal_cli.threshold import Threshold
 from conformal_cli.threshold.ledger import Ledger
 
 
-@dataclass(frozen=True)
+@record
 class Adapted:
     threshold: Threshold
     counted: int
@@ -37,7 +38,7 @@ class Adapted:
     unlabelled: int
 
 
-@dataclass(frozen=True)
+@record
 class _Judged:
     rows: Rows
     seen: Sightings

@@ -1,7 +1,7 @@
 """The columns that `predict` adds for some rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,7 @@ from conformal_cli.maths.ranks import exact
 from conformal_cli.maths.sets import Sets, top_classes
 from conformal_cli.maths.ties import difference
 from conformal_cli.options import Predicting, require
+from conformal_cli.records import record
 from conformal_cli.steps.rule import LevelLimits, Rule
 from conformal_cli.tables import predictions as columns
 from conformal_cli.tables.arrays import coded, texts, to_arrow
@@ -46,7 +47,7 @@ def check_requests(threshold: Threshold, options: Predicting) -> None:
     )
 
 
-@dataclass(frozen=True)
+@record
 class Issue:
     """What was predicted at each level. One of the first three is filled."""
 
@@ -56,7 +57,7 @@ class Issue:
     p_values: Array | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Additions:
     rule: Rule
     options: Predicting

@@ -73,7 +73,7 @@ def _bind_ready_made(threshold: Threshold, finder: Finder, layout: Layout) -> tu
         if threshold.method == "normalized":
             layout = replace(layout, sigma=finder.needed("sigma", "sigma"))
         columns = replace(threshold.columns, sigma=layout.sigma)
-        return threshold.model_copy(update={"columns": columns}), layout
+        return threshold.changed(columns=columns), layout
     layout, classes = name_classes(finder, layout, found, labels)
     update: dict[str, object] = {"classes": list(classes)}
     if threshold.task == "scores":
@@ -91,15 +91,13 @@ def _bind_ready_made(threshold: Threshold, finder: Finder, layout: Layout) -> tu
         names = [*(threshold.classes or []), *uncalibrated]
         layout = locate_classes(Finder(finder.source, finder.flags), layout, names, taken_by(layout))
         update |= {"classes": names, "thresholds": threshold.thresholds + _unbounded_entries(threshold, uncalibrated)}
-    return threshold.model_copy(update=update), layout
+    return threshold.changed(**update), layout
 
 
 def _unbounded_entries(threshold: Threshold, classes: list[str]) -> list[Entry]:
     cells = Cells.of(threshold)
     return [
-        Entry.model_validate(
-            cells.naming(first) | {"class_": name, "alpha": alpha, "n": 0, "rank": 1, "threshold": math.inf}
-        )
+        Entry(alpha=alpha, n=0, rank=1, threshold=math.inf, group=cells.naming(first)["group"], class_=name)
         for alpha in threshold.alphas
         for first in range(0, cells.known, cells.width)
         for name in classes

@@ -1,6 +1,8 @@
 """`calibrate`: plan, learn from the tuning rows, score the others, and take each cell's rank."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +24,7 @@ from conformal_cli.steps.scoring import Scorer, row_reader
 from conformal_cli.tables.chunk import Chunk
 from conformal_cli.tables.finder import Finder
 from conformal_cli.tables.rows import RowReader
-from conformal_cli.tables.scan import Run, scan
+from conformal_cli.tables.scan import Run, in_order, scan
 from conformal_cli.tables.source import Source
 from conformal_cli.threshold import Recipe, Threshold
 from conformal_cli.threshold.model import AutoLane, Reference
@@ -47,7 +49,7 @@ def calibrate(source: Source, flags: Columns, options: Calibrating, run: Run) ->
         threshold = _calibrate_rows(finder, recipe, bins, options, run)
     if unlabelled := threshold.provenance.unlabelled_rows:
         run.warn(f"{counted(unlabelled, 'row')} of {source.name} had no label in --truth, and were left out")
-    return threshold.model_copy(update={"guarantee": guarantee(threshold)})
+    return threshold.changed(guarantee=guarantee(threshold))
 
 
 def _calibrate_rows(finder: Finder, recipe: Recipe, bins: dict[str, int], options: Calibrating, run: Run) -> Threshold:
@@ -67,7 +69,13 @@ def _calibrate_rows(finder: Finder, recipe: Recipe, bins: dict[str, int], option
 
     outlier, weights = recipe.task == "outlier", scored.arrays.get("weight")
     adaptable = not (outlier or recipe.tracks_logarithm or recipe.half_life or weights is not None)
-    fit = Fit(recipe, scored, alphas, keep=options.keep_scores or outlier, windows=adaptable)
+    scores = scored.arrays[recipe.sides[-1]]
+    # Each of these is a sort, so they run side by side.
+    jobs: list[Callable[[], Any]] = [
+        partial(Fit, recipe, scored, alphas, keep=options.keep_scores or outlier, windows=adaptable),
+        *(partial(drift_edges, values, recipe) for values in (scores, scored.arrays.get("output"))),
+    ]
+    fit, score_edges, output_edges = in_order(jobs, run.threads)
     counts: dict[str, Any] = {
         "rows": run.tally["rows"],
         "tuning_rows": tuning.rows.count if tuning else 0,
@@ -76,17 +84,14 @@ def _calibrate_rows(finder: Finder, recipe: Recipe, bins: dict[str, int], option
     }
     threshold = fit.threshold(provenance=provenance(finder, recipe.columns, choice=choice, **counts))
     covered = review(threshold, fit, scored, source.name, run)
-    scores = scored.arrays[recipe.sides[-1]]
     exact_count = tuning is None and not recipe.randomised and weights is None
     update = {
-        "provenance": threshold.provenance.model_copy(update={"covered": covered if exact_count else None}),
-        "reference": Reference(
-            scores=drift_edges(scores, recipe), outputs=drift_edges(scored.arrays.get("output"), recipe)
-        ),
+        "provenance": threshold.provenance.changed(covered=covered if exact_count else None),
+        "reference": Reference(scores=score_edges, outputs=output_edges),
         "score_range": (float(scores.min()), float(scores.max())) if recipe.task == "scores" else None,
         "auto_lane": _auto_lane(scored, tuning, options, source.name) if tuning else None,
     }
-    return threshold.model_copy(update=update)
+    return threshold.changed(**update)
 
 
 def _score(

@@ -111,7 +111,7 @@ class Cells:
 
     def of_truth(self, first_cells: Array | None, labels: Array | None, rows: int) -> Array:
         """The cell of each row's true label; `count` where that label has no cell."""
-        cells = np.zeros(rows, np.int32) if first_cells is None else first_cells
+        cells = np.zeros(rows, np.int8) if first_cells is None else first_cells
         if self.slots is None or labels is None:
             return cells
         return np.where(labels < 0, self.count, cells + self.slots[np.maximum(labels, 0)])

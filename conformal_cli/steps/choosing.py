@@ -1,13 +1,14 @@
 """The methods that a file's columns allow, what each costs on some rows, and `--method auto`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from conformal_cli.maths import Array
 from conformal_cli.maths.intervals import Intervals, winkler
 from conformal_cli.maths.methods import METHODS, Param
+from conformal_cli.records import record
 from conformal_cli.steps.fitting import Fit, Scored
 from conformal_cli.steps.learning import learned
 from conformal_cli.steps.rule import Rule
@@ -20,7 +21,7 @@ _CLEAR_GAIN, _CLEAR_ERRORS = 0.02, 3.0
 _FEWEST_ROWS = 50
 
 
-@dataclass(frozen=True)
+@record
 class Candidate:
     flags: str
     recipe: Recipe
@@ -46,7 +47,7 @@ def candidates(recipe: Recipe, rows: Rows, with_distribution: bool = False) -> l
         flags = "".join(f" --param {name}={str(value).lower()}" for name, value in params.items())
         merged = {**METHODS[method].defaults, **params, **recipe.params}
         update = {"method": method, "params": merged, "columns": columns}
-        return Candidate(f"--method {method}{flags}", recipe.model_copy(update=update))
+        return Candidate(f"--method {method}{flags}", recipe.changed(**update))
 
     if recipe.task == "classification":
         found = [candidate(name) for name, method in METHODS.items() if method.task == "classification"]
@@ -82,7 +83,7 @@ def interval_costs(intervals: Intervals, rows: Rows, alpha: float, side: str | N
 
 
 def _costs(recipe: Recipe, rows: Rows, alphas: Sequence[float]) -> Array:
-    rule = fitted_rule(recipe.model_copy(update={"delta": None, "half_life": None}), rows, alphas)
+    rule = fitted_rule(recipe.changed(delta=None, half_life=None), rows, alphas)
     first_cells = rule.first_cells(rows)
     if recipe.task == "classification":
         return np.mean([sets.sizes for sets in rule.sets(rows, first_cells)], axis=0)

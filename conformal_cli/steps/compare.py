@@ -1,6 +1,6 @@
 """`compare`: every method that a file allows, over repeated random splits."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ from conformal_cli.maths import Array
 from conformal_cli.maths.draws import Purpose, combine, shuffled
 from conformal_cli.maths.ranks import exact, rows_needed
 from conformal_cli.options import Calibrating, Columns, Comparing, require
+from conformal_cli.records import record
 from conformal_cli.steps.calibrate import calibration_reader
 from conformal_cli.steps.cells import groups_of
 from conformal_cli.steps.choosing import Candidate, candidates, fitted_rule, interval_costs
@@ -28,7 +29,7 @@ _CLEAR_GAIN = 0.01
 _FEWEST_SLICE_ROWS = 10
 
 
-@dataclass(frozen=True)
+@record
 class _Trial:
     figures: dict[str, float]
     # For classes and for groups: the test rows of each, and how many were covered.

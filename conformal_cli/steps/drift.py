@@ -1,9 +1,10 @@
 """`drift`: have the model's outputs, or its scores, stopped looking like those at calibration?"""
 
 import hashlib
+import json
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from conformal_cli.errors import DataError
 from conformal_cli.maths import Array, martingale
 from conformal_cli.maths.draws import Purpose, combine, shuffled, uniform, value_keys
 from conformal_cli.options import Columns, Watching, require
+from conformal_cli.records import record
 from conformal_cli.steps.binding import bind
 from conformal_cli.steps.cells import recipe_groups
 from conformal_cli.steps.identity import Sightings, row_contents, row_identities
@@ -33,7 +35,7 @@ from conformal_cli.threshold.model import Edges
 _HISTORY_POINTS = 400
 
 
-@dataclass(frozen=True)
+@record
 class Drift:
     state: DriftState
     new_rows: dict[MonitorName, int]
@@ -69,7 +71,7 @@ class Drift:
                 "new_rows": self.new_rows.get(name, 0),
                 "log10_evidence": monitor.log10_evidence,
                 "log10_peak": monitor.log10_peak,
-                "alarm": monitor.alarm and monitor.alarm.model_dump(),
+                "alarm": monitor.alarm and monitor.alarm.to_dict(),
             }
             for name, monitor in self.state.monitors.items()
         ]
@@ -77,7 +79,7 @@ class Drift:
         return {"format_version": FORMAT_VERSION, **summary, "monitors": monitors, "advice": self.advice}
 
 
-@dataclass(frozen=True)
+@record
 class _Series:
     """What one monitor watches, in the input's order."""
 
@@ -89,7 +91,7 @@ class _Series:
 
 def identity(threshold: Threshold) -> str:
     """The same before and after adapting, which changes neither the scores nor their reference."""
-    parts = (threshold.reference.model_dump_json(), threshold.alphas, threshold.columns.by, threshold.per_class)
+    parts = (json.dumps(threshold.reference.to_dict()), threshold.alphas, threshold.columns.by, threshold.per_class)
     return hashlib.sha256(repr((*parts, threshold.seed)).encode()).hexdigest()[:16]
 
 
@@ -103,7 +105,7 @@ def drift(
     kept: bool,
 ) -> Drift:
     """If the state is to be `kept`, it also records which rows were counted."""
-    references = {name: edges for name, edges in threshold.reference if edges is not None}
+    references = {name: edges for name in ("scores", "outputs") if (edges := getattr(threshold.reference, name))}
     require(references, "drift cannot watch a long table, since the items of one example are not independent")
     state = state or DriftState(
         format_version=FORMAT_VERSION, threshold=identity(threshold), level=options.level, monitors={}
@@ -127,7 +129,7 @@ def drift(
     monitors = {name: monitor for name, monitor in (state.monitors | monitors).items() if monitor.rows}
     output = "the prediction" if threshold.task == "regression" else "the top probability"
     watched: dict[MonitorName, str] = {"scores": "the scores", "outputs": output}
-    return Drift(state.model_copy(update={"monitors": monitors}), new_rows, watched, round(log_alarm / math.log(10), 3))
+    return Drift(state.changed(monitors=monitors), new_rows, watched, round(log_alarm / math.log(10), 3))
 
 
 def _layout(finder: Finder, threshold: Threshold) -> tuple[Threshold, Layout]:
@@ -233,7 +235,7 @@ def _watch(
             )
         evidence = evidence / math.log(10)
         for row in range(wealth.rows + -(wealth.rows + 1) % stride, after.rows, stride):
-            history.append(Point(**dict(moment(row)), log10_evidence=round(evidence[row - wealth.rows], 3)))
+            history.append(Point(**moment(row).to_dict(), log10_evidence=round(evidence[row - wealth.rows], 3)))
         wealth, latest, peak = after, evidence[-1], max(peak, evidence.max())
     bets = zip(wealth.total.tolist(), wealth.best.tolist(), wealth.best_start.tolist(), strict=True)
     return Monitor(

@@ -99,11 +99,9 @@ def drift_edges(values: Array | None, recipe: Recipe) -> Edges | None:
 
 
 def assembled(recipe: Recipe, entries: list[Entry], **more: Any) -> Threshold:
-    fields = {name: getattr(recipe, name) for name in Recipe.model_fields}
+    fields = {name: getattr(recipe, name) for name in Recipe.__struct_fields__}
     entries = sorted(entries, key=lambda entry: -entry.alpha)
-    return Threshold.model_construct(
-        format_version=FORMAT_VERSION, thresholds=entries, **{"guarantee": "", **fields, **more}
-    )
+    return Threshold(format_version=FORMAT_VERSION, thresholds=entries, **{"guarantee": "", **fields, **more})
 
 
 class Fit:
@@ -115,8 +113,8 @@ class Fit:
         self.recipe, self.cells = recipe, cells_for(recipe, scored.groups)
         cells, arrays = self.cells, scored.arrays
         self.row_cells = cells.of_truth(cells.first_cells(scored.groups), arrays.get("label"), len(scored))
-        filled = int(np.count_nonzero(np.bincount(self.row_cells, minlength=cells.known)[: cells.known]))
-        self.delta = shared_delta(recipe, filled * len(recipe.sides))
+        filled = np.count_nonzero(np.bincount(self.row_cells)[: cells.known]) if recipe.delta else 1
+        self.delta = shared_delta(recipe, int(filled) * len(recipe.sides))
         self._alphas, self._keep = alphas, keep or "weight" in arrays
         if self._keep and len(scored) > limits.STORED_SCORES:
             raise DataError(
@@ -141,8 +139,8 @@ class Fit:
             ordered, in_order = _sorted(arrays[side][rows], weights)
             for alpha in self._alphas:
                 rank, limit = self._limit(ordered, in_order, alpha)
-                fields = {"side": side, "alpha": alpha, "n": len(ordered), "rank": rank}
-                self.entries.append(Entry.model_validate(naming | fields | shown_limit(recipe, limit)))
+                shown = shown_limit(recipe, limit)
+                self.entries.append(Entry(side=side, alpha=alpha, n=len(ordered), rank=rank, **naming, **shown))
             if self._keep and ("weight" in arrays or recipe.task != "regression"):
                 self._store("scores", naming, side, ordered, in_order)
             if self._window and len(ordered):
@@ -165,8 +163,8 @@ class Fit:
     def _store(
         self, kind: str, naming: dict[str, Any], side: Side | None, values: Array, weights: Array | None
     ) -> None:
-        lists = {"values": values.tolist(), "weights": None if weights is None else weights.tolist()}
-        self.lists[kind].append(Scores.model_validate(naming | lists | {"side": side}))
+        listed = None if weights is None else weights.tolist()
+        self.lists[kind].append(Scores(side=side, values=values.tolist(), weights=listed, **naming))
 
     def threshold(self, **more: Any) -> Threshold:
         return assembled(self.recipe, self.entries, **self.lists, **more)

@@ -1,12 +1,12 @@
 """`report --check`: is coverage lower than calibration noise and test noise together explain?"""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from conformal_cli.maths.evidence import coverage_p_value, holm, mean_loss_p_values
+from conformal_cli.records import record
 from conformal_cli.steps.cells import Cells, describe
 from conformal_cli.steps.figures import coverage_counts
 from conformal_cli.steps.sums import Sums
@@ -14,9 +14,10 @@ from conformal_cli.threshold import Entry, Threshold
 
 # A cell is too small to judge if even this much below its target would pass.
 _TELLING_DROP = 0.2
+_NAMING_KEYS = ("alpha", "class", "cluster", "group", "side")
 
 
-@dataclass(frozen=True)
+@record
 class _Test:
     entry: Entry
     target: float
@@ -30,9 +31,7 @@ class _Test:
         return float(mean_loss_p_values(np.array(covered), np.array(self.rows), self.target))
 
     def to_dict(self) -> dict[str, Any]:
-        cell = self.entry.model_dump(
-            by_alias=True, include={"alpha", "class_", "cluster", "group", "side"}, exclude_none=True
-        )
+        cell = {key: value for key, value in self.entry.to_dict().items() if key in _NAMING_KEYS}
         return cell | {
             "slice": describe(self.entry),
             "rows": self.rows,

@@ -1,13 +1,14 @@
 """Telling rows that are new from rows that an earlier run has counted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 
 import numpy as np
 
 from conformal_cli.maths import Array
 from conformal_cli.maths.draws import combine, text_keys, value_keys
 from conformal_cli.maths.ranks import positions_within_runs
+from conformal_cli.records import record
 from conformal_cli.tables.arrays import text_parts
 from conformal_cli.tables.chunk import Chunk
 from conformal_cli.tables.keys import Categories
@@ -36,7 +37,7 @@ def row_contents(rows: Rows, times: Array | None) -> Array:
     return contents if times is None else combine(contents, times.view(np.uint64))
 
 
-@dataclass(frozen=True)
+@record
 class Sightings:
     """Rows as the ledger sees them. `parts` is the file that each came from."""
 

@@ -56,8 +56,8 @@ def as_default_method(threshold: Threshold, task: Task) -> Threshold:
     for kind in ("scores", "windows") if task == "classification" else ():
         # lac holds 1 - p as -p.
         lists = getattr(threshold, kind)
-        update[kind] = [own.model_copy(update={"values": [value - 1 for value in own.values]}) for own in lists]
-    return threshold.model_copy(update=update)
+        update[kind] = [own.changed(values=[value - 1 for value in own.values]) for own in lists]
+    return threshold.changed(**update)
 
 
 def predictions_only(layout: Layout, by: tuple[str, ...]) -> Layout:

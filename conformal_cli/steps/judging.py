@@ -12,6 +12,7 @@ from conformal_cli.errors import DataError
 from conformal_cli.maths import Array
 from conformal_cli.maths.draws import combine
 from conformal_cli.maths.sets import Sets
+from conformal_cli.records import record
 from conformal_cli.steps.additions import Additions, Issue
 from conformal_cli.steps.cells import Cells, groups_of, recipe_groups
 from conformal_cli.steps.figures import interval_outcome, item_outcome, set_outcome, width_bins
@@ -50,7 +51,7 @@ class Totals:
         return self
 
 
-@dataclass(frozen=True)
+@record
 class Judge:
     """Holds nothing of the source, so that it can be sent to another machine."""
 

@@ -1,7 +1,7 @@
 """Setting tuning rows aside, and learning from them what the recipe leaves open."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from conformal_cli.maths.methods import SHARED_PARAMS
 from conformal_cli.maths.ranks import exact, rows_needed
 from conformal_cli.maths.tuning import bin_edges, cluster_classes, fit_scale, fit_temperature, prevalences
 from conformal_cli.options import Calibrating
+from conformal_cli.records import record
 from conformal_cli.steps.scoring import Scorer
 from conformal_cli.tables.chunk import Chunk
 from conformal_cli.tables.keys import Categories
@@ -37,7 +38,7 @@ def needs_tuning(recipe: Recipe, options: Calibrating) -> bool:
     return learned or bool(recipe.bins or options.clustered or options.max_auto_error)
 
 
-@dataclass(frozen=True)
+@record
 class Sample:
     """The labelled rows whose draw is below `cut`. The draw follows the row's key, so file order does not matter."""
 
@@ -78,7 +79,7 @@ def tuning_sample(source: Source, reader: RowReader, recipe: Recipe, run: Run) -
 def learned_bins(recipe: Recipe, counts: dict[str, int], tuning: Rows) -> Recipe:
     columns = zip(recipe.columns.by, tuning.by, strict=True)
     edges = {name: bin_edges(values, counts[name]) for name, values in columns if not isinstance(values, Categories)}
-    return recipe.model_copy(update={"bins": edges})
+    return recipe.changed(bins=edges)
 
 
 def learned(recipe: Recipe, tuning: Rows, clustered: bool, alphas: Sequence[float]) -> Recipe:
@@ -87,7 +88,7 @@ def learned(recipe: Recipe, tuning: Rows, clustered: bool, alphas: Sequence[floa
     if recipe.params.get("temperature") == "fit":
         assert probs is not None and labels is not None
         temperature = fit_temperature(probs, labels, recipe.columns.logits) if (labels >= 0).any() else 1.0
-        recipe = recipe.model_copy(update={"params": recipe.params | {"temperature": temperature}})
+        recipe = recipe.changed(params=recipe.params | {"temperature": temperature})
     update: dict[str, Any] = {}
     if recipe.method == "pas":
         assert probs is not None
@@ -96,11 +97,11 @@ def learned(recipe: Recipe, tuning: Rows, clustered: bool, alphas: Sequence[floa
         assert tuning.pred is not None and labels is not None
         knots, errors = fit_scale(tuning.pred, np.abs(labels - tuning.pred)) if tuning.count else np.ones((2, 1))
         update["scale"] = Scale(pred=knots.tolist(), error=errors.tolist())
-    recipe = recipe.model_copy(update=update)
+    recipe = recipe.changed(**update)
     if not clustered:
         return recipe
     assert probs is not None and labels is not None
     scores = Scorer(recipe).true_scores(tuning, Purpose.CALIBRATION)[None]
     wanted = int(recipe.params["clusters"]) if "clusters" in recipe.params else None
     clusters = cluster_classes(scores, labels, len(probs), rows_needed(exact(max(alphas))), wanted)
-    return recipe.model_copy(update={"clusters": clusters.tolist()})
+    return recipe.changed(clusters=clusters.tolist())

@@ -41,7 +41,7 @@ def plan(source: Source, flags: Columns, options: Calibrating, run: Run) -> tupl
     require("temperature" not in params or found.layout.probs, "a temperature needs class probabilities or logits")
     require("clusters" not in params or options.clustered, "--param clusters needs --clustered")
     require(found.task != "risk" or params.keys() <= {"tuning"}, f"--method {found.method} has no such --param")
-    recipe = Recipe.model_construct(
+    recipe = Recipe(
         task=found.task,
         method=found.method,
         params=params,

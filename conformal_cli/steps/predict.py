@@ -1,7 +1,7 @@
 """`predict`: a plan that turns each chunk into output rows, and the ways to run it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -12,6 +12,7 @@ from conformal_cli.maths import Array
 from conformal_cli.maths.draws import Purpose, shuffled
 from conformal_cli.maths.risk import discovery_cut
 from conformal_cli.options import Columns, Predicting, require
+from conformal_cli.records import record
 from conformal_cli.steps.additions import Additions, Issue, check_requests
 from conformal_cli.steps.binding import bind
 from conformal_cli.steps.rule import Rule
@@ -31,7 +32,7 @@ Encoded = TypeVar("Encoded")
 POSITION = "\0position"
 
 
-@dataclass(frozen=True)
+@record
 class Predictor:
     """Holds nothing of the source, so that it can be sent to another machine."""
 

@@ -1,7 +1,7 @@
 """Calibrating recall, precision and claims. The unit is the example, whose items may lie anywhere in the input."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -13,6 +13,7 @@ from conformal_cli.maths.ranks import at_rank, conformal_rank, exact, numbered, 
 from conformal_cli.maths.risk import Trials, loss_budget, recall_cut
 from conformal_cli.maths.ties import widened
 from conformal_cli.options import Calibrating
+from conformal_cli.records import record
 from conformal_cli.steps.cells import Cells, describe, recipe_groups
 from conformal_cli.steps.fitting import assembled, cells_for, drift_edges, shared_delta
 from conformal_cli.steps.learning import learned_bins, tuning_share
@@ -25,7 +26,7 @@ from conformal_cli.threshold import Entry, Recipe, Threshold
 from conformal_cli.threshold.model import Reference
 
 
-@dataclass(frozen=True)
+@record
 class _Items:
     """`examples` counts from 0 without gaps."""
 
@@ -100,7 +101,7 @@ def calibrate_risk(
     if long:
         return threshold
     outputs = drift_edges(rows.output, recipe)
-    return threshold.model_copy(update={"reference": Reference(outputs=outputs)})
+    return threshold.changed(reference=Reference(outputs=outputs))
 
 
 def _by_cell(rows: Rows, recipe: Recipe, cells: Cells) -> list[Rows]:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from conformal_cli.maths import Array
 from conformal_cli.maths.ranks import numbered
+from conformal_cli.records import record
 from conformal_cli.tables.arrays import texts, to_arrow
 from conformal_cli.tables.keys import Categories, Vocabulary
 
@@ -28,7 +29,7 @@ def whole(rows: int) -> Categories:
     return Categories(np.zeros(rows, np.int8), texts([""]))
 
 
-@dataclass(frozen=True)
+@record
 class Outcome:
     """What is true of each row, and what it adds."""
 
@@ -52,7 +53,7 @@ class Outcome:
         )
 
 
-@dataclass(frozen=True)
+@record
 class Sums:
     """For each key: how many rows have each pattern of flags, then the total of each amount."""
 

@@ -99,21 +99,17 @@ class Trackers:
                     )
                 tracker = self._trackers[track].get(cell)
                 if tracker is not None and tracker.labels:
-                    entry = entry.model_copy(update={"tracking": _state(tracker), **shown_limit(before, tracker.limit)})
+                    entry = entry.changed(**{"tracking": _state(tracker), **shown_limit(before, tracker.limit)})
                     if isinstance(tracker, LevelTracker):
                         windows[track[1], cell] = list(tracker.window)
                 entries.append(entry)
-        after = before.model_copy(
-            update={
-                "thresholds": entries,
-                "windows": [
-                    Scores(side=side, values=own, **self.cells.naming(cell)) for (side, cell), own in windows.items()
-                ],
-                "counted": counted,
-                "provenance": before.provenance.model_copy(update={"adapted": now()}),
-            }
+        after = before.changed(
+            thresholds=entries,
+            windows=[Scores(side=side, values=own, **self.cells.naming(cell)) for (side, cell), own in windows.items()],
+            counted=counted,
+            provenance=before.provenance.changed(adapted=now()),
         )
-        return after.model_copy(update={"guarantee": guarantee(after)})
+        return after.changed(guarantee=guarantee(after))
 
 
 def _state(tracker: Tracker) -> Tracking:

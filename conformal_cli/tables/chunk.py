@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from conformal_cli.errors import DataError, quoted
 from conformal_cli.maths import Array
+from conformal_cli.records import record
 from conformal_cli.tables.arrays import texts, to_arrow
 
 Result = TypeVar("Result")
@@ -23,7 +24,7 @@ REJECT_FIELDS = [
 _REJECTS_HINT = "--rejects FILE sets bad rows aside and goes on"
 
 
-@dataclass(frozen=True)
+@record
 class Request:
     """The columns to read (None for all). A reader may hand over `numeric` ones parsed, `repetitive` ones encoded."""
 
@@ -38,14 +39,14 @@ class Request:
         return [name for name in names if name in wanted] or names[:1]
 
 
-@dataclass(frozen=True)
+@record
 class BrokenRecord:
     line: int
     text: str
     reason: str
 
 
-@dataclass(frozen=True)
+@record
 class Decoded:
     batch: pa.RecordBatch
     lines: Callable[[], Array] | None = None
@@ -53,7 +54,7 @@ class Decoded:
     blank_lines: int = 0
 
 
-@dataclass(frozen=True)
+@record
 class Piece:
     """Work for one thread. `done` is the share of the input read so far."""
 
@@ -74,7 +75,7 @@ class Reader(Protocol):
     def sample(self, request: Request) -> pa.RecordBatch: ...
 
 
-@dataclass(frozen=True)
+@record
 class _Fault:
     rows: Array
     column: str | None

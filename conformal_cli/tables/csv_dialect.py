@@ -5,12 +5,12 @@ import io
 import re
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
 from itertools import islice
 
 from conformal_cli import limits
 from conformal_cli.errors import DataError, UsageError, quoted
 from conformal_cli.options import Reading
+from conformal_cli.records import record
 from conformal_cli.tables.names import is_known, plain
 
 _DELIMITERS = ",\t;| "
@@ -24,7 +24,7 @@ _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 csv.field_size_limit(max(csv.field_size_limit(), 4 * limits.RECORD_BYTES))
 
 
-@dataclass(frozen=True)
+@record
 class Dialect:
     """Data rows have `width` fields; those past `names` are the empty ones that a trailing separator leaves."""
 
@@ -37,14 +37,14 @@ class Dialect:
     padded: bool
 
 
-@dataclass(frozen=True)
+@record
 class _Record:
     cells: list[str]
     lines_above: int
     lines_through: int
 
 
-@dataclass(frozen=True)
+@record
 class _Split:
     """The top of a file under one separator. `records[0]` is the header or the first data row."""
 
@@ -67,7 +67,7 @@ def find_dialect(text: str, name: str, reading: Reading, named: Collection[str])
     if not best.records:
         raise DataError(f"{name} is empty: it has no header and no rows. Check the step that wrote it")
     first, *below = best.records
-    rows = [record.cells for record in below]
+    rows = [one.cells for one in below]
     header = reading.header if reading.header is not None else _is_header(first.cells, rows, wanted, name)
     rows = rows if header else [first.cells, *rows]
     names = first.cells if header else [""] * best.width
@@ -116,16 +116,16 @@ def _split(text: str, delimiter: str, hinted: bool, wanted: set[str], header: bo
             break
     if not records:
         return _Split(delimiter, [], 0, ())
-    numeric = [record for record in records if any(map(_NUMBER.fullmatch, record.cells))]
-    widths = Counter(len(record.cells) for record in numeric or records)
+    numeric = [one for one in records if any(map(_NUMBER.fullmatch, one.cells))]
+    widths = Counter(len(one.cells) for one in numeric or records)
     width = max(widths, key=lambda size: (widths[size], size))
     records = records[0 if header else _table_start(records, width, wanted) :]
     first = records[0].cells
-    cells = [cell for record in records[1:9] or records for cell in record.cells[:100]]
+    cells = [cell for one in records[1:9] or records for cell in one.cells[:100]]
     fit = (
         _known_names(first, wanted) if abs(len(first) - width) <= 1 or width > 1 else 0,
         sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) / len(cells),
-        sum(len(record.cells) == width for record in records) / len(records),
+        sum(len(one.cells) == width for one in records) / len(records),
         width > 1 and delimiter != " ",
     )
     return _Split(delimiter, records, width, fit)
@@ -138,17 +138,17 @@ def _known_names(cells: list[str], wanted: set[str]) -> int:
 
 def _table_start(records: list[_Record], width: int, wanted: set[str]) -> int:
     """The first record below any title."""
-    filled = [sum(map(bool, record.cells)) for record in records]
+    filled = [sum(map(bool, one.cells)) for one in records]
     usual = sorted(filled)[len(filled) // 2]
     start = None
-    for place, record in enumerate(records[:20]):
-        numeric = any(map(_NUMBER.fullmatch, record.cells))
-        if _known_names(record.cells, wanted) > (width > 2) and not numeric:
+    for place, one in enumerate(records[:20]):
+        numeric = any(map(_NUMBER.fullmatch, one.cells))
+        if _known_names(one.cells, wanted) > (width > 2) and not numeric:
             return place
-        wide = len(record.cells) >= width - 1 and filled[place] >= max(usual - 1, min(usual, 2))
-        if start is None and (wide or _NUMBER.fullmatch(record.cells[0])):
+        wide = len(one.cells) >= width - 1 and filled[place] >= max(usual - 1, min(usual, 2))
+        if start is None and (wide or _NUMBER.fullmatch(one.cells[0])):
             start = place
-        elif start is not None and not numeric and _known_names(record.cells, wanted):
+        elif start is not None and not numeric and _known_names(one.cells, wanted):
             return place
         if start is not None and (numeric or place > start + 5):
             break
@@ -180,7 +180,7 @@ def _is_header(first: list[str], rows: list[list[str]], wanted: set[str], name: 
 
 def _has_row_names(split: _Split, text: str) -> bool:
     """R's write.table leaves the row names without a header cell."""
-    rows = [record.cells for record in split.records[1:]]
+    rows = [one.cells for one in split.records[1:]]
     distinct = len({row[0] for row in rows}) == len(rows)
     return distinct and any(row[-1] for row in rows) and (split.delimiter in " \t" or text.startswith('"'))
 

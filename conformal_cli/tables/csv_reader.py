@@ -74,7 +74,7 @@ class CsvReader:
     def _decode(self, records: Records, conversions: list[arrow_csv.ConvertOptions]) -> Decoded:
         data = self._quoting.tidy(records.data, records.irregular)
         columns = [name for name in conversions[0].include_columns if name not in self._spare]
-        if not data.strip():
+        if not data or data.isspace():
             return Decoded(empty_batch(pa.schema([(name, pa.string()) for name in columns])))
         batch = None if records.last and self._total_line(data) else self._parse(data, conversions)
         if batch is None:
@@ -89,11 +89,13 @@ class CsvReader:
 
     def _parse(self, data: bytes, conversions: list[arrow_csv.ConvertOptions]) -> pa.RecordBatch | None:
         """None if some record is ragged or holds only separators, which takes a closer look."""
+        data = data if data.endswith(b"\n") else data + b"\n"
         # One block for the piece: Arrow loses the LF of a quoted CRLF that falls on a block edge.
         read = arrow_csv.ReadOptions(
             column_names=self._names + self._spare, use_threads=False, block_size=len(data) + 1
         )
-        parse = arrow_csv.ParseOptions(delimiter=self.dialect.delimiter, newlines_in_values=True)
+        # Ending in a whole record, it needs no `newlines_in_values`, which would scan it twice to find that end.
+        parse = arrow_csv.ParseOptions(delimiter=self.dialect.delimiter)
         for convert in conversions:
             try:
                 batch = as_batch(arrow_csv.read_csv(pa.BufferReader(data), read, parse, convert))

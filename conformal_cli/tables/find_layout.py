@@ -1,13 +1,14 @@
 """What kind of score file this is, and which columns a method needs from it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from conformal_cli.errors import DataError, quoted
 from conformal_cli.maths.methods import DEFAULT_METHOD, GIVEN, METHODS, Task
 from conformal_cli.options import require
+from conformal_cli.records import record
 from conformal_cli.tables import names as known
 from conformal_cli.tables.find_classes import given_classes, name_classes
 from conformal_cli.tables.find_items import find_items
@@ -21,7 +22,7 @@ LabelSearch = Callable[[str, int | None], list[str]]
 _BINARY = ({"0", "1"}, {"false", "true"})
 
 
-@dataclass(frozen=True)
+@record
 class Discovery:
     task: Task
     method: str

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from conformal_cli.errors import DataError, listed, quoted
+from conformal_cli.records import record
 from conformal_cli.tables import names as known
 from conformal_cli.tables.arrays import is_number
 from conformal_cli.tables.finder import Finder, split_list, wildcard
@@ -17,7 +17,7 @@ from conformal_cli.tables.probabilities import sums_to_one
 from conformal_cli.tables.vectors import packed_shape, spark_class_names, unpack
 
 
-@dataclass(frozen=True)
+@record
 class Found:
     """`names` is None where only position tells the `count` classes apart."""
 

@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 
 import numpy as np
@@ -12,6 +11,7 @@ import pyarrow.compute as pc
 
 from conformal_cli.maths import Array
 from conformal_cli.maths.draws import text_keys
+from conformal_cli.records import record
 from conformal_cli.tables.arrays import (
     decoded,
     joined,
@@ -114,7 +114,7 @@ def row_keys(ids: pa.Array) -> tuple[Array, Array]:
     return digests, np.diff(offsets) == 0
 
 
-@dataclass(frozen=True)
+@record
 class Categories:
     """A column of few distinct values: row i has `keys[codes[i]]`. Keys may repeat or be unused."""
 

@@ -3,11 +3,12 @@
 import glob
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
 from conformal_cli.errors import DataError, StorageError, UsageError
+from conformal_cli.records import record
 from conformal_cli.tables.keys import natural_order
 from conformal_cli.tables.storage import STANDARD_STREAM, is_remote, storage_errors, store_of
 
@@ -32,7 +33,7 @@ _NOT_PLAIN_FOLDERS = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Part:
     """`partitions` has every key=value folder of the path; `implied` names those that the user spelt out."""
 

@@ -1,7 +1,6 @@
 """The columns that `predict` adds: written, and read back."""
 
 import re
-from dataclasses import dataclass
 from decimal import Decimal
 
 import numpy as np
@@ -10,6 +9,7 @@ import pyarrow as pa
 from conformal_cli.maths import Array
 from conformal_cli.maths.intervals import Intervals
 from conformal_cli.maths.sets import Sets
+from conformal_cli.records import record
 from conformal_cli.tables.arrays import coded, is_list, lists, nulls, texts, to_arrow
 from conformal_cli.tables.chunk import Chunk
 from conformal_cli.tables.finder import Finder
@@ -54,7 +54,7 @@ def by_route(batch: pa.RecordBatch) -> list[pa.RecordBatch]:
     return [batch.filter(to_arrow(auto)), batch.filter(to_arrow(~auto))]
 
 
-@dataclass(frozen=True)
+@record
 class Issued:
     """The columns of one level in a file that `predict` wrote."""
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 from conformal_cli.maths import Array
 from conformal_cli.maths.draws import combine, value_keys
 from conformal_cli.maths.methods import Task
+from conformal_cli.records import record
 from conformal_cli.tables.chunk import Chunk, Request
 from conformal_cli.tables.keys import Categories, row_keys
 from conformal_cli.tables.labels import MISSING, MISSING_REASON, LabelReader
@@ -80,7 +81,7 @@ class Rows:
         return self if self.labelled is None or self.labelled.all() else self[self.labelled]
 
 
-@dataclass(frozen=True)
+@record
 class RowReader:
     layout: Layout
     task: Task

@@ -7,7 +7,6 @@ and do not let a signal through while they wait.
 import codecs
 import select
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import IO
 
 import numpy as np
@@ -15,15 +14,16 @@ import pyarrow as pa
 
 from conformal_cli import limits
 from conformal_cli.errors import DataError, UsageError, quoted
+from conformal_cli.records import record
 from conformal_cli.tables.storage import storage_errors
 
-BLOCK_BYTES = 2**21
+BLOCK_BYTES = 2**20
 HEAD_BYTES = 2**16
 _HEAD_LINES = 16
 _PATIENCE_SECONDS = 0.05
 
 
-@dataclass(frozen=True)
+@record
 class Records:
     """Whole records. `last` says that no more are in sight."""
 
@@ -123,13 +123,14 @@ class TextStream:
         while True:
             # Reading ahead tells whether these records are the last.
             ahead = b"" if self.ended or self._idle else self._read(block)
-            final = self.ended and not ahead.strip()
-            if not ahead.strip():
+            if ahead.isspace():
                 data, ahead = data + ahead, b""
+            final = self.ended and not ahead
             end, irregular = cut(data, final, line)
             if end:
-                lines = count_lines(data[:end] if end < len(data) else data)
-                yield Records(data[:end], line, lines, final or (self._idle and not ahead), irregular)
+                whole = data[:end]
+                lines = count_lines(whole)
+                yield Records(whole, line, lines, final or (self._idle and not ahead), irregular)
                 line += lines
             if final:
                 return

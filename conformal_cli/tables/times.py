@@ -1,6 +1,5 @@
 """A time column as microseconds since 1970 (UTC where it has a zone), and the period that each time falls in."""
 
-from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -9,6 +8,7 @@ import pyarrow.compute as pc
 
 from conformal_cli.errors import listed, quoted
 from conformal_cli.maths import Array
+from conformal_cli.records import record
 from conformal_cli.tables.arrays import blank, decoded, matches, nulls, to_arrow, to_numpy
 from conformal_cli.tables.chunk import Chunk
 from conformal_cli.tables.finder import Finder
@@ -27,7 +27,7 @@ _HOUR = 3_600_000_000
 _DAY = 24 * _HOUR
 
 
-@dataclass(frozen=True)
+@record
 class TimeColumn:
     name: str
     spelling: str

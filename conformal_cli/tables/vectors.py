@@ -1,13 +1,13 @@
 """Probabilities packed into one column: lists, Spark ML vectors, `[0.4, 0.6]` cells, and label/score pairs."""
 
 import json
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from conformal_cli.maths import Array
+from conformal_cli.records import record
 from conformal_cli.tables.arrays import decoded, holds_any, is_list, is_number, is_text, list_parts, to_numpy
 from conformal_cli.tables.keys import Categories
 from conformal_cli.tables.layout import Shape
@@ -17,7 +17,7 @@ _NAME_FIELDS, _SCORE_FIELDS = ("label", "class", "name", "key"), ("score", "prob
 SPARK_SCHEMA_KEY = b"org.apache.spark.sql.parquet.row.metadata"
 
 
-@dataclass(frozen=True)
+@record
 class Packed:
     """Row i has `counts[i]` values. `places` (sparse vectors) or `names` (pairs) say whose each is."""
 

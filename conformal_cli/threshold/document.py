@@ -1,38 +1,44 @@
 """Strict, versioned JSON that a person can read."""
 
 import json
-import math
 import os
 import re
+import sys
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSchema
+import msgspec
+from msgspec import Meta
 
-from conformal_cli.errors import DataError, quoted
+from conformal_cli.errors import DataError
 from conformal_cli.tables.output import Outputs
 from conformal_cli.tables.storage import display_name, read_whole
 
 FORMAT_VERSION = 1
 
-# JSON has no infinity, so it is written "inf". The bound refuses NaN.
-Number = Annotated[
-    float, Field(ge=-math.inf), WithJsonSchema({"anyOf": [{"type": "number"}, {"enum": ["inf", "-inf"]}]})
-]
-Finite = Annotated[float, Field(allow_inf_nan=False)]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Share = Annotated[float, Field(gt=0, lt=1)]
-Count = Annotated[int, Field(ge=0)]
+# JSON has no infinity, so it is written "inf".
+Number = Annotated[float, Meta(extra_json_schema={"type": ["number", "string"], "pattern": "^-?inf$"})]
+Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
+Share = Annotated[float, Meta(gt=0, lt=1)]
+Count = Annotated[int, Meta(ge=0)]
 
 
-class Strict(BaseModel):
-    # Validators are built on first use, since a run needs few of them.
-    model_config = ConfigDict(extra="forbid", frozen=True, populate_by_name=True, defer_build=True)
+class Strict(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    def changed(self, **fields: Any) -> Self:
+        return msgspec.structs.replace(self, **fields)
+
+    def to_dict(self) -> dict[str, Any]:
+        return msgspec.to_builtins(self, enc_hook=lambda number: number.item())
 
 
-class Document(Strict):
+class Document(Strict, frozen=True):
+    """A whole file."""
+
     kind: ClassVar[str]
     remedy: ClassVar[str]
-    format_version: int
+
+    def check(self, content: dict[str, Any]) -> None:
+        """Raise ValueError for what the types alone cannot rule out."""
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -52,19 +58,15 @@ class Document(Strict):
         if version > FORMAT_VERSION:
             raise DataError(f"{name} has format_version {version}, newer than {FORMAT_VERSION}. Upgrade conformal")
         try:
-            return cls.model_validate(content)
-        except ValidationError as error:
-            first = error.errors()[0]
-            place = f"{quoted('.'.join(map(str, first['loc'])))}: " if first["loc"] else ""
-            unknown = first["type"] in ("extra_forbidden", "unexpected_keyword_argument")
-            problem = "this key is not known" if unknown else first["msg"].removeprefix("Value error, ")
-            raise DataError(f"{name} is not a sound {cls.kind}: {place}{problem}. {cls.remedy}") from None
+            # Not strict, so that "inf" is read as a number.
+            document = msgspec.convert(content, cls, strict=False)
+            document.check(content)
+        except (msgspec.ValidationError, ValueError) as error:
+            raise DataError(f"{name} is not a sound {cls.kind}: {error}. {cls.remedy}") from None
+        return document
 
     def to_json(self) -> str:
-        return indented(self._content()) + "\n"
-
-    def _content(self) -> dict[str, Any]:
-        return self.model_dump(by_alias=True, exclude_defaults=True)
+        return indented(self.to_dict()) + "\n"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the file whole, or leave the previous one as it is."""

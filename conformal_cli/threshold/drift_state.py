@@ -1,8 +1,8 @@
 """What `drift --state` carries from run to run."""
 
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field
+from msgspec import Meta
 
 from conformal_cli.threshold.document import Count, Document, Finite, Number, Share, Strict
 from conformal_cli.threshold.ledger import CountedRows
@@ -10,33 +10,33 @@ from conformal_cli.threshold.ledger import CountedRows
 MonitorName = Literal["scores", "outputs"]
 
 
-class Moment(Strict):
+class Moment(Strict, frozen=True, kw_only=True):
     """A row, numbered from 1 across all runs, and its time if there is one."""
 
     row: Count
     time: str | None = None
 
 
-class Alarm(Strict):
+class Alarm(Strict, frozen=True, kw_only=True):
     raised: Moment
     began: Moment
     direction: Literal["up", "down"]
 
 
-class Bet(Strict):
+class Bet(Strict, frozen=True, kw_only=True):
     total: Number
     best: Number
     start: Moment
 
 
-class Point(Moment):
+class Point(Moment, frozen=True, kw_only=True):
     log10_evidence: Finite
 
 
-class Monitor(Strict):
+class Monitor(Strict, frozen=True, kw_only=True):
     rows: Count
     counts: list[Count]
-    bets: list[Bet] = Field(min_length=8, max_length=8)
+    bets: Annotated[list[Bet], Meta(min_length=8, max_length=8)]
     log10_evidence: Finite
     log10_peak: Finite
     alarm: Alarm | None = None
@@ -44,10 +44,11 @@ class Monitor(Strict):
     counted: list[CountedRows] = []
 
 
-class DriftState(Document):
+class DriftState(Document, frozen=True, kw_only=True):
     kind: ClassVar[str] = "drift state file"
     remedy: ClassVar[str] = "Restore it, or delete it to start watching anew"
 
+    format_version: int
     threshold: str
     level: Share
     monitors: dict[MonitorName, Monitor]

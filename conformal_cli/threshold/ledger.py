@@ -42,7 +42,7 @@ def _digest(keys: Array, contents: Array) -> str:
     return hashlib.sha256(mix(mix(keys) ^ contents).sum().tobytes()).hexdigest()[:16]
 
 
-class CountedRows(Strict):
+class CountedRows(Strict, dict=True, frozen=True, kw_only=True):
     """One run's rows: their sorted keys, and a byte of the content of some. Old runs keep only `digest`."""
 
     rows: Count

@@ -1,9 +1,9 @@
 """What a threshold file holds. docs/formats.md describes each key."""
 
 import math
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar
 
-from pydantic import ConfigDict, Field, model_validator
+from msgspec import Meta, field
 
 from conformal_cli.maths.intervals import Side
 from conformal_cli.maths.methods import Param, Task
@@ -14,14 +14,14 @@ from conformal_cli.threshold.ledger import CountedRows
 from conformal_cli.threshold.soundness import check_threshold
 
 
-class Cell(Strict):
+class Cell(Strict, frozen=True, kw_only=True):
     group: dict[str, str | None] | None = None
-    class_: str | None = Field(None, alias="class")
+    class_: str | None = field(default=None, name="class")
     cluster: Count | None = None
     side: Side | None = None
 
 
-class Tracking(Strict):
+class Tracking(Strict, frozen=True, kw_only=True):
     """Where an adapted threshold stands: its logarithm if it has a `floor`, otherwise its working miss rate."""
 
     position: Finite
@@ -31,7 +31,7 @@ class Tracking(Strict):
     misses: Count
 
 
-class Entry(Cell):
+class Entry(Cell, frozen=True, kw_only=True):
     alpha: Share
     n: Count
     rank: Count | None
@@ -41,17 +41,17 @@ class Entry(Cell):
     tracking: Tracking | None = None
 
 
-class Scores(Cell):
+class Scores(Cell, frozen=True, kw_only=True):
     values: list[Number]
     weights: list[Finite] | None = None
 
 
-class Scale(Strict):
+class Scale(Strict, frozen=True, kw_only=True):
     pred: list[Finite]
     error: list[Positive]
 
 
-class AutoLane(Strict):
+class AutoLane(Strict, frozen=True, kw_only=True):
     max_error: Share
     delta: Share
     cut: Finite
@@ -59,23 +59,21 @@ class AutoLane(Strict):
     passed: Count
 
 
-class Edges(Strict):
+class Edges(Strict, frozen=True, kw_only=True):
     n: Count
     values: list[Number]
     draws: list[Finite]
 
 
-class Reference(Strict):
+class Reference(Strict, frozen=True, kw_only=True):
     """What `drift` compares new rows with."""
 
     scores: Edges | None = None
     outputs: Edges | None = None
 
 
-class Provenance(Strict):
+class Provenance(Strict, forbid_unknown_fields=False, frozen=True, kw_only=True):
     """Nothing here changes a result, so later versions may add to it."""
-
-    model_config = ConfigDict(extra="allow")
 
     version: str | None = None
     time: str | None = None
@@ -91,7 +89,7 @@ class Provenance(Strict):
     covered: Count | None = None
 
 
-class Recipe(Strict):
+class Recipe(Strict, frozen=True, kw_only=True):
     """How a row becomes a score and a cell."""
 
     task: Task
@@ -107,7 +105,7 @@ class Recipe(Strict):
     side: Side | None = None
     min: Finite | None = None
     max: Finite | None = None
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
     priors: list[Positive] | None = None
     scale: Scale | None = None
 
@@ -128,19 +126,20 @@ class Recipe(Strict):
         return self.method in ("absolute", "normalized", "relative") and self.side is None
 
 
-class Threshold(Recipe, Document):
+class Threshold(Recipe, Document, frozen=True, kw_only=True):
     """The result of `calibrate`: all that `predict` needs, and the promise that it keeps."""
 
     kind: ClassVar[str] = "threshold file"
     remedy: ClassVar[str] = "Make it with `conformal calibrate`"
 
+    format_version: int
     guarantee: str
-    provenance: Provenance = Field(default_factory=Provenance.model_construct)
-    thresholds: list[Entry] = Field(min_length=1)
+    provenance: Provenance = Provenance()
+    thresholds: Annotated[list[Entry], Meta(min_length=1)]
     auto_lane: AutoLane | None = None
     # The lowest and highest ready-made score, where the method waits for the file that `predict` is given.
     score_range: tuple[Finite, Finite] | None = None
-    reference: Reference = Field(default_factory=Reference.model_construct)
+    reference: Reference = Reference()
     scores: list[Scores] = []
     residuals: list[Scores] = []
     windows: list[Scores] = []
@@ -163,13 +162,14 @@ class Threshold(Recipe, Document):
             return -entry.probability
         return entry.threshold - 1 + subtraction_loss(entry.threshold)
 
-    @model_validator(mode="after")
-    def _sound(self) -> Self:
+    def check(self, content: dict[str, Any]) -> None:
+        if unknown := content["columns"].keys() - vars(self.columns):
+            raise ValueError(f"Object contains unknown field `{min(unknown)}` - at `$.columns`")
         check_threshold(self)
-        return self
 
-    def _content(self) -> dict[str, Any]:
-        content = super()._content()
+    def to_dict(self) -> dict[str, Any]:
+        content, unset = super().to_dict(), vars(Layout())
+        content["columns"] = {role: name for role, name in vars(self.columns).items() if name != unset[role]}
         leading = ("alpha", "class", "cluster", "group", "side")
         content["thresholds"] = [
             {key: one[key] for key in leading if key in one} | one for one in content["thresholds"]

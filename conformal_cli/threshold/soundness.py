@@ -1,6 +1,7 @@
 """Checks across the keys of a threshold file, so that an edited or damaged one cannot give a wrong result."""
 
-from itertools import pairwise
+import math
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING
 
 from conformal_cli.maths.methods import GIVEN, METHODS, check_param
@@ -71,5 +72,9 @@ def _check_cells(file: "Threshold") -> None:
     for stored in (*file.scores, *file.residuals, *file.windows):
         _must(key(stored)[3:] in groups, "scores are stored for a group that has no threshold")
         _must(stored.weights is None or len(stored.weights) == len(stored.values), "scores and weights do not pair up")
+    edges = filter(None, (file.reference.scores, file.reference.outputs))
+    lists = [own.values for own in (*file.scores, *file.residuals, *file.windows)] + [own.values for own in edges]
+    numbers = chain((entry.threshold for entry in file.thresholds), *lists)
+    _must(not any(map(math.isnan, numbers)), "a threshold or score is not a number")
     for stored in (*file.scores, *file.residuals):
         _must(stored.values == sorted(stored.values), "stored scores are out of order")
