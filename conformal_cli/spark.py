@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property, reduce
 from itertools import chain
-from typing import Any, Unpack
+from typing import Any, TypeAlias, Unpack
 
 import pyarrow as pa
 from pyspark import TaskContext
@@ -28,6 +28,8 @@ from conformal_cli.tables.source import MemorySource, RemoteSource
 from conformal_cli.tables.vectors import SPARK_SCHEMA_KEY
 from conformal_cli.threshold import Threshold
 
+Batches: TypeAlias = Iterator[pa.RecordBatch]
+
 _WHOLE_INPUT = {
     "fdr": "false discoveries are controlled over all rows at once",
     "hardest": "the hardest rows are chosen among all rows at once",
@@ -43,7 +45,7 @@ _LOCAL_ONLY = {
 class _Partition(MemorySource):
     """One task's batches. Without an id, rows are numbered apart from those of every other partition."""
 
-    def __init__(self, first: pa.RecordBatch, rest: Iterator[pa.RecordBatch]) -> None:
+    def __init__(self, first: pa.RecordBatch, rest: Batches) -> None:
         context = TaskContext.get()
         self._number = context.partitionId() if context else 0
         self.name = f"partition {self._number}"
@@ -53,9 +55,7 @@ class _Partition(MemorySource):
         chunk.start += self._number << 40
 
 
-def _scanned(
-    batches: Iterator[pa.RecordBatch], request: Request, work: Callable[[Chunk], Any], run: Run
-) -> Iterator[Any]:
+def _scanned(batches: Batches, request: Request, work: Callable[[Chunk], Any], run: Run) -> Iterator[Any]:
     first = next(batches, None)
     return iter(()) if first is None else scan(_Partition(first, batches), request, work, run)
 
@@ -68,12 +68,14 @@ class _SparkSource(RemoteSource):
             hasattr(frame, "mapInArrow"), "conformal_cli.spark takes a Spark DataFrame; for others use conformal_cli"
         )
         self._frame = frame
-        self.repeated = [name for name, count in Counter(frame.columns).items() if count > 1]
+        require(len(set(frame.columns)) == len(frame.columns), "two columns have one name. Rename or drop one")
         self.schema = to_arrow_schema(frame.schema).with_metadata({SPARK_SCHEMA_KEY: frame.schema.json()})
 
-    def selected(self, request: Request) -> DataFrame:
-        # Backticks, because Spark reads a dot in a name as a path into a struct.
-        return self._frame.select(*("`" + name.replace("`", "``") + "`" for name in request.among(self.schema)))
+    def mapped(self, request: Request, work: Callable[[Batches], Batches], schema: StructType | str) -> DataFrame:
+        # Under plain names, because Spark reads a dot in a name as a path into a struct.
+        names, plain = request.among(self.schema), [f"c{place}" for place in range(len(self.schema))]
+        chosen = self._frame.toDF(*plain).select(*(plain[self.schema.get_field_index(name)] for name in names))
+        return chosen.mapInArrow(lambda batches: work(batch.rename_columns(names) for batch in batches), schema)
 
     @cached_property
     def _head(self) -> pa.RecordBatch:
@@ -85,7 +87,7 @@ class _SparkSource(RemoteSource):
     def run(
         self, request: Request, work: Callable[[Chunk], Any], merge: Callable[[Any, Any], Any] | None
     ) -> tuple[list[Any], Counter[str]]:
-        def on_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        def on_partition(batches: Batches) -> Batches:
             run = Run(api.warn, threads=1)
             outcome: object
             try:
@@ -100,7 +102,7 @@ class _SparkSource(RemoteSource):
             yield pa.record_batch({"outcome": pa.array([pickle.dumps(outcome)], pa.binary())})
 
         results, tally = [], Counter[str]()
-        for row in self.selected(request).mapInArrow(on_partition, "outcome binary").collect():
+        for row in self.mapped(request, on_partition, "outcome binary").collect():
             outcome = pickle.loads(row.outcome)
             if isinstance(outcome, ConformalError):
                 raise outcome
@@ -136,12 +138,12 @@ def predict(data: DataFrame, threshold: Threshold | api.Path, **options: Unpack[
     added = pa.schema(list(prediction.schema)[len(prediction.passed) :])
     schema = StructType([data.schema[name] for name in prediction.passed] + from_arrow_schema(added).fields)
 
-    def on_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def on_partition(batches: Batches) -> Batches:
         run = Run(warn, threads=1)
         yield from _scanned(batches, request, lambda chunk: predictor.declared(predictor(chunk)), run)
         warn_of_unseen_groups(bound, run.tally["unseen"], run)
 
-    return source.selected(request).mapInArrow(on_partition, schema)
+    return source.mapped(request, on_partition, schema)
 
 
 def report(

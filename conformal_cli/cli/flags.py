@@ -56,6 +56,7 @@ class _Subcommand(TyperCommand):
         groups: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
             if record := parameter.get_help_record(ctx):
+                record = ("INPUT...", record[1]) if parameter.name == "inputs" else record
                 groups.setdefault(getattr(parameter, "rich_help_panel", None) or RUNNING, []).append(record)
         last = [COLUMNS, INPUT, RUNNING]
         for title in sorted(
@@ -94,7 +95,7 @@ def register(app: typer.Typer, name: str, command: Command) -> None:
 
     # Strings rather than paths, which would mangle s3:// and refuse "-".
     inputs = typer.Argument(
-        metavar="[INPUT]...",
+        metavar="INPUT",
         help=f"{command.inputs} Files, folders, globs, s3:// or gs://; none or - is standard input.",
         show_default=False,
         rich_help_panel=COMMON,

@@ -43,6 +43,13 @@ def uniform(seed: int, purpose: Purpose, keys: Array) -> Array:
     return (shuffled(seed, purpose, keys) >> np.uint64(11)).view(np.int64) * 2.0**-53
 
 
+def order_of(draws: Array) -> Array:
+    """Like argsort, but several times faster: each draw's last bits, which hardly ever decide, carry its place."""
+    bits = np.uint64(len(draws).bit_length())
+    packed = np.sort(draws >> bits << bits | np.arange(len(draws), dtype=np.uint64))
+    return (packed & (np.uint64(1) << bits) - np.uint64(1)).view(np.int64)
+
+
 def value_keys(values: Array) -> Array:
     """A key for each number that is the same in float32, float64 and text."""
     with np.errstate(over="ignore"):

@@ -15,6 +15,7 @@ BETS_ON_RISE = [bool(slope < 0) for slope in _SLOPES] + [True] * len(_TAIL_SHARE
 # A product of this many bets stays within float64.
 _BLOCK = 256
 STEP_ROWS = 2**14
+_STEPS = np.tri(BINS, BINS + 4, dtype=np.uint16).view(np.uint64).T.copy()
 
 
 def comparable(values: Array) -> Array:
@@ -41,7 +42,8 @@ def first_counts(n: int) -> Array:
 
 def bins_of(values: Array, draws: Array, edges: Array, edge_draws: Array) -> Array:
     """How many (edge, draw) pairs lie below each (value, draw) pair."""
-    bins = np.searchsorted(edges, values)
+    # With so few edges, comparing with each is faster than a search.
+    bins = (edges[:, None] < values).view(np.int8).sum(axis=0, dtype=np.int8).astype(np.intp)
     tied = np.flatnonzero(np.append(edges, np.nan)[bins] == values)
     # NumPy orders complex numbers by real part, then imaginary.
     bins[tied] = np.searchsorted(_pairs(edges, edge_draws), _pairs(values[tied], draws[tied]))
@@ -54,12 +56,11 @@ def _pairs(first: Array, second: Array) -> Array:
 
 def urn_p_values(bins: Array, draws: Array, counts: Array) -> Array:
     """Independent uniform p-values, if nothing changed, for up to STEP_ROWS rows. Each row then joins `counts`."""
-    # Four 16-bit counters to a word: row t holds, for each bin, how many rows up to t fell in it or above.
-    steps = np.tri(BINS, BINS + 4, dtype=np.uint16).view(np.uint64)
-    running = np.cumsum(steps[bins], axis=0).view(np.uint16)
+    # Four 16-bit counters to a word: at row t they hold, for each bin, how many rows so far fell in it or above.
+    running = np.cumsum(_STEPS.take(bins, axis=1), axis=1).view(np.uint16)
     rows = np.arange(len(bins))
-    above = running[rows, bins + 1].astype(np.int64)
-    level = running[rows, bins] - above - 1
+    reached, above = (running.take(((own >> 2) * len(bins) + rows) * 4 + (own & 3)) for own in (bins, bins + 1))
+    level = reached - above - 1
     before_above = counts.sum() - np.cumsum(counts)
     p = (before_above[bins] + above + draws * (counts[bins] + level)) / (counts.sum() + rows)
     counts += np.bincount(bins, minlength=len(counts))
@@ -100,11 +101,14 @@ class Wealth:
         totals = grown + np.logaddexp.accumulate(np.column_stack([self.total, added]), axis=1)
 
         shift = np.maximum(totals[:, :-1].max(axis=0), 0)[:, None]
-        scaled = growth * (np.exp(totals[:, :-1, None] - shift) + staked * np.exp(-shift))
-        martingale = shift + np.log(scaled.mean(axis=0) + np.exp(-shift) / (t + 1))
+        carried = np.einsum("fbr,fb->br", growth, np.exp(totals[:, :-1] - shift.T)) / len(growth)
+        added_here = np.einsum("fbr,fbr->br", growth, staked) / len(growth)
+        martingale = shift + np.log(carried + (added_here + 1 / (t + 1)) * np.exp(-shift))
 
-        starts = np.column_stack([self.best_start, self.rows + np.arange(blocks) * _BLOCK + joined.argmax(axis=2)])
-        bests = np.column_stack([self.best, np.log(joined.max(axis=2)) - grown[:, :-1]])
+        places = joined.argmax(axis=2)
+        starts = np.column_stack([self.best_start, self.rows + np.arange(blocks) * _BLOCK + places])
+        highest = np.take_along_axis(joined, places[:, :, None], axis=2)[:, :, 0]
+        bests = np.column_stack([self.best, np.log(highest) - grown[:, :-1]])
         winner = (np.arange(len(bests)), bests.argmax(axis=1))
         after = Wealth(self.rows + count, totals[:, -1], bests[winner] + grown[:, -1], starts[winner])
         return after, martingale.reshape(-1)[:count]

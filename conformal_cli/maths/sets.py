@@ -24,7 +24,8 @@ class Sets:
 
     @classmethod
     def of_sizes(cls, sizes: Array, members: Array) -> "Sets":
-        return cls(sizes, np.repeat(np.arange(len(sizes)), sizes), members)
+        # Counting the sets that end before each member is faster than np.repeat when sets are short.
+        return cls(sizes, np.cumsum(np.bincount(np.cumsum(sizes), minlength=len(members) + 1)[:-1]), members)
 
     @classmethod
     def of_marks(cls, marks: Array) -> "Sets":
@@ -33,7 +34,7 @@ class Sets:
 
     def hold(self, labels: Array) -> Array:
         held = np.zeros(len(self.sizes), bool)
-        held[self.rows[self.members == labels[self.rows]]] = True
+        held[self.rows.take(np.flatnonzero(self.members == labels.take(self.rows)))] = True
         return held
 
     def filled(self, probs: Array) -> "Sets":

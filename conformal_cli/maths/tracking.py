@@ -5,12 +5,13 @@ from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from math import ceil, exp
 
 WINDOW = 499
 
 
 def window_size(alpha: float) -> int:
-    return max(WINDOW, math.ceil(5 / alpha))
+    return max(WINDOW, ceil(5 / alpha))
 
 
 @dataclass(slots=True)
@@ -25,9 +26,10 @@ class Tracker:
     limit: float = field(init=False)
 
     def __post_init__(self) -> None:
-        self.update(0, 0, ())
+        self.update(0, 0, 0, ())
 
-    def update(self, misses: int, labels: int, scores: Iterable[float]) -> None:
+    def update(self, misses: int, labels: int, awaiting: int, scores: Iterable[float]) -> float:
+        """Count some labels, while `awaiting` other rows lack theirs. Returns the next limit."""
         raise NotImplementedError
 
 
@@ -37,12 +39,15 @@ class LogTracker(Tracker):
 
     floor: float = -math.inf
 
-    def update(self, misses: int, labels: int, scores: Iterable[float]) -> None:
+    def update(self, misses: int, labels: int, awaiting: int, scores: Iterable[float]) -> float:
         self.labels += labels
         self.misses += misses
-        position = self.position + (misses - self.alpha * labels) / (self.delay + 1 if self.delay > 9 else 10)
+        if awaiting > (delay := self.delay):
+            self.delay = delay = awaiting
+        position = self.position + (misses - self.alpha * labels) / (delay + 1 if delay > 9 else 10)
         self.position = position = position if position > self.floor else self.floor
-        self.limit = math.exp(position if position < 700 else 700)
+        self.limit = limit = exp(position if position < 700 else 700)
+        return limit
 
 
 @dataclass(slots=True)
@@ -52,16 +57,22 @@ class LevelTracker(Tracker):
     window: deque[float] = field(default_factory=deque)
     ordered: list[float] = field(default_factory=list)
 
-    def update(self, misses: int, labels: int, scores: Iterable[float]) -> None:
+    def update(self, misses: int, labels: int, awaiting: int, scores: Iterable[float]) -> float:
         self.labels += labels
         self.misses += misses
+        if awaiting > (delay := self.delay):
+            self.delay = delay = awaiting
         # Long delays need smaller steps, or the level overshoots before the first answer arrives.
-        self.position += (self.alpha * labels - misses) * (0.5 / (self.delay + 1) if self.delay > 99 else 0.005)
+        self.position = level = self.position + (self.alpha * labels - misses) * (
+            0.5 / (delay + 1) if delay > 99 else 0.005
+        )
         window, ordered = self.window, self.ordered
         for score in scores:
             if len(window) == window.maxlen:
                 del ordered[bisect_left(ordered, window[0])]
             window.append(score)
             insort(ordered, score)
-        rank = math.ceil((len(ordered) + 1) * (1 - self.position) - 1e-9)
-        self.limit = math.inf if rank > len(ordered) else ordered[rank - 1] if rank > 0 else -math.inf
+        size = len(ordered)
+        rank = ceil((size + 1) * (1 - level) - 1e-9)
+        self.limit = limit = math.inf if rank > size else ordered[rank - 1] if rank > 0 else -math.inf
+        return limit

@@ -89,12 +89,14 @@ def adapt(source: Source, threshold: Threshold, flags: Columns, options: Adaptin
         scores = np.concatenate([part.scores[track[1]] for part in parts]) if scored else None
         for cell, tracker in trackers.of(track, list(members)).items():
             own = members[cell]
-            tracker.delay = max(tracker.delay, int(awaiting[cell]) - 1) if options.delay is None else options.delay
+            others = int(awaiting[cell]) - 1
+            if options.delay is not None:
+                tracker.delay = others = options.delay
             recent = []
             if scores is not None and isinstance(tracker, LevelTracker):
                 # Spread over the whole input, since its last rows may be of one kind if it is sorted.
                 recent = scores[own[:: -(-len(own) // (tracker.window.maxlen or 1))]].tolist()
-            tracker.update(int(misses[own].sum()), len(own), recent)
+            tracker.update(int(misses[own].sum()), len(own), others, recent)
     return Adapted(trackers.next_threshold(ledger.runs()), *counts)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from conformal_cli.errors import DataError
 from conformal_cli.maths import Array, martingale
-from conformal_cli.maths.draws import Purpose, combine, shuffled, uniform, value_keys
+from conformal_cli.maths.draws import Purpose, combine, order_of, shuffled, uniform, value_keys
 from conformal_cli.options import Columns, Watching, require
 from conformal_cli.records import record
 from conformal_cli.steps.binding import bind
@@ -189,8 +189,8 @@ def _joined(parts: list[_Series]) -> _Series:
 
 def _in_sequence(series: _Series, ledger: Ledger) -> Array:
     """The rows not yet counted, by time and then by hash."""
-    rows = np.arange(len(series.values)) if series.seen is None else np.flatnonzero(series.seen.count(ledger))
-    rows = rows[np.argsort(series.order[rows])]
+    rows = order_of(series.order)
+    rows = rows if series.seen is None else rows[series.seen.count(ledger)[rows]]
     return rows if series.times is None else rows[np.argsort(series.times[rows], kind="stable")]
 
 

@@ -1,7 +1,7 @@
 """`predict --online`: each row is predicted first, and its label moves the threshold only afterwards."""
 
-from collections import Counter, deque
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ from conformal_cli.maths import Array
 from conformal_cli.maths.draws import Purpose
 from conformal_cli.maths.limits import Timeline
 from conformal_cli.maths.set_scores import SET_SCORES
-from conformal_cli.maths.ties import SLACK
+from conformal_cli.maths.ties import loosened
 from conformal_cli.options import Predicting, require
 from conformal_cli.steps.cells import recipe_groups
 from conformal_cli.steps.identity import Sightings, row_contents, row_identities
@@ -25,8 +25,6 @@ from conformal_cli.threshold import Threshold
 from conformal_cli.threshold.ledger import Ledger
 
 _NO_LABEL = -1
-# The score of a label that has no column, which not even the full set covers.
-_NEVER = float("inf")
 
 
 class _Stream:
@@ -34,47 +32,60 @@ class _Stream:
 
     def __init__(self, trackers: Trackers, track: Track, delay: int) -> None:
         self._trackers, self._track, self._delay = trackers, track, delay
-        self._pending: deque[tuple[int, bool, float]] = deque()
-        self._waiting: Counter[int] = Counter()
-        method = SET_SCORES.get(trackers.threshold.method)
-        self._slack, self._slack_unit = (SLACK, method.slack_unit) if method else (0.0, 0.0)
+        self._cells, self._scores, self._misses = np.empty(0, np.int64), np.empty(0), list[bool]()
+        self._method = SET_SCORES.get(trackers.threshold.method)
 
     def advance(self, cells: Array, scores: Array) -> Timeline:
         """Take these rows in turn, and return the limits that each was issued."""
-        first = self._trackers.table(self._track)
+        first, misses = self._trackers.table(self._track), self._misses
         trackers = self._trackers.of(self._track, np.unique(cells[cells != _NO_LABEL]).tolist())
-        limits, pending, waiting, delay = first.tolist(), self._pending, self._waiting, self._delay
-        slack, unit = self._slack, self._slack_unit
-        changes: list[float] = []
+        queue, queued_scores = np.append(self._cells, cells), np.append(self._scores, scores)
+        due = max(len(queue) - self._delay, 0)
+        # The label of queue[j] arrives just after row early + j of this chunk was predicted.
+        early = len(cells) - due
+        # NaN for a label that has no column, which not even the full set covers.
+        judged = np.where(
+            scores == np.inf, np.nan, -loosened(-scores, self._method.slack_unit) if self._method else scores
+        )
+        limits, updates = [*first.tolist(), np.inf], {cell: tracker.update for cell, tracker in trackers.items()}
+        rows = zip(cells.tolist(), judged.tolist(), strict=True)
+        misses += [not score <= limits[cell] for cell, score in islice(rows, early)]
+        values = []
+        arrivals = (
+            range(due),
+            queue[:due].tolist(),
+            self._awaiting(queue, due).tolist(),
+            zip(queued_scores[:due].tolist()),
+        )
         # Each limit depends on the one before, so this cannot be done an array at a time.
-        for row, (cell, score) in enumerate(zip(cells.tolist(), scores.tolist(), strict=True), 1):
-            missed = False
-            if cell != _NO_LABEL:
-                limit = limits[cell]
-                missed = score > limit and not score - limit <= slack * max(abs(limit), unit) < 1e300
-                missed = missed or score == _NEVER
-                others = waiting[cell]
-                waiting[cell] = others + 1
-                if others > trackers[cell].delay:
-                    trackers[cell].delay = others
-            pending.append((cell, missed, score))
-            if len(pending) > delay:
-                cell, missed, score = pending.popleft()
-                if cell != _NO_LABEL:
-                    waiting[cell] -= 1
-                    tracker = trackers[cell]
-                    tracker.update(missed, 1, (score,))
-                    limits[cell] = limit = tracker.limit
-                    changes += cell, row, limit
-        changed, rows, values = np.array(changes).reshape(-1, 3).T
-        return Timeline.of(first, len(cells) + 1, changed.astype(np.int64), rows.astype(np.int64), values)
+        for (cell, score), place, arrived, others, own in zip(rows, *arrivals, strict=True):
+            misses.append(not score <= limits[cell])
+            if arrived != _NO_LABEL:
+                limits[arrived] = limit = updates[arrived](misses[place], 1, others, own)
+                values.append(limit)
+        changes = np.flatnonzero(queue[:due] != _NO_LABEL)
+        self._cells, self._scores, self._misses = queue[due:], queued_scores[due:], misses[due:]
+        return Timeline.of(first, len(cells) + 1, queue[changes], changes + early + 1, np.array(values))
+
+    def _awaiting(self, queue: Array, due: int) -> Array:
+        """For each label that is due, how many later rows of its cell are predicted by the time it arrives."""
+        keys = queue * (2 * len(queue)) + np.arange(len(queue))
+        order = np.argsort(keys, kind="stable")
+        counts = np.empty(len(queue), np.int64)
+        counts[order] = (
+            np.searchsorted(keys[order], keys[order] + min(self._delay, len(queue)), side="right")
+            - 1
+            - np.arange(len(queue))
+        )
+        return counts[:due]
 
     def drain(self) -> None:
-        trackers = self._trackers.of(self._track)
-        while self._pending:
-            cell, missed, score = self._pending.popleft()
+        trackers, awaiting = self._trackers.of(self._track), self._awaiting(self._cells, len(self._cells)).tolist()
+        for cell, missed, others, score in zip(
+            self._cells.tolist(), self._misses, awaiting, self._scores.tolist(), strict=True
+        ):
             if cell != _NO_LABEL:
-                trackers[cell].update(missed, 1, (score,))
+                trackers[cell].update(missed, 1, others, (score,))
 
 
 class Online:
@@ -103,7 +114,7 @@ class Online:
             usable = rows.labelled & self._fresh(chunk, rows, ids) if remembering else rows.labelled
             first_cells = self._trackers.first_cells(recipe_groups(threshold, rows.by))
             cells = self._trackers.cells.of_truth(first_cells, rows.label if threshold.classes else None, rows.count)
-            cells = np.where(usable & (cells < self._trackers.cells.known), cells, _NO_LABEL)
+            cells = np.where(usable & (cells < self._trackers.cells.known), cells, np.int64(_NO_LABEL))
             scores = predictor.additions.rule.scorer.true_scores(rows, Purpose.PREDICTION)
             levels: dict[float, LevelLimits] = {}
             for (alpha, side), stream in self._streams.items():

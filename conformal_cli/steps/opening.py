@@ -62,7 +62,11 @@ class Session(ExitStack):
         from conformal_cli.tables.writers import row_writer
 
         # Rows of an earlier rejects file get a fresh reason.
-        own = [field for field in source.schema if field.name not in {extra.name for extra in REJECT_FIELDS}]
+        own = [
+            field.with_nullable(True)
+            for field in source.schema
+            if field.name not in {extra.name for extra in REJECT_FIELDS}
+        ]
         writer = row_writer(self.outputs.open(name), pa.schema([*own, *REJECT_FIELDS]), decimal=source.decimal)
 
         def reject(rows: pa.RecordBatch) -> None:

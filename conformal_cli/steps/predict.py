@@ -60,7 +60,7 @@ class Predictor:
     def declared(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """With plain text in the added columns, where it travelled as dictionary codes."""
         kept = len(self.passed)
-        added = [column.cast(_declared(column.type)) for column in batch.columns[kept:]]
+        added = [batch.column(at).cast(_declared(batch.field(at)).type) for at in range(kept, batch.num_columns)]
         return pa.RecordBatch.from_arrays([*batch.columns[:kept], *added], names=batch.schema.names)
 
 
@@ -91,9 +91,12 @@ class Prediction:
             Chunk(empty_batch(pa.schema(map(source.schema.field, self.request.among(source.schema)))))
         )
         fields = list(self.blank.schema)
-        kept, added = fields[: len(self.predictor.passed)], fields[len(self.predictor.passed) :]
+        kept, added = (
+            [field.with_nullable(True) for field in fields[: len(self.predictor.passed)]],
+            fields[len(self.predictor.passed) :],
+        )
         self.set_columns = [field.name for field in added if pa.types.is_list(field.type)]
-        self.schema = pa.schema([*kept, *(field.with_type(_declared(field.type)) for field in added)])
+        self.schema = pa.schema([*kept, *map(_declared, added)])
         taken = {field.name.casefold() for field in added}
         if clashes := [name for name in self.passed if name.casefold() in taken]:
             raise DataError(
@@ -170,8 +173,11 @@ def _ease(rows: Rows, issue: Issue) -> Array:
     return np.where(intervals.empty, -np.inf, -np.minimum(intervals.widths, 1e38).astype(np.float32))
 
 
-def _declared(kind: pa.DataType) -> pa.DataType:
-    return SET_TYPE if pa.types.is_list(kind) else pa.string() if pa.types.is_dictionary(kind) else kind
+def _declared(field: pa.Field) -> pa.Field:
+    """Text travels as dictionary codes, but is declared as text. A set is never null, which is faster to write."""
+    if pa.types.is_list(field.type):
+        return pa.field(field.name, SET_TYPE, nullable=False)
+    return field.with_type(pa.string()) if pa.types.is_dictionary(field.type) else field
 
 
 def _passed_columns(finder: Finder, layout: Layout, options: Predicting) -> list[str]:

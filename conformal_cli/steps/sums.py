@@ -47,7 +47,7 @@ class Outcome:
     def summed(self, slices: Categories) -> "Sums":
         count, codes, bits = len(slices.keys), slices.codes.astype(np.intp, copy=False), len(self.flags)
         counts = np.bincount((codes << bits) + self._patterns, minlength=count << bits).reshape(count, 1 << bits)
-        amounts = [np.bincount(codes, amount, count) for amount in self.amounts.values()]
+        amounts = [np.bincount(codes, own, count) if count != 1 else [own.sum()] for own in self.amounts.values()]
         return Sums(
             tuple(self.flags), tuple(self.amounts), slices.keys, np.column_stack([counts, *amounts]).astype(float)
         )

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import select
 import stat
 import tempfile
 import uuid
@@ -20,19 +21,19 @@ _DESCRIPTORS = {STANDARD_STREAM: 1, "/dev/stdout": 1, "/dev/stderr": 2}
 class Output:
     """Written as it comes: standard output, a FIFO or a device."""
 
-    closed = False
-
     def __init__(self, name: str, stream: IO[bytes]) -> None:
-        self.name, self._stream, self._abandoned = name, stream, False
+        self.name, self._stream = name, stream
         self.on_terminal = stream.isatty()
 
-    def write(self, data: Any) -> int:
+    def write(self, data: Any) -> None:
         view = memoryview(data).cast("B")
-        size = len(view)
         with storage_errors("write", self.name):
-            while len(view) and not self._abandoned:
-                view = view[self._stream.write(view) or 0 :]
-        return size
+            while len(view):
+                written = self._stream.write(view)
+                if written is None:
+                    # Another program left the pipe non-blocking.
+                    select.select([], [self._stream], [])
+                view = view[written or 0 :]
 
     def prepare(self) -> None:
         """Everything that can fail, short of replacing the previous output."""
@@ -41,13 +42,8 @@ class Output:
         pass
 
     def release(self) -> None:
-        """From here on nothing is written, so that a failed Parquet stream gets no footer."""
-        self._abandoned = True
         with suppress(OSError):
             self._stream.close()
-
-    def close(self) -> None:
-        """Arrow calls this on the files it writes to; `Outputs` decides when the file is done."""
 
 
 class _Replacement(Output):

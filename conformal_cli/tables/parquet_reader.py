@@ -21,7 +21,7 @@ class ParquetReader:
     def __init__(self, file: str | IO[bytes], name: str) -> None:
         self._file, self._name = file, name
         with self._errors():
-            self._parquet = self._open(None, [])
+            self._parquet = self._open(None, [], 0)
             self._stored = self._parquet.schema_arrow
         names = self._stored.names
         if len(set(names)) < len(names):
@@ -32,14 +32,14 @@ class ParquetReader:
         if self._index:
             self.schema = self.schema.insert(0, pa.field(self._index["name"], pa.int64()))
 
-    def _open(self, metadata: Any, as_dictionary: list[str]) -> pq.ParquetFile:
+    def _open(self, metadata: Any, as_dictionary: list[str], buffer: int) -> pq.ParquetFile:
         return pq.ParquetFile(
             self._file,
             metadata=metadata,
             read_dictionary=as_dictionary or None,
             # The defaults hold the whole file in memory, and overflow on Spark's far dates.
             pre_buffer=False,
-            buffer_size=2**16 if isinstance(self._file, str) else 2**20,
+            buffer_size=buffer,
             coerce_int96_timestamp_unit="us",
             page_checksum_verification=True,
         )
@@ -84,7 +84,12 @@ class ParquetReader:
         stored = [name for name in wanted if not index or name != index["name"]] or self._stored.names[:1]
         with self._errors():
             leaves = self._encoded_leaves(request)
-            parquet = self._open(self._parquet.metadata, leaves) if leaves else self._parquet
+            parquet, metadata = self._parquet, self._parquet.metadata
+            groups = range(metadata.num_row_groups)
+            # A buffer for each column keeps a large row group out of memory, and only slows a small one.
+            large = any(metadata.row_group(group).total_byte_size > 2**16 * metadata.num_columns for group in groups)
+            if leaves or large:
+                parquet = self._open(metadata, leaves, large * (2**16 if metadata.num_columns > 64 else 2**19))
             size = size or batch_rows(self._values_per_row(stored))
             start = 0
             for batch in self._whole_batches(parquet, size, stored, bool(leaves)):
@@ -98,8 +103,9 @@ class ParquetReader:
         groups = range(parquet.num_row_groups)
         # Dictionaries differ between row groups, and Arrow cannot join two inside a list.
         nested = any("dictionary" in str(kind) for kind in self._stored.types if pa.types.is_nested(kind))
+        threaded = len(columns) > 1 and parquet.metadata.num_rows >= 2**13 * len(groups)
         for span in [[group] for group in groups] if encoded or nested else [list(groups)]:
-            yield from parquet.iter_batches(size, span, columns, use_threads=len(columns) > 1)
+            yield from parquet.iter_batches(size, span, columns, use_threads=threaded)
 
     def _encoded_leaves(self, request: Request) -> list[str]:
         """Repetitive text is read as codes, unless row groups are so small that each would be its own batch."""

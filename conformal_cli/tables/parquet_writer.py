@@ -1,6 +1,7 @@
-"""Parquet, written on its own thread with an encoding chosen for each column."""
+"""Parquet, encoded on its own thread, with an encoding chosen for each column."""
 
 import base64
+from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -16,11 +17,18 @@ ROW_GROUP_ROWS, _ROW_GROUP_BYTES = 2**18, 2**25
 _PROBE_ROWS = 4096
 
 
+class _Pages(deque[bytes]):
+    """What Arrow has encoded. The caller's thread writes it out, so a failed run never gets a footer."""
+
+    closed = False
+    write = deque.append
+
+
 class ParquetWriter:
     def __init__(self, output: Output, schema: pa.Schema, codec: str | None) -> None:
         if codec:
             raise UsageError(f"{output.name}: Parquet is compressed inside. End the name in .parquet")
-        self._output, self._schema = output, schema
+        self._output, self._schema, self._pages = output, schema, _Pages()
         self._writer: pq.ParquetWriter | None = None
         self._waiting: list[pa.RecordBatch] = []
         self._rows = self._bytes = 0
@@ -43,6 +51,11 @@ class ParquetWriter:
             self._writing.result()
         batches, self._waiting, self._rows, self._bytes = self._waiting, [], 0, 0
         self._writing = self._thread.submit(self._write_group, batches)
+        self._drain()
+
+    def _drain(self) -> None:
+        for _ in range(len(self._pages)):
+            self._output.write(self._pages.popleft())
 
     def finish(self) -> None:
         self._flush()
@@ -55,6 +68,7 @@ class ParquetWriter:
         declared = base64.b64encode(self._schema.with_metadata(spark).serialize())
         self._writer.add_key_value_metadata({b"ARROW:schema": declared, **spark})
         self._writer.close()
+        self._drain()
 
     def _write_group(self, batches: list[pa.RecordBatch]) -> None:
         if self._writer is None:
@@ -71,21 +85,21 @@ class ParquetWriter:
             column = first.column(field.name) if first is not None else pa.nulls(0, field.type)
             kind = column.type
             encoded = is_text(kind.value_type if pa.types.is_list(kind) else kind)
-            fields.append(pa.field(field.name, kind if encoded else field.type))
+            fields.append(field.with_type(kind) if encoded else field)
             if pa.types.is_list(kind) and encoded:
                 dictionary.append(f"{field.name}.list.element")
-            elif _repeats(column):
-                dictionary.append(field.name)
             elif pa.types.is_integer(kind):
                 deltas[field.name] = "DELTA_BINARY_PACKED"
                 uncompressed.add(field.name)
+            elif _repeats(column):
+                dictionary.append(field.name)
             elif pa.types.is_floating(kind):
                 # Snappy saves next to nothing on floats that do not repeat.
                 uncompressed.add(field.name)
         schema = pa.schema(fields)
         leaves = _leaf_paths(schema)
         return pq.ParquetWriter(
-            self._output,
+            self._pages,
             schema,
             use_dictionary=dictionary,
             column_encoding=deltas,
@@ -93,6 +107,7 @@ class ParquetWriter:
             write_statistics=[f.name for f in fields if pa.types.is_integer(f.type) or pa.types.is_temporal(f.type)],
             write_page_checksum=True,
             write_batch_size=2**14,
+            max_rows_per_page=2**17,
             store_schema=False,
         )
 

@@ -102,6 +102,9 @@ class TextStream:
         with storage_errors("read", self.name):
             while size > 0 and not self.ended and not self._idle:
                 try:
+                    if self._pipe:
+                        # A read would return nothing if another program left the pipe non-blocking.
+                        select.select([self._raw], [], [])
                     blocks.append(self.bytes.read(size))
                 except OSError as error:
                     if error.errno or self._codec is None:

@@ -1,0 +1,101 @@
+import json
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import jsonschema
+import pandas as pd
+import pytest
+from manual import blocks, run_page, run_shell
+from support import ROOT, SAMPLES, save
+
+from conformal_cli import Threshold
+from conformal_cli.cli.app import COMMANDS
+from conformal_cli.maths.methods import METHODS
+
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+
+
+@pytest.mark.filterwarnings("ignore::conformal_cli.ConformalWarning")
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def test_every_example_runs(page):
+    run_page(page)
+
+
+def test_the_demo_shows_a_hidden_class_and_mends_it():
+    Path("sample_data").symlink_to(SAMPLES)
+    marginal, per_class, intervals = run_shell(f"sh {DOCS / 'demo.sh'}").split("\n== ")[1:]
+    assert re.search(r"(?m)^PM .* LOW$", marginal)
+    assert re.search(r"(?m)^PM +\d+ +(8[5-9]|9\d)\.\d%.*\d%$", per_class)
+    assert "mean width" in intervals
+
+
+def test_the_nightly_recipe_runs_night_after_night():
+    for _, code in blocks(DOCS / "cron.md")[:2]:
+        run_shell(code.replace("sample_data", str(SAMPLES)))
+    assert "./nightly.sh $(date" in (DOCS / "cron.md").read_text()
+    days = list(pd.read_csv("later.csv").groupby(lambda row: row // 50))[:3]
+    for day, rows in days:
+        save(rows.drop(columns="y"), f"scores/{day}.csv")
+        run_shell(f"./nightly.sh {day} {day - 1}", codes=(0, 4))
+        save(rows[["id", "y"]], f"labels/{day}.csv")
+    state = [Path(name).read_bytes() for name in ("current.json", "drift.json")]
+    run_shell("./nightly.sh 2 1", codes=(0, 4))
+    assert [Path(name).read_bytes() for name in ("current.json", "drift.json")] == state
+    assert Threshold.load("current.json").thresholds[0].tracking.labels == 100
+    assert json.loads(state[1])["monitors"]["scores"]["rows"] == 100
+
+
+def test_generated_pages_are_current():
+    for name, text in runpy.run_path(str(DOCS / "generate.py"))["pages"]().items():
+        written = (DOCS / name).read_text()
+        assert (json.loads(written) == json.loads(text)) if name.endswith(".json") else written == text, (
+            "run `make docs`"
+        )
+
+
+def flags_of(conformal, command):
+    return set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", conformal(f"{command} --help").out))
+
+
+def test_every_flag_and_method_is_documented_and_no_other(conformal):
+    real = set().union(*(flags_of(conformal, command) for command in ("", *COMMANDS)))
+    assert real <= set(re.findall(r"--[a-z][a-z-]+", (DOCS / "commands.md").read_text()))
+    for page in PAGES:
+        assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", page.read_text())) - {"--runs", "--only"} <= real, page.name
+    manual = (DOCS / "methods.md").read_text() + (DOCS / "risk.md").read_text()
+    assert all(f"| `{name}`" in manual for name in METHODS)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_examples_in_help_run(conformal, command):
+    rodents = pd.read_csv(SAMPLES / "rodents_calibration.csv")
+    for name in ("calibration.csv", "scores.csv", "test.csv", "late.csv"):
+        save(rodents, name)
+    Path("prices.parquet").symlink_to(SAMPLES / "diamonds_test.parquet")
+    Path("flights.parquet").symlink_to(SAMPLES / "flights.parquet")
+    conformal("calibrate calibration.csv -o threshold.json")
+    conformal("predict test.csv -t threshold.json -o sets.csv")
+    examples = conformal(f"{command} --help").out.split("Examples:")[1].strip().splitlines()
+    assert examples
+    for example in examples:
+        conformal(shlex.join(shlex.split(example)[1:]))
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            file = page.parent / target if target else page
+            assert file.exists(), f"{page.name}: {target}"
+            titles = re.findall(r"(?m)^#+ (.*)", file.read_text()) if anchor else []
+            assert not anchor or anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+@pytest.mark.parametrize("file", sorted((ROOT / "tests" / "released").glob("*/*.json")), ids=lambda file: file.stem)
+def test_files_fit_their_schema(file):
+    schema = json.loads((DOCS / f"{'drift-state' if 'state' in file.stem else 'threshold'}.schema.json").read_text())
+    jsonschema.validate(json.loads(file.read_text()), schema)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(json.loads(file.read_text()) | {"surprise": 1}, schema)
