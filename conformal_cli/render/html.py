@@ -8,7 +8,6 @@ from markupsafe import Markup
 
 from conformal_cli import __version__
 from conformal_cli.errors import counted
-from conformal_cli.maths.methods import METHODS
 from conformal_cli.render import plots
 from conformal_cli.render.report_view import (
     closing_notes,
@@ -82,11 +81,11 @@ def _statement(report: dict[str, Any], threshold: Threshold | None, digests: dic
         made = threshold.provenance
         facts += [
             ("Calibration", f"{counted(made.rows or 0, 'row')}" + f", on {made.time}" * bool(made.time)),
-            ("Method", f"Split conformal prediction, {threshold.method}: {METHODS[threshold.method].summary}"),
+            ("Method", f"Split conformal prediction, method {threshold.method}"),
             ("The promise holds", covered_population(threshold)),
             ("Assumption", assumption(threshold)),
         ]
-        lead.append(Note(threshold.guarantee))
+        lead.append(Note(threshold.guarantee.removesuffix(assumption(threshold)).strip()))
     facts += [(f"SHA-256 of {file}", digest) for file, digest in digests.items()]
     return _Part("Statement of accuracy", [*lead, *notes, *closing_notes(report)], facts)
 

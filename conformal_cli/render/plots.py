@@ -86,8 +86,8 @@ def coverage_plot(section: Section, controlled: str, target: float | None, bar: 
     axes.set_xlim(max(left, -0.01), min(right, 1.005))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(axis="x")
-    which = f"The {len(shown)} worst of {len(known):,}" if len(shown) < len(known) else "Each one"
-    return _svg(axes), f"{which}, with its 95% interval. A red diamond marks an interval wholly below the {bar}."
+    which = f"The {len(shown)} worst of {len(known):,}, each" if len(shown) < len(known) else "Each one"
+    return _svg(axes), f"{which} with its 95% interval. A red diamond marks an interval wholly below the {bar}."
 
 
 @rc_context(STYLE)

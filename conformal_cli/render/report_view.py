@@ -142,7 +142,11 @@ def level_notes(report: dict[str, Any], level: dict[str, Any]) -> list[Note]:
             )
         )
     for section in sections(level, report["kind"]):
-        low = [name for name, own in zip(section.names, section.slices, strict=True) if is_low(own, controlled, target)]
+        named = zip(section.names, section.slices, strict=True)
+        low = [
+            name
+            for _, name in sorted((own[f"{controlled}_high"], n) for n, own in named if is_low(own, controlled, target))
+        ]
         if low and section.promised:
             bar = "the target" if level["alpha"] is not None else "the overall figure (-t adds the target)"
             notes.append(

@@ -108,6 +108,8 @@ def drift_view(result: dict[str, Any]) -> View:
         view.append(
             Note(f"{own['watches'].capitalize()} {change}; the alarm came at {moment(alarm['raised'])}.", alert=True)
         )
+        if own["leaning"] != alarm["direction"]:
+            view.append(Note(f"Since then, the evidence has come to point {own['leaning']}.", alert=True))
     if not any(own["monitor"] == "scores" for own in result["monitors"]):
         view.append(Note("No labels were seen, so this shows changed outputs, not lost coverage."))
     return [*view, Note(result["advice"], strong=True)] if alarms else view

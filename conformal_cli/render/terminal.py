@@ -8,7 +8,7 @@ from rich.text import Text
 from conformal_cli.render.text import width
 from conformal_cli.render.view import Note, Row, Table, View, printable
 
-_MOST_ROWS, _WORST_ROWS, _NAME_WIDTH = 40, 20, 18
+_MOST_ROWS, _WORST_ROWS, _NAME_WIDTH = 40, 20, 26
 
 
 def _style(part: Row | Note) -> str:

@@ -13,6 +13,7 @@ from conformal_cli.maths.draws import Purpose, uniform
 from conformal_cli.maths.risk import Trials
 from conformal_cli.maths.stored import effective_rows
 from conformal_cli.options import Calibrating, Columns
+from conformal_cli.steps.cells import warn_of_look_alikes
 from conformal_cli.steps.choosing import choose
 from conformal_cli.steps.fitting import Fit, Scored, drift_edges, probe_rows
 from conformal_cli.steps.guarantee import guarantee
@@ -47,6 +48,7 @@ def calibrate(source: Source, flags: Columns, options: Calibrating, run: Run) ->
         threshold = calibrate_risk(finder, calibration_reader(recipe, flags), recipe, bins, options, run)
     else:
         threshold = _calibrate_rows(finder, recipe, bins, options, run)
+    warn_of_look_alikes((entry.group for entry in threshold.thresholds), run)
     if unlabelled := threshold.provenance.unlabelled_rows:
         run.warn(f"{counted(unlabelled, 'row')} of {source.name} had no label in --truth, and were left out")
     return threshold.changed(guarantee=guarantee(threshold))

@@ -1,6 +1,7 @@
 """Cells: the groups, classes or clusters that each have their own threshold. Marginal is one cell."""
 
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import pairwise
 from typing import Any
@@ -8,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from conformal_cli import limits
-from conformal_cli.errors import DataError, listed, quoted
+from conformal_cli.errors import DataError, abridged, listed, quoted
 from conformal_cli.maths import Array
 from conformal_cli.maths.sets import Grid
 from conformal_cli.tables.arrays import texts
 from conformal_cli.tables.keys import Categories, join_key, natural_order, split_key
+from conformal_cli.tables.scan import Run
 from conformal_cli.threshold import Cell, Recipe, Threshold
 
 
@@ -55,6 +57,18 @@ def too_many_cells(by: Sequence[str], count: int) -> DataError:
         f"--by {listed(by)} makes {count:,} cells or more, past the limit of {limits.CELLS:,}. If it is an id, "
         "group by something coarser; COL:N cuts numbers into N bins"
     )
+
+
+def warn_of_look_alikes(groups: Iterable[dict[str, str | None] | None], run: Run) -> None:
+    """Groups are told apart by their text, so a stray capital or full stop makes a group of its own."""
+    spellings: dict[tuple[str, str], set[str]] = {}
+    for column, value in {pair for group in groups for pair in (group or {}).items()}:
+        if value is not None:
+            spellings.setdefault((column, unicodedata.normalize("NFKC", value).casefold().rstrip(".")), set()).add(
+                value
+            )
+    if alike := sorted(" and ".join(map(quoted, sorted(own))) for own in spellings.values() if len(own) > 1):
+        run.warn(f"{abridged(alike, 3)} are separate groups. If they are meant as one, spell them alike")
 
 
 def describe(cell: Cell) -> str:

@@ -51,10 +51,12 @@ class Drift:
     def advice(self) -> str:
         scores = self.state.monitors.get("scores")
         remedy = "Calibrate on recent rows, or run `conformal adapt` nightly."
-        if scores and scores.alarm and scores.alarm.direction == "up":
+        if scores and scores.alarm and _leaning(scores) == "up":
             return f"Errors have grown, so coverage is likely below target. {remedy}"
+        if scores and scores.alarm and scores.alarm.direction == "up":
+            return f"Errors grew for a time, so coverage likely fell below target. {remedy}"
         if scores and scores.alarm:
-            return f"Errors have shrunk or shifted, so results may be wider than they need be. {remedy}"
+            return f"Errors have shrunk or shifted, so coverage is likely off target. {remedy}"
         if self.alarm:
             return (
                 "The model's outputs have changed, which may or may not cost coverage. Look at the inputs, label "
@@ -71,12 +73,18 @@ class Drift:
                 "new_rows": self.new_rows.get(name, 0),
                 "log10_evidence": monitor.log10_evidence,
                 "log10_peak": monitor.log10_peak,
+                "leaning": _leaning(monitor),
                 "alarm": monitor.alarm and monitor.alarm.to_dict(),
             }
             for name, monitor in self.state.monitors.items()
         ]
         summary = {"drift": self.alarm, "level": self.state.level, "log10_alarm": self.log10_alarm}
         return {"format_version": FORMAT_VERSION, **summary, "monitors": monitors, "advice": self.advice}
+
+
+def _leaning(monitor: Monitor) -> str:
+    """Which way the bet that leads now points. An alarm keeps the direction that it was raised with."""
+    return "up" if martingale.BETS_ON_RISE[int(np.argmax([bet.total for bet in monitor.bets]))] else "down"
 
 
 @record

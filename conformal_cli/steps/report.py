@@ -9,7 +9,7 @@ import numpy as np
 
 from conformal_cli.errors import DataError, abridged, listed, quoted
 from conformal_cli.options import Columns, Reporting
-from conformal_cli.steps.cells import group_order
+from conformal_cli.steps.cells import group_order, warn_of_look_alikes
 from conformal_cli.steps.figures import EMPTY_WIDTH, WIDTH_BIN_BITS, figures, item_outcome, records
 from conformal_cli.steps.gate import gate, why_no_gate
 from conformal_cli.steps.judging import Judge, Totals
@@ -62,6 +62,7 @@ def report(source: Source, threshold: Threshold | None, flags: Columns, options:
         _level(judge, judge.alphas[at], {k[1]: v for k, v in tables.items() if k[0] == at}) for at in range(count)
     ]
     _check_labels(source.name, totals, levels[0], judge, threshold, run)
+    warn_of_look_alikes((own["group"] for own in levels[0]["groups"]), run)
     content: dict[str, Any] = {"format_version": FORMAT_VERSION, "kind": judge.kind}
     content["controlled"] = _controlled(judge.kind, threshold)
     if threshold is not None:

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
+from conformal_cli.errors import counted
 from conformal_cli.maths import Array
 from conformal_cli.options import Reading
 from conformal_cli.tables import text_stream
@@ -126,7 +127,7 @@ class CsvReader:
                     lines.append(line)
                 else:
                     reason = (
-                        f"has {len(row)} fields where the table has {width}. Mend or remove the line; if the "
+                        f"has {counted(len(row), 'field')} where the table has {width}. Mend or remove the line; if the "
                         f"separator is not {delimiter!r}, pass --delimiter"
                     )
                     broken.append(BrokenRecord(line, delimiter.join(row), reason))

@@ -11,10 +11,12 @@ from conformal_cli import limits
 from conformal_cli.errors import DataError, listed, quoted
 from conformal_cli.maths import Array
 from conformal_cli.options import Columns, flag_name, require
+from conformal_cli.tables.arrays import matches
+from conformal_cli.tables.formatting import as_text
 from conformal_cli.tables.keys import Categories
 from conformal_cli.tables.layout import Layout
 from conformal_cli.tables.names import ROLES, plain
-from conformal_cli.tables.numbers import parse_numbers
+from conformal_cli.tables.numbers import MARKED_NUMBER, parse_numbers
 from conformal_cli.tables.source import Source
 
 
@@ -126,8 +128,8 @@ class Finder:
             return None
         values, wrong = parse_numbers(sample, self.source.decimal)
         if wrong is not None and wrong.any():
-            # Numbers with the other decimal mark deserve the error that names it.
-            wrong = wrong & np.isnan(parse_numbers(sample, "." if self.source.decimal == "," else ",")[0])
+            # Numbers with another decimal mark, or with thousands marked, deserve the error that says so.
+            wrong = wrong & ~matches(as_text(sample), MARKED_NUMBER)
         return None if wrong is not None and wrong.sum() > len(values) / 2 else values
 
     def distinct(self, name: str | None) -> list[str]:

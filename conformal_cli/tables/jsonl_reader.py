@@ -94,7 +94,8 @@ def _conformed(value: Any, kind: pa.DataType | None) -> str:
     if whole and pa.types.is_integer(kind) and abs(int(whole[1])) < 2**63:
         return whole[1]
     raise ValueError(
-        f"has {quoted(value)} where the first lines have {kind} values. Write each key with one type, or leave it out with --keep"
+        f"has {quoted(value)} where the first lines have {kind} values. "
+        "Write each key with one type, or leave it out with --keep"
     )
 
 

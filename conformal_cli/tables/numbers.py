@@ -13,6 +13,7 @@ from conformal_cli.tables.formatting import as_text
 # Past this, a difference or a square could overflow.
 LARGEST = 1e150
 _NUMBER = r"(?i)^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)$"
+MARKED_NUMBER = r"^[\s+-]*[0-9]*([.,'\s\x{a0}\x{202f}][0-9]+)+([eE][+-]?[0-9]+)?\s*$"
 _MISSING = r"(?i)^(|na|n/a|#n/a|null|none|\\n)$"
 
 
@@ -43,9 +44,9 @@ def note_wrong_text(chunk: Chunk, name: str, wrong: Array | None) -> None:
     if wrong is None or not wrong.any():
         return
     other = "." if chunk.decimal == "," else ","
-    marked = wrong & matches(as_text(chunk.batch.column(name)), rf"^[\s+-]*[0-9.,]*[{other}][0-9][0-9.,eE+\s-]*$")
+    marked = wrong & matches(as_text(chunk.batch.column(name)), MARKED_NUMBER)
     reason = f"is not a number with the decimal mark '{chunk.decimal}'. If '{other}' is the mark, pass "
-    chunk.fault(marked, name, reason + f"--decimal '{other}'; if it groups thousands, export without it")
+    chunk.fault(marked, name, reason + f"--decimal '{other}'; if thousands are marked, export without that")
     chunk.fault(wrong & ~marked, name, "is not a number. Correct it, or remove the row")
 
 

@@ -48,7 +48,10 @@ class TimeColumn:
             return cls(name, _ORDINAL if years else _ISO)
         if finder.numbers(name) is not None:
             if calendar:
-                raise finder.error(f"{quoted(name)} holds numbers. If they count from 1970, pass --time-format epoch")
+                raise finder.error(
+                    f"{quoted(name)} holds numbers. If they are seconds or finer since 1970, pass --time-format "
+                    "epoch; export a spreadsheet's day numbers as dates"
+                )
             return cls(name, _ORDINAL)
         first = text.slice(0, 1)
         likely = [day + clock for day, clock in product(_DATES, _CLOCKS) if not _by_format(first, day + clock)[1].any()]

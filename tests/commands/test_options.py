@@ -230,3 +230,11 @@ def test_version_help_and_completion():
     assert [line.split()[0] for line in commands.splitlines()[1:4]] == ["calibrate", "predict", "report"]
     completed = shell("COMP_WORDS='conformal calibrate --per' COMP_CWORD=2 _CONFORMAL_COMPLETE=complete_bash conformal")
     assert completed.stdout.split() == ["--per-class"]
+
+
+def test_groups_that_look_alike_get_a_warning(conformal):
+    frame = regressed(100)
+    frame.loc[3, "site"] = "SOUTH"
+    conformal(f"calibrate {save(frame, 'cal.csv')} --by site -o t.json", says="'SOUTH' and 'south'")
+    conformal("report cal.csv -t t.json", says="'SOUTH' and 'south'")
+    assert not conformal(f"calibrate {save(frame.assign(site=['A+', 'A-', '1', '-1'] * 25), 'cal.csv')} --by site").err

@@ -28,9 +28,7 @@ def test_the_readmes_install_a_wheel_and_a_git_url_all_run_the_chain():
     (install,) = [code for _, code in blocks(ROOT / "README.md", marker="install")]
     install = install.replace("python3", sys.executable)
     outputs = [sh(f"cd clone\n{install}\ncd ..\n{CHAIN}")]
-    sh(
-        "mv clone/.venv environment; cd clone; git init -q; git add -A; git -c user.name=t -c user.email=t@t.invalid commit -qm all; mv ../environment .venv"
-    )
+    sh("cd clone; git init -q; git add -- . ':!.venv'; git -c user.name=t -c user.email=t@t.invalid commit -qm all")
     sh("clone/.venv/bin/pip wheel -q --no-deps -w wheels ./clone")
     for source in ("wheels/*.whl", f"git+{Path('clone').resolve().as_uri()}"):
         outputs.append(sh(f". clone/.venv/bin/activate; pip install -q --force-reinstall --no-deps {source}\n{CHAIN}"))

@@ -161,6 +161,7 @@ def test_values_pass_through_as_written(conformal, threshold, small_chunks, outp
         ('note,pred\n"a\nb",1\n\nc,2\nd,oops\n', ["row 3 (line 6)", "'oops' is not a number"]),
         ("id;pred\n1;1,5\n2;2,25\n3;1.234,5\n", ["row 3", "thousands"]),
         ("id;pred\n1;1,234\n2;5,678\n", ["row 1", "--decimal ','"]),
+        ('id,pred\n1,"1,234.5"\n2,2 345.5\n', ["row 1", "thousands"]),
         ("id,pred\n1,1e400\n", ["infinite"]),
         ("id,pred\n1,5\n2,6\nTotal,11\n", ["line 4", "totals"]),
         ("pred,pred\n1,2\n", ["more than one column is named 'pred'"]),
