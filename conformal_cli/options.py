@@ -195,7 +195,8 @@ def _coerced(name: str, annotation: Any, value: Any) -> Any:
     if annotation == tuple[float, ...]:
         parts = [part for item in _several(value) for part in str(item).split(",")]
         try:
-            return tuple(dict.fromkeys(float(part) for part in parts))
+            # A computed alpha, such as 1 - 0.999, has noise that would move the rank.
+            return tuple(dict.fromkeys(float(f"{float(part):.{11 if name == 'alpha' else 17}g}") for part in parts))
         except ValueError:
             raise UsageError(f"{flag_name(name)} takes numbers such as 0.1; got {listed(parts)}") from None
     if annotation == tuple[str, ...]:
@@ -204,6 +205,9 @@ def _coerced(name: str, annotation: Any, value: Any) -> Any:
         return tuple(dict.fromkeys(map(str, _several(value))))
     if annotation == str | None and name != "truth":
         return ",".join(str(item).replace(",", "\\,") for item in value) if _is_many(value) else str(value)
+    if bool in (annotation, *get_args(annotation)):
+        require(value in (True, False), f"{flag_name(name)} is True or False; got {quoted(value)}")
+        return bool(value)
     for number, kind in ((int, "a whole number"), (float, "a number")):
         if number in (annotation, *get_args(annotation)):
             try:

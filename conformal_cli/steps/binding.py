@@ -43,6 +43,8 @@ def bind(threshold: Threshold, finder: Finder, labelled: bool) -> tuple[Threshol
             name for name in map(finder.lookup, (*finder.remembered.truth_columns, *known.ROLES["label"])) if name
         ]
         layout = replace(before, id=finder.role("id"), label=labels[0] if labels else None, indicators=())
+    if threshold.randomised:
+        layout = replace(layout, id=finder.row_id())
     weight = finder.needed("weight", "the weights") if before.weight is not None else None
     example = finder.role("example") if before.example is not None else None
     layout = replace(layout, by=group_columns(finder, threshold), weight=weight, example=example)

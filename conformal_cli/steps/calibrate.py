@@ -31,6 +31,7 @@ from conformal_cli.threshold import Recipe, Threshold
 from conformal_cli.threshold.model import AutoLane, Reference
 
 _LANE_DELTA = 0.05
+_FEWEST_TUNING_ROWS = 10
 
 
 def calibration_reader(recipe: Recipe, flags: Columns, keyed: bool = False) -> RowReader:
@@ -68,6 +69,13 @@ def _calibrate_rows(finder: Finder, recipe: Recipe, bins: dict[str, int], option
         # The same columns as in the first pass, so that each row has the same key and is on the same side of the cut.
         reader = replace(reader, keyed=True, positive_pred=recipe.method == "relative")
     scored = _score(source, reader, recipe, options, tuning.cut if tuning else None, run)
+
+    if run.tally["anomalies"] > len(scored):
+        run.warn(f"most rows of {source.name} are marked as anomalies. If the label marks normal rows, pass --positive")
+    if tuning is not None and tuning.rows.count < _FEWEST_TUNING_ROWS:
+        run.warn(
+            f"only {counted(tuning.rows.count, 'row')} could be set aside for tuning, so little was learned. Add rows"
+        )
 
     outlier, weights = recipe.task == "outlier", scored.arrays.get("weight")
     adaptable = not (outlier or recipe.tracks_logarithm or recipe.half_life or weights is not None)
@@ -108,6 +116,7 @@ def _score(
         rows = read.with_labels()
         chunk.tally["unlabelled"] += read.count - rows.count
         if rows.marks is not None:
+            chunk.tally["anomalies"] += int(rows.marks.sum())
             rows = rows[~rows.marks[0]]
         if tuning_cut is not None and rows.keys is not None:
             rows = rows[uniform(recipe.seed, Purpose.TUNING, rows.keys) >= tuning_cut]

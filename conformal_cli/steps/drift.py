@@ -3,7 +3,6 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,12 +11,13 @@ import numpy as np
 
 from conformal_cli.errors import DataError
 from conformal_cli.maths import Array, martingale
-from conformal_cli.maths.draws import Purpose, combine, order_of, shuffled, uniform, value_keys
+from conformal_cli.maths.draws import Purpose, combine, shuffled, value_keys
 from conformal_cli.options import Columns, Watching, require
 from conformal_cli.records import record
 from conformal_cli.steps.binding import bind
 from conformal_cli.steps.cells import recipe_groups
 from conformal_cli.steps.identity import Sightings, row_contents, row_identities
+from conformal_cli.steps.monitoring import Series, joined, monitored
 from conformal_cli.steps.scoring import Scorer, row_reader
 from conformal_cli.tables.chunk import Chunk
 from conformal_cli.tables.finder import Finder
@@ -28,11 +28,7 @@ from conformal_cli.tables.source import Source
 from conformal_cli.tables.times import TimeColumn
 from conformal_cli.threshold import Threshold
 from conformal_cli.threshold.document import FORMAT_VERSION
-from conformal_cli.threshold.drift_state import Alarm, Bet, DriftState, Moment, Monitor, MonitorName, Point
-from conformal_cli.threshold.ledger import Ledger
-from conformal_cli.threshold.model import Edges
-
-_HISTORY_POINTS = 400
+from conformal_cli.threshold.drift_state import DriftState, Monitor, MonitorName
 
 
 @record
@@ -87,16 +83,6 @@ def _leaning(monitor: Monitor) -> str:
     return "up" if martingale.BETS_ON_RISE[int(np.argmax([bet.total for bet in monitor.bets]))] else "down"
 
 
-@record
-class _Series:
-    """What one monitor watches, in the input's order."""
-
-    values: Array
-    order: Array
-    times: Array | None
-    seen: Sightings | None
-
-
 def identity(threshold: Threshold) -> str:
     """The same before and after adapting, which changes neither the scores nor their reference."""
     parts = (json.dumps(threshold.reference.to_dict()), threshold.alphas, threshold.columns.by, threshold.per_class)
@@ -127,7 +113,7 @@ def drift(
     log_alarm = math.log(len(references) / options.level)
     show = time.show if time else str
     jobs = [
-        partial(_watch, state.monitors.get(name), references[name], series[name], threshold.seed, log_alarm, show)
+        partial(monitored, state.monitors.get(name), references[name], series[name], threshold.seed, log_alarm, show)
         for name in series
     ]
     monitors = dict(zip(series, in_order(jobs, run.threads), strict=True))
@@ -150,7 +136,7 @@ def _layout(finder: Finder, threshold: Threshold) -> tuple[Threshold, Layout]:
 
 def _read(
     finder: Finder, threshold: Threshold, time: TimeColumn | None, kept: bool, run: Run
-) -> dict[MonitorName, _Series]:
+) -> dict[MonitorName, Series]:
     bound, layout = _layout(finder, threshold)
     reader, scorer = row_reader(bound, layout, "optional", keyed=True), Scorer(bound)
     # The reference of ready-made scores holds 1 - p, not -p.
@@ -159,7 +145,7 @@ def _read(
     def extract(chunk: Chunk) -> tuple[Rows, Array | None]:
         return reader.extract(chunk), time.read(chunk) if time else None
 
-    def watch(chunk: Chunk) -> dict[MonitorName, _Series]:
+    def watch(chunk: Chunk) -> dict[MonitorName, Series]:
         rows, times = chunk.checked(extract)
         assert rows.keys is not None
         # By a hash, so that an export sorted by score or by label raises no alarm.
@@ -171,88 +157,18 @@ def _read(
             )
             contents = row_contents(replace(rows, label=None), times)
             seen = Sightings(ids, contents, np.full(rows.count, chunk.part, np.int32))
-        found: dict[MonitorName, _Series] = {}
+        found: dict[MonitorName, Series] = {}
         if threshold.reference.outputs:
-            found["outputs"] = _Series(martingale.comparable(rows.output), order, times, seen)
+            found["outputs"] = Series(martingale.comparable(rows.output), order, times, seen)
         if threshold.reference.scores and (rows.score is not None or rows.label is not None):
             usable = np.ones(rows.count, bool) if rows.labelled is None or rows.score is not None else rows.labelled
             usable = usable & ~rows.marks[0] if rows.marks is not None else usable
             scores = scorer.true_scores(rows, Purpose.PREDICTION)[bound.sides[-1]][usable] + offset
             own_times = None if times is None else times[usable]
-            found["scores"] = _Series(martingale.comparable(scores), order[usable], own_times, seen and seen[usable])
+            found["scores"] = Series(martingale.comparable(scores), order[usable], own_times, seen and seen[usable])
         return found
 
     if not threshold.reference.outputs and layout.score_column is None:
         finder.needed("label", "the labels, which a threshold made from ready-made scores needs to see drift")
     parts = list(scan(finder.source, reader.request(time.name if time else None), watch, run))
-    return {name: _joined([part[name] for part in parts]) for name in sorted(parts[0] if parts else (), reverse=True)}
-
-
-def _joined(parts: list[_Series]) -> _Series:
-    times = [part.times for part in parts if part.times is not None]
-    seen = [part.seen for part in parts if part.seen is not None]
-    values, order = np.concatenate([part.values for part in parts]), np.concatenate([part.order for part in parts])
-    return _Series(values, order, np.concatenate(times) if times else None, Sightings.concat(seen) if seen else None)
-
-
-def _in_sequence(series: _Series, ledger: Ledger) -> Array:
-    """The rows not yet counted, by time and then by hash."""
-    rows = order_of(series.order)
-    rows = rows if series.seen is None else rows[series.seen.count(ledger)[rows]]
-    return rows if series.times is None else rows[np.argsort(series.times[rows], kind="stable")]
-
-
-def _watch(
-    before: Monitor | None, edges: Edges, series: _Series, seed: int, log_alarm: float, show: Callable[[Any], str]
-) -> Monitor:
-    ledger = Ledger(before.counted if before else [])
-    sequence = _in_sequence(series, ledger)
-    if before and not len(sequence):
-        return before
-    counts = np.array(before.counts) if before else martingale.first_counts(edges.n)
-    if len(counts) != len(edges.values) + 1:
-        raise DataError("the --state file does not fit the threshold's reference. Delete it to start anew")
-    wealth, known = martingale.Wealth.fresh(), {}
-    if before:
-        total, best, start = zip(*((bet.total, bet.best, bet.start.row - 1) for bet in before.bets), strict=True)
-        wealth = martingale.Wealth(before.rows, np.array(total), np.array(best), np.array(start))
-        known = {bet.start.row - 1: bet.start for bet in before.bets}
-    first = wealth.rows
-
-    def moment(row: int) -> Moment:
-        fresh = series.times is not None and first <= row < first + len(sequence)
-        return known.get(row) or Moment(row=row + 1, time=show(series.times[sequence[row - first]]) if fresh else None)  # type: ignore[index]
-
-    alarm, history = (before.alarm, list(before.history)) if before else (None, [])
-    latest, peak = 0.0, before.log10_peak if before else 0.0
-    stride = -(-(first + len(sequence)) // _HISTORY_POINTS)
-    values, draws = martingale.comparable(np.array(edges.values)), np.array(edges.draws)
-    for start_at in range(0, len(sequence), martingale.STEP_ROWS):
-        step = series.values[sequence[start_at : start_at + martingale.STEP_ROWS]]
-        # Draws follow the row's number, so that one run and the same rows in several runs agree.
-        numbers = np.arange(wealth.rows, wealth.rows + len(step), dtype=np.uint64)
-        bins = martingale.bins_of(step, uniform(seed, Purpose.DRIFT_TIE, numbers), values, draws)
-        p = martingale.urn_p_values(bins, uniform(seed, Purpose.DRIFT_SMOOTHING, numbers), counts)
-        after, evidence = wealth.bet(p)
-        if alarm is None and (crossed := evidence >= log_alarm).any():
-            then = wealth.bet(p[: crossed.argmax() + 1])[0]
-            winner = int(then.total.argmax())
-            began = moment(int(then.best_start[winner]))
-            alarm = Alarm(
-                raised=moment(then.rows - 1), began=began, direction="up" if martingale.BETS_ON_RISE[winner] else "down"
-            )
-        evidence = evidence / math.log(10)
-        for row in range(wealth.rows + -(wealth.rows + 1) % stride, after.rows, stride):
-            history.append(Point(**moment(row).to_dict(), log10_evidence=round(evidence[row - wealth.rows], 3)))
-        wealth, latest, peak = after, evidence[-1], max(peak, evidence.max())
-    bets = zip(wealth.total.tolist(), wealth.best.tolist(), wealth.best_start.tolist(), strict=True)
-    return Monitor(
-        rows=wealth.rows,
-        counts=counts.tolist(),
-        bets=[Bet(total=total, best=best, start=moment(start)) for total, best, start in bets],
-        log10_evidence=round(latest, 6),
-        log10_peak=round(peak, 6),
-        alarm=alarm,
-        history=list({point.row // max(stride, 1): point for point in history}.values()),
-        counted=ledger.runs(),
-    )
+    return {name: joined([part[name] for part in parts]) for name in sorted(parts[0] if parts else (), reverse=True)}

@@ -102,6 +102,9 @@ class Judge:
             issue = self.additions.issue(rows, first_cells)
         elif self.cells is not None:
             first_cells = self.cells.first_cells(recipe_groups(self.cells.recipe, rows.by))
+        cells = self.additions.rule.cells if self.additions else self.cells
+        if first_cells is not None and cells is not None and not chunk.faulty:
+            chunk.tally["unseen"] = int(np.count_nonzero(first_cells == cells.known))
         if self.cells is not None and self.kind != "sets":
             slices["cells"] = by_number(self.cells.of_truth(first_cells, None, rows.count))
         if self.kind == "sets":

@@ -130,7 +130,7 @@ class Prediction:
         return replace(self.predictor, additions=replace(self.predictor.additions, discovery_cut=cut))
 
     def _hardest(self, wanted: int) -> pa.RecordBatch:
-        predictor, seed = self.predictor, self.threshold.seed
+        predictor, seed, side = self.predictor, self.threshold.seed, self.threshold.side
 
         def best(keys: Array) -> Array:
             near = np.arange(keys.shape[1])
@@ -142,7 +142,7 @@ class Prediction:
             rows = predictor.reader.read(chunk)
             first_cells, issue = predictor.issue(chunk, rows)
             assert rows.keys is not None
-            keys = np.stack([shuffled(seed, Purpose.ORDER, rows.keys) >> np.uint64(11), _ease(rows, issue)])
+            keys = np.stack([shuffled(seed, Purpose.ORDER, rows.keys) >> np.uint64(11), _ease(rows, issue, side)])
             chosen = best(keys)
             return keys[:, chosen], predictor.output(chunk, rows, first_cells, issue).take(to_arrow(chosen)).cast(
                 self.schema
@@ -163,14 +163,16 @@ class Prediction:
         return thinned(parts)[0][1]
 
 
-def _ease(rows: Rows, issue: Issue) -> Array:
+def _ease(rows: Rows, issue: Issue, side: str | None) -> Array:
     """Lowest for empty results, then for the largest; among equal sets, for the least confident row."""
     if issue.sets:
         sizes = issue.sets[-1].sizes
         return np.where(sizes == 0, -1e6, -sizes) + rows.output.astype(np.float32) / 2
     intervals = issue.intervals[-1]
+    # With one end unbounded, the other's distance from the prediction tells the rows apart.
+    widths = intervals.widths if side is None else np.abs(getattr(intervals, side) - rows.output)
     # In float32, so that rounding in the ends does not decide among equal widths.
-    return np.where(intervals.empty, -np.inf, -np.minimum(intervals.widths, 1e38).astype(np.float32))
+    return np.where(intervals.empty, -np.inf, -np.minimum(widths, 1e38).astype(np.float32))
 
 
 def _declared(field: pa.Field) -> pa.Field:

@@ -13,6 +13,7 @@ from conformal_cli.steps.cells import group_order, warn_of_look_alikes
 from conformal_cli.steps.figures import EMPTY_WIDTH, WIDTH_BIN_BITS, figures, item_outcome, records
 from conformal_cli.steps.gate import gate, why_no_gate
 from conformal_cli.steps.judging import Judge, Totals
+from conformal_cli.steps.predict import warn_of_unseen_groups
 from conformal_cli.steps.provenance import first_rows
 from conformal_cli.steps.report_plan import plan_report
 from conformal_cli.steps.review import unknown_labels
@@ -67,6 +68,7 @@ def report(source: Source, threshold: Threshold | None, flags: Columns, options:
     content["controlled"] = _controlled(judge.kind, threshold)
     if threshold is not None:
         content |= {"method": threshold.method, "guarantee": threshold.guarantee}
+        warn_of_unseen_groups(threshold, run.tally["unseen"], run)
         if _is_calibration_file(finder, judge, threshold, run.tally["rows"], levels[0]):
             run.warn(f"{source.name} is the calibration file itself, so this is no test. Report on other rows")
     if flags.truth is not None:
@@ -78,12 +80,15 @@ def report(source: Source, threshold: Threshold | None, flags: Columns, options:
     if threshold is not None and options.check:
         if judge.cells is None:
             content["check"] = {"applies": False, "reason": why_no_gate(threshold)}
-            run.warn(f"--check does not apply: {why_no_gate(threshold)}. Use --fail-under for a plain limit")
         else:
             by_alpha = {
                 alpha: tables[at, "cells"] for at, alpha in enumerate(judge.alphas[:count]) if alpha is not None
             }
             content["check"] = gate(threshold, judge.cells, judge.kind, by_alpha, options.level)
+            if not content["check"]["tested"]:
+                content["check"] = {"applies": False, "reason": "no labelled row is in a cell with a finite threshold"}
+        if not content["check"]["applies"]:
+            run.warn(f"--check does not apply: {content['check']['reason']}. Use --fail-under for a plain limit")
     return content | {"failures": _failures(content, options)}
 
 

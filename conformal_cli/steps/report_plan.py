@@ -20,6 +20,7 @@ from conformal_cli.steps.scoring import row_reader
 from conformal_cli.tables import names as known
 from conformal_cli.tables.arrays import is_list
 from conformal_cli.tables.chunk import Chunk, Request
+from conformal_cli.tables.find_layout import anomaly_labels
 from conformal_cli.tables.find_probs import family
 from conformal_cli.tables.finder import Finder
 from conformal_cli.tables.keys import keys_of, match_keys
@@ -86,7 +87,7 @@ def _without_threshold(finder: Finder, levels: list[Issued]) -> tuple[RowReader,
     flags, kind = finder.flags, levels[0].kind
     positive = keys_of([flags.positive])[0] if flags.positive else None
     if kind == OUTLIER:
-        label = finder.role("label", known.ANOMALY_LABELS + known.ROLES["label"])
+        label, positive = anomaly_labels(finder)
         return RowReader(Layout(label=label, positive=positive), "outlier", (), "optional"), levels
     keeps = find_issued(finder, (KEEP,))
     if kind == KEEP or (kind == SET and len(keeps) == len(levels) and _says_the_same(finder, keeps[0], levels[0])):

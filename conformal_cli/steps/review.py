@@ -85,7 +85,7 @@ def review(threshold: Threshold, fit: Fit, scored: Scored, name: str, run: Run) 
             if (sets.sizes == len(threshold.classes or ())).all():
                 run.warn(
                     f"at alpha {alpha:g} every set holds every class, which says nothing. The model is too weak or "
-                    "its scores too tied for this level: raise --alpha, or try --method aps"
+                    "its scores too tied for this level: raise --alpha, or see what `conformal compare` finds"
                 )
     return int(covered.sum())
 

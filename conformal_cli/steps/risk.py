@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from conformal_cli.errors import DataError, abridged
+from conformal_cli.errors import DataError, abridged, listed
 from conformal_cli.maths import Array
 from conformal_cli.maths.draws import Purpose, uniform
 from conformal_cli.maths.ranks import at_rank, conformal_rank, exact, numbered, rows_needed, rows_of_cells
@@ -81,9 +81,15 @@ def calibrate_risk(
 
     cells = cells_for(recipe, recipe_groups(recipe, rows.by))
     delta = shared_delta(recipe, cells.known)
+    own_rows = _by_cell(rows, recipe, cells)
+    if recipe.method == "claims" and len(own_rows) > 1 and sum(map(_answers, own_rows)) > _answers(rows):
+        raise DataError(
+            f"{source.name}: --by {listed(recipe.columns.by)} varies within an answer, so the promise would not cover "
+            "whole answers. Group by a column that is the same for all of an answer's claims"
+        )
     entries, best_levels = [], dict[float, float]()
     tuning_cells = _by_cell(tuning, recipe, cells) if recipe.method == "precision" else None
-    for index, own in enumerate(_by_cell(rows, recipe, cells)):
+    for index, own in enumerate(own_rows):
         items = _Items.of(own, positives_only=recipe.method == "recall")
         trials = (
             _trials(items, tuning_cells[index] if tuning_cells[index].count else tuning, recipe)
@@ -107,6 +113,11 @@ def calibrate_risk(
 def _by_cell(rows: Rows, recipe: Recipe, cells: Cells) -> list[Rows]:
     row_cells = cells.of_truth(cells.first_cells(recipe_groups(recipe, rows.by)), None, rows.count)
     return [rows if isinstance(own, slice) else rows[own] for own in rows_of_cells(row_cells, cells.known)]
+
+
+def _answers(rows: Rows) -> int:
+    assert rows.example is not None
+    return numbered(rows.example)[1]
 
 
 def _single_items(recipe: Recipe) -> bool:

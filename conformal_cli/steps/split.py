@@ -38,7 +38,7 @@ def split(
     )
     finder = Finder(source, flags)
     time = TimeColumn.find(finder, calendar=False)
-    unit = finder.role("example") if flags.example else None if time else finder.role("id")
+    unit = finder.role("example") if flags.example else None if time else finder.row_id()
     label = finder.needed("label", "the classes for --stratify") if options.stratify else None
 
     def read(chunk: Chunk) -> list[Array]:

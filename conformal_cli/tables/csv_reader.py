@@ -29,7 +29,7 @@ _BYTES_PER_COLUMN = 2**13
 
 class CsvReader:
     def __init__(self, stream: TextStream, reading: Reading, named: Collection[str]) -> None:
-        self._stream = stream
+        self._stream, self._short = stream, stream.ended
         head = stream.head.removeprefix(b"\xef\xbb\xbf")
         whole_lines = head if stream.ended else head[: line_end(head, len(head))]
         if b"\0" in whole_lines[:1024]:
@@ -49,8 +49,8 @@ class CsvReader:
 
     def sample(self, request: Request) -> pa.RecordBatch:
         line = self.dialect.lines_above + 1
-        end, irregular = self._quoting.cut(self._body, self._stream.ended, line)
-        records = Records(self._body[:end], line, count_lines(self._body[:end]), self._stream.ended, irregular)
+        end, irregular = self._quoting.cut(self._body, self._short, line)
+        records = Records(self._body[:end], line, count_lines(self._body[:end]), self._short, irregular)
         return self._decode(records, self._conversion(request)).batch
 
     def pieces(self, request: Request) -> Iterator[Piece | None]:
@@ -127,8 +127,8 @@ class CsvReader:
                     lines.append(line)
                 else:
                     reason = (
-                        f"has {counted(len(row), 'field')} where the table has {width}. Mend or remove the line; if the "
-                        f"separator is not {delimiter!r}, pass --delimiter"
+                        f"has {counted(len(row), 'field')} where the table has {width}. Mend or remove the "
+                        f"line; if the separator is not {delimiter!r}, pass --delimiter"
                     )
                     broken.append(BrokenRecord(line, delimiter.join(row), reason))
             line = records.first_line + reader.line_num

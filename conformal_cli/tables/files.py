@@ -166,7 +166,9 @@ class FileSource(Source):
                 try:
                     yield part
                 finally:
-                    part.close()
+                    # The first part stays open, to give samples even after its pipe has run dry.
+                    if part is not self._first:
+                        part.close()
 
     def pieces(self, request: Request) -> Iterator[Piece | None]:
         names = request.among(self.schema)
@@ -203,8 +205,6 @@ class FileSource(Source):
     def sample(self, columns: Collection[str]) -> Chunk:
         names = Request(columns).among(self.schema)
         part, own = self._first, {}
-        if not self._first_unread:
-            part = self._open(part.place) or part
         batch = part.reader.sample(Request(names))
         for place in range(part.place + 1, len(self._parts)):
             if batch.num_rows or is_pipe(self._parts[place].name):

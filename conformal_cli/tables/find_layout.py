@@ -40,14 +40,13 @@ def discover(
     flags = finder.flags
     task = METHODS[method].task if method in METHODS else None
     width = len(finder.names) - finder.source.joined_columns if finder.source.headerless else None
-    layout = Layout(id=finder.role("id"), weight=finder.role("weight"), by=by, headerless_width=width)
+    layout = Layout(id=finder.row_id(), weight=finder.role("weight"), by=by, headerless_width=width)
     if task == "risk" and method is not None:
         return Discovery(task, method, *find_items(finder, layout, method, search))
     require(flags.example is None, "--example is for the methods recall, precision and claims")
     if task == "outlier" and method is not None:
         scores = finder.needed("score_column", "the anomaly scores", known.ANOMALY_SCORES + known.ROLES["score_column"])
-        label = finder.role("label", known.ANOMALY_LABELS + known.ROLES["label"])
-        positive = keys_of([flags.positive])[0] if flags.positive else None
+        label, positive = anomaly_labels(finder)
         return Discovery(task, method, replace(layout, score_column=scores, label=label, positive=positive))
 
     wants_sets = flags.probs or flags.classes or flags.positive or flags.logits or task == "classification"
@@ -78,7 +77,22 @@ def discover(
         _refuse_other_readings(finder, labels, bool(wants_sets))
     method = method or _implied_method(finder)
     layout = replace(layout, label=finder.needed("label", "the true value"))
-    return Discovery("regression", method, interval_columns(finder, layout, method))
+    layout = interval_columns(finder, layout, method)
+    for role in ("pred", "sigma", "lower", "upper"):
+        require(getattr(layout, role) != layout.label, f"--{role} names the label, which is unknown when predicting")
+    if layout.lower is not None and layout.upper is not None:
+        low, high = finder.numbers(layout.lower), finder.numbers(layout.upper)
+        if low is not None and high is not None and (low > high).mean() > 0.9:
+            raise finder.error(f"{quoted(layout.lower)} lies above {quoted(layout.upper)}. Swap --lower and --upper")
+    return Discovery("regression", method, layout)
+
+
+def anomaly_labels(finder: Finder) -> tuple[str | None, str | None]:
+    """The column that marks anomalies, and the value that does if it is not 1 or true."""
+    label, positive = finder.role("label", known.ANOMALY_LABELS + known.ROLES["label"]), finder.flags.positive
+    if positive is None and "-1" in finder.distinct(label):
+        raise finder.error("libraries differ on whether -1 or 1 marks an anomaly. Pass --positive=-1 or --positive=1")
+    return label, keys_of([positive])[0] if positive else None
 
 
 def _is_regression(finder: Finder, layout: Layout, labels: Sequence[str]) -> bool:

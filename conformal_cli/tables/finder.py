@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
-import numpy as np
 import pyarrow as pa
 
 from conformal_cli import limits
@@ -94,6 +93,13 @@ class Finder:
             choices = " or ".join(f"{flag} {quoted(name)}" for name in candidates)
             raise self.error(f"more than one column could be meant. Choose with {choices}")
         return self.unique(candidates[0]) if candidates else None
+
+    def row_id(self) -> str | None:
+        """The id, unless its values repeat as a series name's do: rows that share an id would share random draws."""
+        if (name := self.role("id")) is None:
+            return None
+        rows = len(self.samples([name])[0])
+        return None if rows >= 20 and 0 < 4 * len(self.distinct(name)) <= rows else name
 
     def needed(self, role: str, what: str, common: Sequence[str] | None = None) -> str:
         if (found := self.role(role, common)) is None:

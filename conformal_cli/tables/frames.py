@@ -53,7 +53,7 @@ def in_memory(data: Any, again: bool, decimal: str | None) -> MemorySource:
         try:
             stream = pa.RecordBatchReader.from_stream(data)
         except (pa.ArrowInvalid, pa.ArrowTypeError):
-            raise UsageError("the data must be a table with named columns, not a single column") from None
+            raise UsageError("data and truth must each be a table with named columns, not a single column") from None
         return MemorySource(stream.schema, list(stream) if again else stream, decimal)
     batches = iter(data) if hasattr(data, "__iter__") else iter(())
     if not isinstance(first := next(batches, None), pa.RecordBatch):

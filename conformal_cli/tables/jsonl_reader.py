@@ -117,7 +117,8 @@ class JsonLinesReader:
         self._stream = stream
         self._head = stream.head.removeprefix(b"\xef\xbb\xbf")
         self._bare = self._head.lstrip().startswith(b"[")
-        text = decode(self._wrapped(self._head[: _cut(self._head, stream.ended, 1)[0]]), stream.name)
+        self._first_lines = self._head[: _cut(self._head, stream.ended, 1)[0]]
+        text = decode(self._wrapped(self._first_lines), stream.name)
         rows = []
         for line in text.split("\n"):
             try:
@@ -142,7 +143,7 @@ class JsonLinesReader:
         return lines.replace(b"\n[", b"\n" + opening).replace(b"]\n", b"]}\n")[1:-1]
 
     def sample(self, request: Request) -> pa.RecordBatch:
-        data = self._head[: _cut(self._head, self._stream.ended, 1)[0]]
+        data = self._first_lines
         return self._decode(Records(data, 1, count_lines(data), False, False), *self._plan(request)).batch
 
     def pieces(self, request: Request) -> Iterator[Piece | None]:

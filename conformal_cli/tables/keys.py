@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -28,13 +29,15 @@ from conformal_cli.tables.formatting import as_text
 
 _WHOLE = r"^(-?(?:0|[1-9][0-9]*))\.0+$"
 _EXPONENT = r"^-?[0-9](?:\.[0-9]+)?[eE][+-][0-9][0-9]$"
+_TIME = r"^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:\.0+)?$"
+_MIDNIGHT = r"^(\d{4}-\d\d-\d\d) 00:00:00$"
 _BOOLEANS = ("True", "TRUE", "False", "FALSE")
 _SEPARATOR = "\x1f"
 _LONGEST_INTEGER = 18
 
 
 def match_keys(values: pa.Array) -> pa.Array:
-    """Text in which equal values are spelt alike: trimmed, NFC, 1.0 as 1, True as true, and missing as empty."""
+    """Text in which equal values are spelt alike: trimmed, NFC, 1.0 as 1, True as true, midnight as its day."""
     values = decoded(values)
     if pa.types.is_floating(values.type):
         numbers = to_numpy(values, np.nan)
@@ -46,20 +49,26 @@ def match_keys(values: pa.Array) -> pa.Array:
     data = text_parts(keys)[0]
     if pa.types.is_integer(values.type) or not len(data):
         return keys
-    if data.max() > 127:
-        keys = pc.utf8_normalize(pc.utf8_trim_whitespace(keys), "NFC")
-    elif data.min() <= 32:
+    raw, plain = data.tobytes(), data.max() < 128
+    if not plain or data.min() <= 32:
         keys = pc.utf8_trim_whitespace(keys)
-    raw = data.tobytes()
+    # Not Arrow's utf8_normalize, whose NFC does not compose in older releases.
+    if not plain and not unicodedata.is_normalized("NFC", raw.decode(errors="replace")):
+        keys = _respelt(keys, partial(unicodedata.normalize, "NFC"))
     if b"." in raw:
         keys = pc.replace_substring_regex(keys, _WHOLE, r"\1")
     if b"+" in raw and (exponents := matches(keys, _EXPONENT)).any():
-        spellings = pc.dictionary_encode(keys.filter(to_arrow(exponents)))
-        plain = texts([_without_exponent(text) for text in spellings.dictionary.to_pylist()])
-        keys = replaced(keys, exponents, plain.take(spellings.indices))
+        keys = replaced(keys, exponents, _respelt(keys.filter(to_arrow(exponents)), _without_exponent))
+    if b":" in raw:
+        keys = pc.replace_substring_regex(pc.replace_substring_regex(keys, _TIME, r"\1 \2"), _MIDNIGHT, r"\1")
     if b"T" in raw or b"F" in raw:
         keys = pc.if_else(pc.is_in(keys, value_set=texts(_BOOLEANS)), pc.ascii_lower(keys), keys)
     return keys
+
+
+def _respelt(keys: pa.Array, change: Callable[[str], str]) -> pa.Array:
+    spellings = pc.dictionary_encode(keys)
+    return texts([change(text) for text in spellings.dictionary.to_pylist()]).take(spellings.indices)
 
 
 def _without_exponent(text: str) -> str:
@@ -72,7 +81,9 @@ def keys_of(names: Sequence[str]) -> list[str]:
 
 
 def loose(key: str) -> str:
-    """What is left of a name without case and punctuation, to spot a near miss."""
+    """What is left of a name without case and punctuation, to spot a near miss. In a number, all of it counts."""
+    if re.fullmatch(r"-?[0-9.]+", key):
+        return key
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", key).casefold())
 
 

@@ -97,7 +97,7 @@ class LabelReader:
         labels = self.names(chunk)
         present = ~blank(labels.keys)[labels.codes]
         for key in labels.counts():
-            if key != positive and loose(key) == loose(positive) and key not in _NO:
+            if key != positive and loose(key) == loose(positive):
                 chunk.fault(labels.places_in(texts([key])) == 0, name, near_miss_reason(positive))
         return labels.places_in(texts(keys_of([positive]))) == 0, present
 

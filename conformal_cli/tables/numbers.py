@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from conformal_cli.errors import DataError, quoted
 from conformal_cli.maths import Array
 from conformal_cli.maths.ties import widened
 from conformal_cli.tables.arrays import decoded, is_number, matches, nulls, to_arrow, to_numpy
@@ -13,7 +14,7 @@ from conformal_cli.tables.formatting import as_text
 # Past this, a difference or a square could overflow.
 LARGEST = 1e150
 _NUMBER = r"(?i)^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)$"
-MARKED_NUMBER = r"^[\s+-]*[0-9]*([.,'\s\x{a0}\x{202f}][0-9]+)+([eE][+-]?[0-9]+)?\s*$"
+MARKED_NUMBER = r"^[\s+-]*([0-9]+([.,'\s\x{a0}\x{202f}][0-9]{3})*([.,][0-9]+)?|[.,][0-9]+)([eE][+-]?[0-9]+)?\s*$"
 _MISSING = r"(?i)^(|na|n/a|#n/a|null|none|\\n)$"
 
 
@@ -51,7 +52,12 @@ def note_wrong_text(chunk: Chunk, name: str, wrong: Array | None) -> None:
 
 
 def raw_numbers(chunk: Chunk, name: str) -> Array:
-    numbers, wrong = parse_numbers(chunk.batch.column(name), chunk.decimal)
+    column = chunk.batch.column(name)
+    if pa.types.is_temporal(column.type):
+        raise DataError(
+            f"column {quoted(name)} is of type {column.type}. Convert it to a plain number, such as seconds"
+        )
+    numbers, wrong = parse_numbers(column, chunk.decimal)
     note_wrong_text(chunk, name, wrong)
     return numbers
 

@@ -1,16 +1,33 @@
 r"""Sets in a text cell: `cat|dog`, with a backslash before a `|` or a `\` inside a label."""
 
+import ast
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from conformal_cli.maths import Array
-from conformal_cli.tables.arrays import blank, decoded, holds_any, is_list, list_parts, literal, to_arrow
+from conformal_cli.tables.arrays import (
+    blank,
+    decoded,
+    holds_any,
+    is_list,
+    list_parts,
+    lists,
+    literal,
+    matches,
+    texts,
+    to_arrow,
+)
 from conformal_cli.tables.formatting import as_text
 from conformal_cli.tables.keys import Categories
 
 # Noncharacters, which stand in for escaped marks while a cell is split.
 _STAND_INS = {"\\\\": "\ufdd0", "\\|": "\ufdd1"}
+# How pandas saves a column of lists or arrays, and how JSON spells one.
+_PRINTED_ITEM = r"""'(?:[^'\\]|\\.)*'|\x22(?:[^"\\]|\\.)*\x22"""
+_PRINTED_LIST = rf"^\[((?:{_PRINTED_ITEM}),?\s*)*\]$"
 
 
 def join_sets(sets: pa.Array) -> pa.Array:
@@ -28,6 +45,8 @@ def split_sets(sets: pa.Array) -> tuple[Array, Categories]:
         sizes, members = list_parts(sets)
         return sizes, Categories.of(members)
     text = as_text(decoded(sets))
+    if holds_any(text, b"[") and matches(text, _PRINTED_LIST).sum() == len(text) - blank(text).sum():
+        return _split_printed(text)
     escaped = holds_any(text, b"\\")
     for escape, stand_in in _STAND_INS.items() if escaped else ():
         text = pc.replace_substring(text, escape, stand_in)
@@ -38,3 +57,10 @@ def split_sets(sets: pa.Array) -> tuple[Array, Categories]:
     sizes = np.zeros(len(text), np.int64)
     sizes[filled] = counts
     return sizes, Categories.of(members)
+
+
+def _split_printed(text: pa.Array) -> tuple[Array, Categories]:
+    cells = pc.dictionary_encode(text.fill_null(literal("")))
+    items = [re.findall(_PRINTED_ITEM, cell) for cell in cells.dictionary.to_pylist()]
+    names = texts([ast.literal_eval(item) for own in items for item in own])
+    return split_sets(lists(np.array([len(own) for own in items]), names).take(cells.indices))

@@ -47,7 +47,8 @@ def test_every_container_goes_out_and_comes_back(conformal, expected, small_chun
         "conformal predict <(cat new.csv) -t <(cat t.json)",
         "conformal predict <(cat new.parquet) --from parquet -t t.json",
         "conformal calibrate --by site < cal.csv | conformal predict new.csv -t -",
-        "conformal predict new.csv -t t.json --keep '*' --to parquet | conformal predict -t t.json --keep id,label,site",
+        "conformal predict new.csv -t t.json --keep '*' --to parquet | "
+        "conformal predict -t t.json --keep id,label,site",
         "(head -c 900 new.csv; sleep 0.3; tail -c +901 new.csv) | conformal predict -t t.json",
     ],
 )
