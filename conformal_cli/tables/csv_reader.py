@@ -24,7 +24,6 @@ from conformal_cli.tables.names import ROLES, plain
 from conformal_cli.tables.text_stream import Records, TextStream, count_lines, decode, line_end
 
 _TOTAL = rb'[ "]*((?:grand )?totals?|sum):?[ "]*'
-_BYTES_PER_COLUMN = 2**13
 
 
 class CsvReader:
@@ -54,7 +53,8 @@ class CsvReader:
         return self._decode(records, self._conversion(request)).batch
 
     def pieces(self, request: Request) -> Iterator[Piece | None]:
-        block = max(text_stream.BLOCK_BYTES, min(len(self._names) * _BYTES_PER_COLUMN, 2**24) * (len(self._names) > 99))
+        # Each column of a piece has a fixed cost, so wide files get larger pieces.
+        block = text_stream.BLOCK_BYTES * min(1 + len(self._names) // 500, 4)
         conversion = self._conversion(request)
         for records in self._stream.records(self._body, self.dialect.lines_above + 1, self._quoting.cut, block):
             yield None if records is None else Piece(partial(self._decode, records, conversion), self._stream.done)

@@ -17,7 +17,7 @@ from conformal_cli.errors import DataError, UsageError, quoted
 from conformal_cli.records import record
 from conformal_cli.tables.storage import storage_errors
 
-BLOCK_BYTES = 2**20
+BLOCK_BYTES = 2**22
 HEAD_BYTES = 2**16
 _HEAD_LINES = 16
 _PATIENCE_SECONDS = 0.05

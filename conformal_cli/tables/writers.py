@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
 
 from conformal_cli.options import require
 from conformal_cli.tables.arrays import holds_any, joined, matches, replaced, text_parts, texts, to_arrow
@@ -60,11 +61,11 @@ class _TextWriter:
         self._output, self._codec, self._header = output, codec, header
         self._started = False
 
-    def _lines(self, batch: pa.RecordBatch) -> pa.Array:
+    def _lines(self, batch: pa.RecordBatch) -> Any:
         raise NotImplementedError
 
     def encode(self, batch: pa.RecordBatch) -> Any:
-        return compressed(text_parts(self._lines(batch))[0], self._codec) if batch.num_rows else b""
+        return compressed(self._lines(batch), self._codec) if batch.num_rows else b""
 
     def write(self, encoded: Any) -> None:
         # The header waits for the first rows, so that a run which fails at once writes nothing.
@@ -78,12 +79,12 @@ class _TextWriter:
 
 
 class _JsonLinesWriter(_TextWriter):
-    def _lines(self, batch: pa.RecordBatch) -> pa.Array:
-        return json_objects(batch.schema.names, batch.columns, "}\n")
+    def _lines(self, batch: pa.RecordBatch) -> Any:
+        return text_parts(json_objects(batch.schema.names, batch.columns, "}\n"))[0]
 
 
 class _CsvWriter(_TextWriter):
-    """Arrow's writer quotes either every string or none, so lines are joined here."""
+    """Arrow's writer quotes either every string or none, so a batch that needs some quotes is joined here."""
 
     def __init__(
         self,
@@ -95,11 +96,12 @@ class _CsvWriter(_TextWriter):
         sets: Collection[str],
     ) -> None:
         self._delimiter, self._decimal, self._sets = delimiter, decimal, set(sets)
+        self._special = b'"\r\n' + delimiter.encode()
         header = delimiter.join(self._quoted(texts(names)).to_pylist()) + "\n" if names else ""
         super().__init__(output, codec, header.encode())
 
     def _quoted(self, cells: pa.Array) -> pa.Array:
-        if not holds_any(cells, b'"\r\n' + self._delimiter.encode()):
+        if not holds_any(cells, self._special):
             return cells
         needy = matches(cells, f'["\\r\\n{self._delimiter}]')
         doubled = pc.replace_substring(cells.filter(to_arrow(needy)), '"', '""')
@@ -107,11 +109,15 @@ class _CsvWriter(_TextWriter):
 
     def _cells(self, name: str, values: pa.Array) -> pa.Array:
         text = join_sets(values) if name in self._sets else as_text(values)
-        if pa.types.is_floating(values.type):
-            return pc.replace_substring(text, ".", ",") if self._decimal == "," else text
-        return text if pa.types.is_integer(values.type) else self._quoted(text)
+        commas = self._decimal == "," and pa.types.is_floating(values.type)
+        return pc.replace_substring(text, ".", ",") if commas else text
 
-    def _lines(self, batch: pa.RecordBatch) -> pa.Array:
-        cells = [self._cells(name, values) for name, values in zip(batch.schema.names, batch.columns, strict=True)]
-        cells[-1] = joined(cells[-1], "\n")
-        return joined(*cells, separator=self._delimiter)
+    def _lines(self, batch: pa.RecordBatch) -> Any:
+        names = batch.schema.names
+        cells = [self._cells(name, values) for name, values in zip(names, batch.columns, strict=True)]
+        if any(holds_any(own, self._special) for own in cells):
+            cells = [self._quoted(own) for own in cells]
+            return text_parts(joined(*cells[:-1], joined(cells[-1], "\n"), separator=self._delimiter))[0]
+        options = arrow_csv.WriteOptions(False, batch_size=2**13, delimiter=self._delimiter, quoting_style="none")
+        arrow_csv.write_csv(pa.RecordBatch.from_arrays(cells, names=names), lines := pa.BufferOutputStream(), options)
+        return lines.getvalue()

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from support import COMMAND, classified, leftovers, regressed, save, shell, write
 
-ROWS = b"y,pred\n" + b"1.5,2.25\n" * 600_000
+ROWS = b"y,pred\n" + b"1.5,2.25\n" * 1_500_000
 
 
 @pytest.fixture(autouse=True)
@@ -115,7 +115,7 @@ def test_a_second_run_on_one_file_is_refused(first, second):
 @pytest.mark.parametrize("output", ["out.csv", "out.parquet"])
 def test_a_late_fault_keeps_the_previous_output(output):
     write("big.csv", ROWS + b'1,"2\n')
-    failed_cleanly(shell(f"cat big.csv | conformal predict -t t.json -o {output}"), 3, "line 600002")
+    failed_cleanly(shell(f"cat big.csv | conformal predict -t t.json -o {output}"), 3, "line 1500002")
 
 
 def test_an_early_fault_does_not_wait_for_the_producer():
