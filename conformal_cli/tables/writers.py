@@ -118,6 +118,8 @@ class _CsvWriter(_TextWriter):
         if any(holds_any(own, self._special) for own in cells):
             cells = [self._quoted(own) for own in cells]
             return text_parts(joined(*cells[:-1], joined(cells[-1], "\n"), separator=self._delimiter))[0]
-        options = arrow_csv.WriteOptions(False, batch_size=2**13, delimiter=self._delimiter, quoting_style="none")
+        options = arrow_csv.WriteOptions(
+            include_header=False, batch_size=2**13, delimiter=self._delimiter, quoting_style="none"
+        )
         arrow_csv.write_csv(pa.RecordBatch.from_arrays(cells, names=names), lines := pa.BufferOutputStream(), options)
         return lines.getvalue()
