@@ -64,8 +64,9 @@ class Bench:
 
     def side_by_side(self, *lines):
         """Median times and highest peaks. The lines take turns, so that a slow spell falls on all of them."""
-        if self.runs > 1:
-            self.run(lines[0])
+        inputs = [name for name in _FILE.findall(" ".join(lines)) if not name.startswith("out")]
+        # So that no line pays for bringing the files into the page cache.
+        self.run(f"find {' '.join(set(inputs))} -type f -exec cat {{}} +")
         rounds = [[self.run(line) for line in lines] for _ in range(self.runs)]
         return [
             Timing(statistics.median(one.seconds for one in own), max(one.megabytes for one in own))

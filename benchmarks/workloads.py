@@ -122,7 +122,7 @@ TABLES = {
     "rich.parquet": lambda: values(3 * MILLION, rich=True),
     "narrow.parquet": lambda: values(10 * MILLION).cast(pa.schema({"id": "int64", "y": "float32", "pred": "float32"})),
     "stream.parquet": lambda: values(5000),
-    "tags.parquet": lambda: tags(20_000),
+    "tags.parquet": lambda: tags(5000),
     "pixels.parquet": lambda: pixels(10 * MILLION),
     "anomalies_cal.parquet": lambda: anomalies(20_000, seed=0),
     "anomalies.parquet": lambda: anomalies(10 * MILLION),
