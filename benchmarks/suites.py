@@ -78,7 +78,11 @@ METHODS = {
         "predict wide.parquet -o out.parquet",
         "mapie_predict wide_cal.parquet wide.parquet out.parquet aps",
     ),
-    "`recall`, 5,000 x 28 labels (MAPIE)": (None, "calibrate tags.parquet --method recall", "mapie_recall tags.parquet"),
+    "`recall`, 5,000 x 28 labels (MAPIE)": (
+        None,
+        "calibrate tags.parquet --method recall",
+        "mapie_recall tags.parquet",
+    ),
     "`--online`, 5,000 rows (crepes)": (
         "reg_cal.parquet",
         "predict stream.parquet --online -o out.parquet",

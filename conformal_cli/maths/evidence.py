@@ -1,5 +1,7 @@
 """Confidence intervals and tests on counts."""
 
+import math
+
 import numpy as np
 
 from conformal_cli.maths import Array
@@ -9,11 +11,30 @@ _TAIL = (1 - CONFIDENCE) / 2
 
 
 def clopper_pearson(hits: Array, trials: Array) -> tuple[Array, Array]:
-    from scipy.special import betaincinv
+    low, mirrored = _low_beta_quantile(np.maximum([hits, trials - hits], 1), np.stack([trials - hits, hits]) + 1)
+    return np.where(hits > 0, low, 0.0), np.where(hits < trials, 1 - mirrored, 1.0)
 
-    low = betaincinv(np.maximum(hits, 1), trials - hits + 1, _TAIL)
-    high = betaincinv(hits + 1, np.maximum(trials - hits, 1), 1 - _TAIL)
-    return np.where(hits > 0, low, 0.0), np.where(hits < trials, high, 1.0)
+
+def _low_beta_quantile(a: Array, b: Array) -> Array:
+    """The _TAIL quantile of Beta(a, b), for a and b from 1. Importing SciPy's would be a third of a report's time.
+
+    The tail is a Gauss-Legendre sum. Its logarithm is concave in log x, so Newton's steps converge from anywhere.
+    """
+    nodes, weights = np.polynomial.legendre.leggauss(48)
+    log_gamma = np.vectorize(math.lgamma, otypes=[float])
+    a, b = a[..., None].astype(float), b[..., None].astype(float)
+    log_scale = log_gamma(a + b) - log_gamma(a) - log_gamma(b)
+    x = a / (a + b)
+    reach = 32 * np.sqrt(x * (1 - x) / (a + b + 1))
+
+    def density(at: Array) -> Array:
+        return np.exp(log_scale + (a - 1) * np.log(at) + (b - 1) * np.log1p(-at))
+
+    for _ in range(8):
+        half = np.minimum(x, reach) / 2
+        tail = half * (density(x - half * (1 - nodes)) * weights).sum(axis=-1, keepdims=True)
+        x = x * np.exp(np.log(_TAIL / tail) * tail / (x * density(x)))
+    return x[..., 0]
 
 
 def _divergence(observed: Array, expected: Array | float) -> Array:

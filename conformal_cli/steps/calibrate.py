@@ -79,7 +79,7 @@ def _calibrate_rows(finder: Finder, recipe: Recipe, bins: dict[str, int], option
 
     outlier, weights = recipe.task == "outlier", scored.arrays.get("weight")
     adaptable = not (outlier or recipe.tracks_logarithm or recipe.half_life or weights is not None)
-    scores = scored.arrays[recipe.sides[-1]]
+    scores = Scorer(recipe).watched(scored.arrays[recipe.sides[-1]])
     # Each of these is a sort, so they run side by side.
     jobs: list[Callable[[], Any]] = [
         partial(Fit, recipe, scored, alphas, keep=options.keep_scores or outlier, windows=adaptable),

@@ -139,8 +139,6 @@ def _read(
 ) -> dict[MonitorName, Series]:
     bound, layout = _layout(finder, threshold)
     reader, scorer = row_reader(bound, layout, "optional", keyed=True), Scorer(bound)
-    # The reference of ready-made scores holds 1 - p, not -p.
-    offset = 1.0 if threshold.task == "scores" and bound.method == "lac" else 0.0
 
     def extract(chunk: Chunk) -> tuple[Rows, Array | None]:
         return reader.extract(chunk), time.read(chunk) if time else None
@@ -163,7 +161,7 @@ def _read(
         if threshold.reference.scores and (rows.score is not None or rows.label is not None):
             usable = np.ones(rows.count, bool) if rows.labelled is None or rows.score is not None else rows.labelled
             usable = usable & ~rows.marks[0] if rows.marks is not None else usable
-            scores = scorer.true_scores(rows, Purpose.PREDICTION)[bound.sides[-1]][usable] + offset
+            scores = scorer.watched(scorer.true_scores(rows, Purpose.PREDICTION)[bound.sides[-1]][usable])
             own_times = None if times is None else times[usable]
             found["scores"] = Series(martingale.comparable(scores), order[usable], own_times, seen and seen[usable])
         return found

@@ -136,7 +136,7 @@ class Fit:
         if "residual" in arrays:
             self._store("residuals", naming, None, *_sorted(arrays["residual"][rows], weights))
         for side in recipe.sides:
-            ordered, in_order = _sorted(arrays[side][rows], weights)
+            ordered, in_order = self._ordered(arrays[side][rows], weights)
             for alpha in self._alphas:
                 rank, limit = self._limit(ordered, in_order, alpha)
                 shown = shown_limit(recipe, limit)
@@ -150,6 +150,13 @@ class Fit:
                 self._store(
                     "windows", naming, side, np.array([float(f"{value:.8g}") for value in sample.tolist()]), None
                 )
+
+    def _ordered(self, scores: Array, weights: Array | None) -> tuple[Array, Array | None]:
+        """Sorted, unless one rank is all that will be looked at."""
+        if weights is not None or self._keep or self._window or len(self._alphas) > 1 or not len(scores):
+            return _sorted(scores, weights)
+        rank = conformal_rank(len(scores), exact(self._alphas[0]) / len(self.recipe.sides), self.delta)
+        return np.partition(scores, min(rank, len(scores)) - 1), None
 
     def _limit(self, ordered: Array, weights: Array | None, alpha: float) -> tuple[int | None, float]:
         share = exact(alpha) / len(self.recipe.sides)

@@ -73,6 +73,10 @@ class Scorer:
         """`rows.output`, from the columns of this method alone where the rows hold those of several."""
         return rows.pred if rows.pred is not None and self.recipe.method != "cqr" else rows.output
 
+    def watched(self, scores: Array) -> Array:
+        """Scores as `drift` compares them. Ready-made ones are 1 - p whether or not their method was named."""
+        return scores + 1 if self.recipe.method == "lac" and self.recipe.columns.score_column is not None else scores
+
     def true_scores(self, rows: Rows, purpose: Purpose) -> dict[Side | None, Array]:
         """The score of each row's true label, for each side that has a limit."""
         recipe = self.recipe

@@ -118,3 +118,15 @@ def test_real_flights_drift(conformal):
     conformal(f"split {SAMPLES}/flights.parquet --time ts --fraction 0.125 --calibration cal.csv --test new.csv")
     conformal("calibrate cal.csv -o t.json")
     conformal("drift new.csv -t t.json --time ts", 4)
+
+
+@pytest.mark.parametrize("flags", ["", "--method lac"])
+def test_ready_made_scores_stay_calm_before_and_after_adapting(conformal, flags):
+    old = classified(1000)
+    scores = [1 - row[f"p_{row['label']}"] for row in old.to_dict("records")]
+    conformal(f"calibrate {save(pd.DataFrame({'score': scores}), 'cal.csv')} {flags} -o t.json")
+    conformal(f"predict {save(classified(1000, seed=1), 'new.csv')} -t t.json -o out.csv")
+    conformal("adapt out.csv -t t.json -o next.json")
+    for threshold in ("t.json", "next.json"):
+        (monitor,) = conformal(f"drift new.csv -t {threshold} --json").json["monitors"]
+        assert (monitor["rows"], monitor["alarm"]) == (1000, None)

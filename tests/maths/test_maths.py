@@ -53,6 +53,9 @@ def test_widening_gives_short_decimals_and_never_another_float32():
 def test_exact_intervals_equal_scipys():
     trials = np.array([1, 1, 10, 415, 415, 1000, 10**7, 10**9, 10**7, 3])
     hits = np.array([0, 1, 3, 0, 414, 903, 9 * 10**6, 5 * 10**8, 2, 2])
+    more = (10 ** np.random.default_rng(0).uniform(0, 7, 2000)).astype(int)
+    shares = np.random.default_rng(1).beta(0.2, 0.2, 2000)
+    trials, hits = np.append(trials, more), np.append(hits, np.rint(more * shares).astype(int))
     expected = [
         np.nan_to_num(stats.beta.ppf(0.025, hits, trials - hits + 1)),
         np.nan_to_num(stats.beta.ppf(0.975, hits + 1, trials - hits), nan=1),
