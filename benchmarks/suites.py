@@ -214,7 +214,7 @@ def growth(bench):
             continue
         kind = source.rsplit(".")[-1]
         once = _line(bench, calibration, f"predict {source} -o out.{kind}")
-        bench.run(f"rm -rf ten && mkdir ten && for n in $(seq 10); do ln {source} ten/kept$n.{kind}; done")
+        bench.run(f"rm -rf ten && mkdir ten && for n in $(seq 10); do ln {source} ten/$n-kept.{kind}; done")
         each = "conformal predict ten/{} -t t.json --threads 1 -o out{}"
         row(
             name,

@@ -62,9 +62,14 @@ def topk(c: Candidates, settings: Settings) -> Array:
 
 
 def _mass_floor(block: Block, limit: Array, _: Settings) -> Array:
-    # A class with probability p has all but classes * p of the mass ranked ahead of it.
     classes = len(block.probs)
-    return (block.total * (1 - 1e-7 * (classes + 10)) - limit) / classes
+    # A class can enter only if it and those behind it hold this much; at probability p they hold at most classes * p.
+    needed = block.total * (1 - 1e-7 * (classes + 10)) - limit
+    if classes < 128:
+        return needed / classes
+    # With many classes that is loose. Capping each at a trial floor bounds what those below the floor hold.
+    trial = (np.clip(needed, 0, 1) / 24).astype(block.probs.dtype)
+    return np.where(np.minimum(block.probs, trial).sum(axis=0) < 0.99 * needed, trial, needed / classes)
 
 
 def _saps_floor(block: Block, limit: Array, settings: Settings) -> Array:

@@ -7,9 +7,14 @@ import pytest
 from scipy import stats
 
 from conformal_cli.maths import draws, evidence, martingale, risk
+from conformal_cli.maths.limits import Limits
+from conformal_cli.maths.methods import METHODS
 from conformal_cli.maths.ranks import conformal_rank, rows_needed
+from conformal_cli.maths.set_scores import SET_SCORES, Settings
+from conformal_cli.maths.sets import Grid, all_scores, prediction_sets
 from conformal_cli.maths.stored import StoredScores
-from conformal_cli.maths.ties import widened
+from conformal_cli.maths.ties import loosened, widened
+from conformal_cli.maths.tuning import softmax
 
 TENTH = Fraction(1, 10)
 
@@ -126,3 +131,16 @@ def test_urn_p_values_are_uniform_even_when_nearly_all_values_tie():
         bins = martingale.bins_of(new, rng.random(20), *martingale.reference(old, seed))
         p += martingale.urn_p_values(bins, rng.random(20), martingale.first_counts(50)).tolist()
     assert stats.kstest(p, "uniform").pvalue > 0.01
+
+
+@pytest.mark.parametrize("name", SET_SCORES)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_floor_never_changes_a_set(name, dtype):
+    rng, method = np.random.default_rng(0), SET_SCORES[name]
+    probs = softmax(rng.normal(size=(300, 400)).round(1) * rng.uniform(0, 8, 400)).astype(dtype)
+    settings, u = Settings(METHODS[name].defaults, probs.mean(axis=1, dtype=float)), rng.random(400)
+    scores = all_scores(method, settings, probs, u)
+    for limit in np.quantile(scores, [0.002, 0.01, 0.05, 0.5], method="lower"):
+        sets = prediction_sets(method, settings, probs, u, Grid(None, None), Limits(np.array([limit])))
+        rows, members = np.nonzero(loosened(np.array(limit), method.slack_unit) >= scores.T)
+        assert (sets.rows.tolist(), sets.members.tolist()) == (rows.tolist(), members.tolist())
