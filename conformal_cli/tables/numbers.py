@@ -13,7 +13,7 @@ from conformal_cli.tables.formatting import as_text
 
 # Past this, a difference or a square could overflow.
 LARGEST = 1e150
-_NUMBER = r"(?i)^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)$"
+_NUMBER = r"(?i)^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?0*[12]?[0-9]?[0-9]|e-3[01][0-9])?|inf|infinity|nan)$"
 MARKED_NUMBER = r"^[\s+-]*([0-9]+([.,'\s\x{a0}\x{202f}][0-9]{3})*([.,][0-9]+)?|[.,][0-9]+)([eE][+-]?[0-9]+)?\s*$"
 _MISSING = r"(?i)^(|na|n/a|#n/a|null|none|\\n)$"
 
