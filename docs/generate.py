@@ -1,12 +1,11 @@
 """The pages that are made from the code. `make docs` writes them, and a test fails if they are out of date."""
 
 import json
-from importlib import import_module
 from pathlib import Path
 
 import msgspec
 
-from conformal_cli.cli.app import COMMANDS
+from conformal_cli.cli.app import COMMANDS, command_named
 from conformal_cli.cli.flags import described
 from conformal_cli.options import COLUMNS, INPUT, RUNNING
 from conformal_cli.threshold import Threshold
@@ -33,7 +32,7 @@ def table(flags):
 def reference():
     parts, shared = [INTRODUCTION.rstrip()], {COLUMNS: {}, INPUT: {}, RUNNING: {}}
     for name in COMMANDS:
-        command = import_module(f"conformal_cli.cli.{name}").COMMAND
+        command = command_named(name)
         flags = list(command.flags())
         for spec in flags:
             shared.get(spec.metadata["group"], {})[spec.name] = spec

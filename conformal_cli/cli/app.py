@@ -1,51 +1,26 @@
-"""The `conformal` command and its subcommands."""
+"""From the words of a command line to the command that they name."""
 
 from importlib import import_module
-from typing import Annotated
 
-import typer
-
-from conformal_cli import __version__
-from conformal_cli.cli.flags import CONTEXT, register
+from conformal_cli.cli.flags import Command
+from conformal_cli.cli.running import guarded
 
 COMMANDS = ("calibrate", "predict", "report", "split", "compare", "drift", "adapt")
-_ABOUT = """Turn a model's scores into prediction sets and intervals with a coverage guarantee.
-
-calibrate, predict and report do the job; the other commands serve them."""
-_EXAMPLES = """\b
-Examples:
-  conformal calibrate calibration.csv --alpha 0.1 -o threshold.json
-  conformal predict test.csv -t threshold.json -o sets.csv
-  conformal report sets.csv -t threshold.json"""
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        typer.echo(f"conformal {__version__}")
-        raise typer.Exit
-
-
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True)
-    ] = False,
-) -> None:
-    pass
+def command_named(name: str) -> Command:
+    return import_module(f"conformal_cli.cli.{name}").COMMAND
 
 
 def run(arguments: list[str]) -> None:
-    """Typer spends milliseconds on every flag, so a run builds only the command that it names."""
-    alone = bool(arguments) and arguments[0] in COMMANDS
-    app = typer.Typer(
-        add_completion=not alone,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings=CONTEXT,
-    )
-    for name in arguments[:1] if alone else COMMANDS:
-        register(app, name, import_module(f"conformal_cli.cli.{name}").COMMAND)
-    if alone:
-        app(arguments[1:], prog_name=f"conformal {arguments[0]}")
+    """Loading typer is a fifth of a small run, so a line of plain flags starts without it."""
+    name = arguments[0] if arguments and arguments[0] in COMMANDS else None
+    if name and (values := command_named(name).plain_values(arguments[1:])) is not None:
+        raise SystemExit(guarded(command_named(name).run, values))
+
+    from conformal_cli.cli.typer_app import application
+
+    if name:
+        application({name: command_named(name)})(arguments[1:], prog_name=f"conformal {name}")
     else:
-        app.callback(help=_ABOUT, epilog=_EXAMPLES, no_args_is_help=True)(_root)
-        app(arguments, prog_name="conformal")
+        application({name: command_named(name) for name in COMMANDS})(arguments, prog_name="conformal")
