@@ -16,6 +16,8 @@ from conformal_cli.tables.chunk import Decoded, Piece, Request
 from conformal_cli.tables.sizes import SAMPLE_ROWS, batch_rows
 from conformal_cli.tables.storage import storage_errors
 
+_COLUMNS_AT_ONCE = 32
+
 
 class ParquetReader:
     def __init__(self, file: str | IO[bytes], name: str) -> None:
@@ -83,29 +85,35 @@ class ParquetReader:
         index = self._index if self._index and self._index["name"] in wanted else None
         stored = [name for name in wanted if not index or name != index["name"]] or self._stored.names[:1]
         with self._errors():
-            leaves = self._encoded_leaves(request)
-            parquet, metadata = self._parquet, self._parquet.metadata
-            groups = range(metadata.num_row_groups)
-            # A buffer for each column keeps a large row group out of memory, and only slows a small one.
-            large = any(metadata.row_group(group).total_byte_size > 2**16 * metadata.num_columns for group in groups)
-            if leaves or large:
-                parquet = self._open(metadata, leaves, large * (2**16 if metadata.num_columns > 64 else 2**19))
-            size = size or batch_rows(self._values_per_row(stored))
             start = 0
-            for batch in self._whole_batches(parquet, size, stored, bool(leaves)):
+            for batch in self._stored_batches(stored, self._encoded_leaves(request), size):
                 if index:
                     ids = index["start"] + index["step"] * np.arange(start, start + batch.num_rows)
                     batch = batch.add_column(0, index["name"], to_arrow(ids))
                 start += batch.num_rows
                 yield batch if batch.schema.names == wanted else batch.select(wanted), start
 
-    def _whole_batches(self, parquet: Any, size: int, columns: list[str], encoded: bool) -> Iterator[pa.RecordBatch]:
-        groups = range(parquet.num_row_groups)
+    def _stored_batches(self, columns: list[str], encoded: list[str], size: int | None) -> Iterator[pa.RecordBatch]:
+        parquet, metadata = self._parquet, self._parquet.metadata
+        groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
+        width, rows = self._values_per_row(columns), max((group.num_rows for group in groups), default=0)
+        by_columns = size is None and _cheaper_by_columns(len(columns), width, rows)
+        size = size or batch_rows(width)
+        # A buffer for each column keeps a large row group out of memory, and only slows a small one.
+        large = not by_columns and any(group.total_byte_size > 2**16 * metadata.num_columns for group in groups)
+        if encoded or large:
+            # A small buffer spares a copy of each page, but would cost a store too many requests.
+            local = isinstance(self._file, str)
+            parquet = self._open(metadata, encoded, large * (2**14 if local else 2**19 if width < 64 else 2**16))
         # Dictionaries differ between row groups, and Arrow cannot join two inside a list.
         nested = any("dictionary" in str(kind) for kind in self._stored.types if pa.types.is_nested(kind))
-        threaded = len(columns) > 1 and parquet.metadata.num_rows >= 2**13 * len(groups)
-        for span in [[group] for group in groups] if encoded or nested else [list(groups)]:
-            yield from parquet.iter_batches(size, span, columns, use_threads=threaded)
+        threaded = len(columns) > 1 and metadata.num_rows >= 2**13 * len(groups)
+        every = list(range(len(groups)))
+        for span in [[group] for group in every] if encoded or nested or by_columns else [every]:
+            if by_columns:
+                yield from _read_by_columns(parquet, span[0], columns, threaded).to_batches(size)
+            else:
+                yield from parquet.iter_batches(size, span, columns, use_threads=threaded)
 
     def _encoded_leaves(self, request: Request) -> list[str]:
         """Repetitive text is read as codes, unless row groups are so small that each would be its own batch."""
@@ -132,3 +140,22 @@ class ParquetReader:
             for leaf, path in enumerate(paths)
             if path[0] in wanted
         )
+
+
+def _cheaper_by_columns(columns: int, values_per_row: float, group_rows: int) -> bool:
+    """Streaming holds a dictionary and two pages for every column, which in a wide file outweighs the row group."""
+    values = values_per_row * group_rows
+    return columns > 64 and batch_rows(values_per_row) <= 4 * group_rows and values <= 2**17 * columns
+
+
+def _read_by_columns(parquet: pq.ParquetFile, group: int, names: list[str], threaded: bool) -> pa.Table:
+    columns: dict[str, pa.Array] = {}
+    for start in range(0, len(names), _COLUMNS_AT_ONCE):
+        some = parquet.read_row_group(group, names[start : start + _COLUMNS_AT_ONCE], use_threads=threaded)
+        arrays, rows = some.columns, some.num_rows
+        if threaded and rows and pa.types.is_floating(arrays[0].type) and len(set(some.schema.types)) == 1:
+            # Each column lies in a buffer up to twice its size; a copy gives the rest back.
+            joined = pa.concat_arrays([chunk for array in arrays for chunk in array.chunks])
+            arrays = [joined.slice(first, rows) for first in range(0, len(joined), rows)]
+        columns.update(zip(some.column_names, arrays, strict=True))
+    return pa.Table.from_arrays(list(columns.values()), list(columns))
