@@ -16,6 +16,7 @@ from conformal_cli.steps import report as reporting
 from conformal_cli.steps.online import Online
 from conformal_cli.steps.opening import Session, truth_reading
 from conformal_cli.steps.predict import Prediction
+from conformal_cli.tables.arrays import conformed
 from conformal_cli.tables.frames import in_memory, is_frame, with_predictions
 from conformal_cli.tables.source import Source
 from conformal_cli.threshold import Threshold
@@ -156,7 +157,9 @@ def _predicted(data: Data, threshold: Threshold | Path, options: Mapping[str, An
         prediction = Prediction(source, threshold, flags, chosen, session.run, positions)
         online = Online(source, prediction, chosen, session.run, saved is not None) if chosen.online else None
         yield prediction
-        yield from (online or prediction).batches(lambda batch: batch if positions else batch.cast(prediction.schema))
+        yield from (online or prediction).batches(
+            lambda batch: batch if positions else conformed(batch, prediction.schema)
+        )
         if saved and online:
             saved.write(online.next_threshold().to_json().encode())
 

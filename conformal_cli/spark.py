@@ -20,7 +20,7 @@ from conformal_cli.steps import calibrate as calibrating
 from conformal_cli.steps import report as reporting
 from conformal_cli.steps.opening import Session
 from conformal_cli.steps.predict import Prediction, warn_of_unseen_groups
-from conformal_cli.tables.arrays import as_batch
+from conformal_cli.tables.arrays import as_batch, conformed
 from conformal_cli.tables.chunk import Chunk, Request
 from conformal_cli.tables.scan import Run, scan
 from conformal_cli.tables.sizes import SAMPLE_ROWS
@@ -138,9 +138,13 @@ def predict(data: DataFrame, threshold: Threshold | api.Path, **options: Unpack[
     added = pa.schema(list(prediction.schema)[len(prediction.passed) :])
     schema = StructType([data.schema[name] for name in prediction.passed] + from_arrow_schema(added).fields)
 
+    def predicted(chunk: Chunk) -> pa.RecordBatch:
+        batch = predictor(chunk)
+        return conformed(batch, pa.schema([*list(batch.schema)[: len(predictor.passed)], *added]))
+
     def on_partition(batches: Batches) -> Batches:
         run = Run(warn, threads=1)
-        yield from _scanned(batches, request, lambda chunk: predictor.declared(predictor(chunk)), run)
+        yield from _scanned(batches, request, predicted, run)
         warn_of_unseen_groups(bound, run.tally["unseen"], run)
 
     return source.mapped(request, on_partition, schema)

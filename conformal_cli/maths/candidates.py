@@ -71,6 +71,12 @@ class Candidates:
         return cls(block, rows, labels, block.at(labels, rows).astype(np.float64))
 
     @classmethod
+    def every(cls, block: Block) -> "Candidates":
+        """All pairs, as arrays that broadcast to the block's shape. `p` keeps the file's precision."""
+        classes, rows = block.probs.shape
+        return cls(block, np.arange(rows), np.arange(classes)[:, None], block.probs)
+
+    @classmethod
     def above(cls, block: Block, floor: Array, ranked: bool) -> "Candidates":
         """The pairs whose probability reaches `floor`; if `ranked`, ordered by row and then best first."""
         width = block.probs.shape[1]

@@ -68,13 +68,13 @@ def positions_within_runs(ordered: Array) -> Array:
     return index - np.maximum.accumulate(starts)
 
 
-def numbered(keys: Array) -> tuple[Array, int]:
-    """A code from 0 for each distinct key, in the keys' order, and how many there are."""
-    if len(keys) and int(keys.max() - keys.min()) < 4 * len(keys):
-        offsets = (keys - keys.min()).astype(np.int64, copy=False)
-        codes = np.cumsum(np.bincount(offsets) > 0) - 1
-        return codes[offsets], int(codes[-1]) + 1
+def numbered(keys: Array) -> tuple[Array, Array]:
+    """A code from 0 for each key, and the distinct keys, sorted, that the codes stand for."""
+    if len(keys) and int(keys.max()) - int(lowest := keys.min()) < 4 * len(keys):
+        offsets = (keys - lowest).astype(np.intp, copy=False)
+        present = np.bincount(offsets) > 0
+        return (np.cumsum(present) - 1).take(offsets), np.flatnonzero(present).astype(keys.dtype) + lowest
     # Items of one example mostly stand together, so only the first of each run is sorted.
     starts = np.append(True, keys[1:] != keys[:-1])[: len(keys)]
     distinct, codes = np.unique(keys[starts], return_inverse=True)
-    return codes[np.cumsum(starts) - 1], len(distinct)
+    return codes[np.cumsum(starts) - 1], distinct

@@ -7,43 +7,12 @@ import numpy as np
 from conformal_cli.maths import Array
 from conformal_cli.maths.candidates import BLOCK_ROWS, Block, Candidates
 from conformal_cli.maths.limits import Limits
+from conformal_cli.maths.membership import FEW_CLASSES, Sets
 from conformal_cli.maths.set_scores import SetScore, Settings
 from conformal_cli.maths.ties import SLACK, loosened, rounded_down
 from conformal_cli.records import record
 
 _BLOCK_CELLS = 2**22
-
-
-@record
-class Sets:
-    """A set of classes for each row, as (row, class) pairs ordered by row."""
-
-    sizes: Array
-    rows: Array
-    members: Array
-
-    @classmethod
-    def of_sizes(cls, sizes: Array, members: Array) -> "Sets":
-        # Counting the sets that end before each member is faster than np.repeat when sets are short.
-        return cls(sizes, np.cumsum(np.bincount(np.cumsum(sizes), minlength=len(members) + 1)[:-1]), members)
-
-    @classmethod
-    def of_marks(cls, marks: Array) -> "Sets":
-        rows, members = np.divmod(np.flatnonzero(marks.T), len(marks))
-        return cls(np.bincount(rows, minlength=marks.shape[1]), rows, members.astype(np.int32))
-
-    def hold(self, labels: Array) -> Array:
-        held = np.zeros(len(self.sizes), bool)
-        held[self.rows.take(np.flatnonzero(self.members == labels.take(self.rows)))] = True
-        return held
-
-    def filled(self, probs: Array) -> "Sets":
-        """With the top class in each empty set."""
-        empty = np.flatnonzero(self.sizes == 0)
-        places = np.searchsorted(self.rows, empty)
-        tops = top_classes(probs[:, empty])
-        rows, members = np.insert(self.rows, places, empty), np.insert(self.members, places, tops)
-        return Sets(np.maximum(self.sizes, 1), rows, members)
 
 
 @record
@@ -65,10 +34,6 @@ class Grid:
         by_slot = by_slot[:1] if self.first_cells is None else by_slot[self.first_cells[rows] // by_slot.shape[1]]
         # A ranked score needs every class ahead of a candidate, so its floor cannot vary by class.
         return by_slot.max(axis=1) if ranked else by_slot.T[self.slots]
-
-
-def top_classes(probs: Array) -> Array:
-    return np.argmax(probs.astype(np.float32, copy=False), axis=0)
 
 
 def _blocks(probs: Array, draws: Array | None) -> Iterator[tuple[slice, Block]]:
@@ -102,26 +67,38 @@ def true_scores(method: SetScore, settings: Settings, probs: Array, draws: Array
 def all_scores(method: SetScore, settings: Settings, probs: Array, draws: Array | None) -> Array:
     scores = np.empty(probs.shape)
     for rows, block in _blocks(probs, draws):
-        every = _candidates(method, block, np.zeros(1))
-        scores[every.label, every.row + rows.start] = method.score(every, settings)
+        if method.ranked:
+            every = _candidates(method, block, np.zeros(1))
+            scores[every.label, every.row + rows.start] = method.score(every, settings)
+        else:
+            scores[:, rows] = method.score(Candidates.every(block), settings)
     return scores
 
 
 def prediction_sets(
     method: SetScore, settings: Settings, probs: Array, draws: Array | None, grid: Grid, limits: Limits
 ) -> Sets:
-    loosest = loosened(limits.loosest, method.slack_unit)
-    found_rows, found_members = [np.empty(0, np.int64)], [np.empty(0, np.int32)]
+    loosest, few = loosened(limits.loosest, method.slack_unit), len(probs) <= FEW_CLASSES
+    marks = np.zeros(probs.shape if few else 0, bool)
+    sizes, members = np.empty(probs.shape[1], np.int64), [np.empty(0, np.int32)]
     for rows, block in _blocks(probs, draws):
-        near = _candidates(method, block, method.floor(block, grid.loosest(loosest, rows, method.ranked), settings))
+        # With few classes, scoring every pair is faster than picking some out.
+        every = few and limits.fixed and not method.ranked
+        if every:
+            near = Candidates.every(block)
+        else:
+            floor = method.floor(block, grid.loosest(loosest, rows, method.ranked), settings)
+            near = _candidates(method, block, floor)
         row = near.row + rows.start if rows.start else near.row
-        cells = grid.cells(row, near.label)
+        cells, scores = grid.cells(row, near.label), method.score(near, settings)
         limit = loosest[cells] if limits.fixed else loosened(limits.at(cells, row), method.slack_unit)
-        inside = method.score(near, settings) <= limit
-        pairs = (near.row << 16 | near.label).astype(np.uint32)
-        pairs = pairs if inside.all() else pairs[inside]
-        pairs.sort()
-        found_rows.append(np.add(pairs >> 16, rows.start, dtype=np.intp))
-        found_members.append((pairs & 0xFFFF).view(np.int32))
-    owners, members = (found[1] if len(found) == 2 else np.concatenate(found) for found in (found_rows, found_members))
-    return Sets(np.bincount(owners, minlength=probs.shape[1]), owners, members)
+        inside = scores <= rounded_down(limit, scores.dtype)
+        if every:
+            marks[:, rows] = inside
+        elif few:
+            marks.reshape(-1)[near.label * marks.shape[1] + row] = inside
+        else:
+            pairs = np.sort((near.row << 16 | near.label).astype(np.uint32)[inside])
+            sizes[rows] = np.bincount(pairs >> 16, minlength=block.probs.shape[1])
+            members.append((pairs & 0xFFFF).view(np.int32))
+    return Sets.of_marks(marks) if few else Sets(sizes, np.concatenate(members))

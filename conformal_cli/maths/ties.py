@@ -38,6 +38,8 @@ def subtraction_loss(score: float) -> float:
 
 def rounded_down(values: Array, dtype: np.dtype[np.floating]) -> Array:
     """In `dtype`, never above the float64 values."""
+    if values.dtype == dtype:
+        return values
     with np.errstate(over="ignore"):
         narrow = values.astype(dtype)
         return np.where(narrow > values, np.nextafter(narrow, dtype.type(-np.inf)), narrow)

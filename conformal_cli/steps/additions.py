@@ -10,8 +10,8 @@ import pyarrow as pa
 from conformal_cli.maths import Array
 from conformal_cli.maths.intervals import Intervals
 from conformal_cli.maths.martingale import comparable
+from conformal_cli.maths.membership import Sets, top_classes
 from conformal_cli.maths.ranks import exact
-from conformal_cli.maths.sets import Sets, top_classes
 from conformal_cli.maths.ties import difference
 from conformal_cli.options import Predicting, require
 from conformal_cli.records import record
@@ -120,9 +120,7 @@ class Additions:
         """Which rows pass unseen, and each row's decision or -1. Empty sets go to review even with --non-empty."""
         if (lane := self.rule.threshold.auto_lane) is not None and rows.probs is not None:
             return comparable(rows.output) >= np.float32(lane.cut), top_classes(rows.probs).astype(np.int32)
-        auto, members = strictest.sizes == 1, np.zeros(rows.count, np.int32)
-        members[strictest.rows] = strictest.members
-        return auto, np.where(auto, members, np.int32(-1))
+        return strictest.sizes == 1, strictest.sole_members()
 
     def _p_values(self, rows: Rows, first_cells: Array | None) -> Iterator[Column]:
         p_values = self.rule.p_values(rows, first_cells)

@@ -13,8 +13,8 @@ from conformal_cli.maths import Array
 from conformal_cli.maths.draws import Purpose, mix
 from conformal_cli.maths.intervals import Side
 from conformal_cli.maths.martingale import comparable, reference
+from conformal_cli.maths.membership import top_classes
 from conformal_cli.maths.ranks import at_rank, conformal_rank, evenly_ranked, exact, rows_of_cells
-from conformal_cli.maths.sets import top_classes
 from conformal_cli.maths.stored import StoredScores, recency_weights
 from conformal_cli.maths.tracking import window_size
 from conformal_cli.steps.cells import Cells, group_order, recipe_groups, too_many_cells

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from conformal_cli.errors import listed
 from conformal_cli.maths import Array
+from conformal_cli.maths.membership import Sets
 from conformal_cli.maths.methods import DEFAULT_METHOD, Task
-from conformal_cli.maths.sets import Sets
 from conformal_cli.tables.finder import Finder
 from conformal_cli.tables.keys import Categories, Vocabulary
 from conformal_cli.tables.layout import Layout
@@ -71,5 +71,5 @@ def labels_held(sets: Sets, members: Categories, labels: Categories) -> Array:
     """Whether each row's set holds its label. The sets' members are codes into `members.keys`."""
     vocabulary = Vocabulary()
     member_codes = vocabulary.add(members.keys)
-    same = replace(sets, members=member_codes.take(sets.members)) if len(vocabulary.keys) < len(member_codes) else sets
+    same = Sets(sets.sizes, member_codes.take(sets.members)) if len(vocabulary.keys) < len(member_codes) else sets
     return same.hold(labels.places_in(vocabulary.keys))

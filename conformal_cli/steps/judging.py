@@ -11,7 +11,7 @@ from conformal_cli import limits
 from conformal_cli.errors import DataError
 from conformal_cli.maths import Array
 from conformal_cli.maths.draws import combine
-from conformal_cli.maths.sets import Sets
+from conformal_cli.maths.membership import Sets
 from conformal_cli.records import record
 from conformal_cli.steps.additions import Additions, Issue
 from conformal_cli.steps.cells import Cells, groups_of, recipe_groups
@@ -143,7 +143,7 @@ class Judge:
         labelled, lane = (~blank(labels.keys)).take(labels.codes), None
         if self.lane is not None:
             routes, decisions = (Categories.of(chunk.batch.column(name)) for name in self.lane)
-            decided = Sets.of_sizes(np.ones(rows.count, int), decisions.codes)
+            decided = Sets(np.ones(rows.count, int), decisions.codes)
             lane = routes.places_in(texts([AUTO])) == 0, labels_held(decided, decisions, labels)
         elif issue and self.additions and self.additions.rule.threshold.auto_lane:
             auto, decisions_made = self.additions.routes(rows, issue.sets[-1])
@@ -207,7 +207,7 @@ class Judge:
         labelled = np.zeros(rows.count, bool) if rows.labelled is None else rows.labelled
         if label is not None:
             sizes, names = split_sets(chunk.batch.column(label))
-            truth = Sets.of_sizes(sizes, vocabulary.add(names.keys)[names.codes])
+            truth = Sets(sizes, vocabulary.add(names.keys)[names.codes])
             labelled = ~nulls(chunk.batch.column(label))
         else:
             truth = Sets.of_marks(np.zeros((1, rows.count), bool) if rows.marks is None else rows.marks)

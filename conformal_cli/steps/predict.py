@@ -17,7 +17,8 @@ from conformal_cli.steps.additions import Additions, Issue, check_requests
 from conformal_cli.steps.binding import bind
 from conformal_cli.steps.rule import Rule
 from conformal_cli.steps.scoring import row_reader
-from conformal_cli.tables.arrays import as_batch, empty_batch, to_arrow
+from conformal_cli.tables import kernels
+from conformal_cli.tables.arrays import as_batch, conformed, empty_batch, to_arrow, value_type
 from conformal_cli.tables.chunk import Chunk
 from conformal_cli.tables.find_probs import family
 from conformal_cli.tables.finder import Finder
@@ -57,12 +58,6 @@ class Predictor:
         passed = [to_arrow(chunk.start + chunk.positions)] if positions else chunk.batch.select(self.passed).columns
         return pa.RecordBatch.from_arrays([*passed, *added], names=[*self.passed, *names])
 
-    def declared(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """With plain text in the added columns, where it travelled as dictionary codes."""
-        kept = len(self.passed)
-        added = [batch.column(at).cast(_declared(batch.field(at)).type) for at in range(kept, batch.num_columns)]
-        return pa.RecordBatch.from_arrays([*batch.columns[:kept], *added], names=batch.schema.names)
-
 
 class Prediction:
     """With `positions`, each row carries its place in the input instead of the columns that pass through."""
@@ -87,16 +82,12 @@ class Prediction:
         self.predictor = Predictor(reader, additions, [POSITION] if positions else self.passed)
         self.request = reader.request(passed=() if positions else self.passed)
 
-        self.blank = self.predictor(
-            Chunk(empty_batch(pa.schema(map(source.schema.field, self.request.among(source.schema)))))
-        )
-        fields = list(self.blank.schema)
-        kept, added = (
-            [field.with_nullable(True) for field in fields[: len(self.predictor.passed)]],
-            fields[len(self.predictor.passed) :],
-        )
-        self.set_columns = [field.name for field in added if pa.types.is_list(field.type)]
-        self.schema = pa.schema([*kept, *map(_declared, added)])
+        unread = empty_batch(pa.schema(map(source.schema.field, self.request.among(source.schema))))
+        self.blank = self.predictor(Chunk(unread))
+        fields, count = list(self.blank.schema), len(self.predictor.passed)
+        added = [_declared(field) for field in fields[count:]]
+        self.set_columns = [field.name for field in added if field.type == SET_TYPE]
+        self.schema = pa.schema([*(field.with_nullable(True) for field in fields[:count]), *added])
         taken = {field.name.casefold() for field in added}
         if clashes := [name for name in self.passed if name.casefold() in taken]:
             raise DataError(
@@ -144,16 +135,13 @@ class Prediction:
             assert rows.keys is not None
             keys = np.stack([shuffled(seed, Purpose.ORDER, rows.keys) >> np.uint64(11), _ease(rows, issue, side)])
             chosen = best(keys)
-            return keys[:, chosen], predictor.output(chunk, rows, first_cells, issue).take(to_arrow(chosen)).cast(
-                self.schema
-            )
+            output = kernels.take(predictor.output(chunk, rows, first_cells, issue), to_arrow(chosen))
+            return keys[:, chosen], conformed(output, self.schema)
 
         def thinned(parts: list[tuple[Array, pa.RecordBatch]]) -> list[tuple[Array, pa.RecordBatch]]:
             keys = np.concatenate([part[0] for part in parts], axis=1)
-            chosen = best(keys)
-            return [
-                (keys[:, chosen], as_batch(pa.Table.from_batches([part[1] for part in parts]).take(to_arrow(chosen))))
-            ]
+            chosen, output = best(keys), pa.Table.from_batches([part[1] for part in parts])
+            return [(keys[:, chosen], as_batch(kernels.take(output, to_arrow(chosen))))]
 
         parts = [(np.empty((2, 0)), empty_batch(self.schema))]
         for part in scan(self._source, self.request, rank, self._run):
@@ -177,9 +165,8 @@ def _ease(rows: Rows, issue: Issue, side: str | None) -> Array:
 
 def _declared(field: pa.Field) -> pa.Field:
     """Text travels as dictionary codes, but is declared as text. A set is never null, which is faster to write."""
-    if pa.types.is_list(field.type):
-        return pa.field(field.name, SET_TYPE, nullable=False)
-    return field.with_type(pa.string()) if pa.types.is_dictionary(field.type) else field
+    kind = value_type(field.type)
+    return pa.field(field.name, SET_TYPE, nullable=False) if pa.types.is_list(kind) else field.with_type(kind)
 
 
 def _passed_columns(finder: Finder, layout: Layout, options: Predicting) -> list[str]:

@@ -40,14 +40,15 @@ class _Items:
         assert rows.probs is not None and rows.marks is not None
         keys = np.arange(rows.count) if rows.example is None else rows.example
         if not positives_only:
-            codes, count = numbered(keys)
-            return cls(rows.probs.reshape(-1), rows.marks.reshape(-1), np.tile(codes, len(rows.probs)), count)
+            codes, distinct = numbered(keys)
+            return cls(rows.probs.reshape(-1), rows.marks.reshape(-1), np.tile(codes, len(rows.probs)), len(distinct))
         scores, keys = rows.probs[rows.marks], keys[np.nonzero(rows.marks)[1]]
         if rows.unlisted is not None:
             # A true label with no column can never be recalled.
             scores = np.append(scores, np.full(rows.unlisted.sum(), -np.inf, scores.dtype))
             keys = np.append(keys, np.repeat(np.arange(rows.count), rows.unlisted))
-        return cls(scores, np.ones(len(scores), bool), *numbered(keys))
+        codes, distinct = numbered(keys)
+        return cls(scores, np.ones(len(scores), bool), codes, len(distinct))
 
     def highest(self, among: Array | slice) -> Array:
         best = np.full(self.count, -np.inf, self.scores.dtype)
@@ -117,7 +118,7 @@ def _by_cell(rows: Rows, recipe: Recipe, cells: Cells) -> list[Rows]:
 
 def _answers(rows: Rows) -> int:
     assert rows.example is not None
-    return numbered(rows.example)[1]
+    return len(numbered(rows.example)[1])
 
 
 def _single_items(recipe: Recipe) -> bool:

@@ -8,8 +8,8 @@ import numpy as np
 from conformal_cli.maths import Array
 from conformal_cli.maths.intervals import Intervals, Side
 from conformal_cli.maths.limits import Limits, WeightedLimits
+from conformal_cli.maths.membership import Sets
 from conformal_cli.maths.set_scores import SET_SCORES
-from conformal_cli.maths.sets import Sets
 from conformal_cli.maths.stored import StoredScores
 from conformal_cli.maths.ties import loosened
 from conformal_cli.steps.cells import Cells, recipe_groups

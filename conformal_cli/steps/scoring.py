@@ -8,9 +8,10 @@ from conformal_cli.maths import Array
 from conformal_cli.maths.draws import Purpose, uniform
 from conformal_cli.maths.intervals import Band, Side
 from conformal_cli.maths.limits import Limits
+from conformal_cli.maths.membership import Sets
 from conformal_cli.maths.methods import METHODS
 from conformal_cli.maths.set_scores import SET_SCORES, Settings
-from conformal_cli.maths.sets import Grid, Sets, all_scores, prediction_sets, true_scores
+from conformal_cli.maths.sets import Grid, all_scores, prediction_sets, true_scores
 from conformal_cli.maths.tuning import tempered
 from conformal_cli.tables.layout import Layout
 from conformal_cli.tables.rows import Labels, RowReader, Rows

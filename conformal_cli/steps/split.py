@@ -12,6 +12,7 @@ from conformal_cli.maths.ranks import numbered
 from conformal_cli.options import Columns, Splitting, require
 from conformal_cli.steps.identity import category_keys
 from conformal_cli.steps.predict import Encoded
+from conformal_cli.tables import kernels
 from conformal_cli.tables.arrays import to_arrow
 from conformal_cli.tables.chunk import Chunk, Request
 from conformal_cli.tables.finder import Finder
@@ -51,13 +52,14 @@ def split(
     parts = list(scan(source, request, lambda chunk: chunk.checked(read), run.preliminary()))
     positions, keys, extra = [np.concatenate(column) for column in zip(*parts, strict=True)] or [np.empty(0, int)] * 3
     del parts
-    units, count = numbered(keys)
+    units, distinct = numbered(keys)
+    count = len(distinct)
     if count < 2:
         raise DataError(f"{source.name} has {counted(count, 'example' if flags.example else 'row')}, too few to split")
     if time:
         calibrating = _earliest(units, count, extra, options.fraction, source.name)
     else:
-        calibrating = _drawn(units, count, keys, extra if label is not None else None, options)
+        calibrating = _drawn(units, distinct, extra if label is not None else None, options)
     sides = np.full(positions[-1] + 1, _REJECTED, np.int8)
     sides[positions] = np.where(calibrating[units], _CALIBRATION, _TEST)
 
@@ -65,7 +67,7 @@ def split(
         if chunk.tolerant:
             chunk.checked(read)
         own = sides[chunk.start + chunk.positions]
-        return encode(*(chunk.batch.filter(to_arrow(own == side)) for side in (_CALIBRATION, _TEST)))
+        return encode(*(kernels.filter(chunk.batch, to_arrow(own == side)) for side in (_CALIBRATION, _TEST)))
 
     yield from scan(source, Request(), divide, run)
 
@@ -74,9 +76,8 @@ def _wanted(count: int, fraction: float) -> int:
     return min(max(round(count * fraction), 1), count - 1)
 
 
-def _drawn(units: Array, count: int, keys: Array, strata: Array | None, options: Splitting) -> Array:
-    draws = np.empty(count, np.uint64)
-    draws[units] = shuffled(options.seed, Purpose.SPLIT, keys)
+def _drawn(units: Array, keys: Array, strata: Array | None, options: Splitting) -> Array:
+    draws, count = shuffled(options.seed, Purpose.SPLIT, keys), len(keys)
     if strata is None:
         wanted = _wanted(count, options.fraction)
         return draws < np.partition(draws, wanted)[wanted]

@@ -10,6 +10,7 @@ import pyarrow as pa
 from conformal_cli.maths import Array
 from conformal_cli.maths.ranks import numbered
 from conformal_cli.records import record
+from conformal_cli.tables import kernels
 from conformal_cli.tables.arrays import texts, to_arrow
 from conformal_cli.tables.keys import Categories, Vocabulary
 
@@ -18,11 +19,9 @@ def by_number(values: Array) -> Categories:
     """A category for each whole number that occurs."""
     low, high = (int(values.min()), int(values.max())) if len(values) else (0, 0)
     if high - low < 256:
-        return Categories(values - low, to_arrow(np.arange(low, high + 1)).cast(pa.string()))
-    codes, count = numbered(values)
-    distinct = np.empty(count, np.int64)
-    distinct[codes] = values
-    return Categories(codes, to_arrow(distinct).cast(pa.string()))
+        return Categories(values - low, kernels.cast(to_arrow(np.arange(low, high + 1)), pa.string()))
+    codes, distinct = numbered(values)
+    return Categories(codes, kernels.cast(to_arrow(distinct), pa.string()))
 
 
 def whole(rows: int) -> Categories:
@@ -79,7 +78,7 @@ class Sums:
         """Under these keys in place of its own, with equal ones added together and empty ones left out."""
         nothing = Sums(self.flags, self.amounts, texts([]), self.values[:0])
         used = self.count() > 0
-        return nothing + Sums(self.flags, self.amounts, texts(keys).filter(to_arrow(used)), self.values[used])
+        return nothing + Sums(self.flags, self.amounts, kernels.filter(texts(keys), to_arrow(used)), self.values[used])
 
     def total(self) -> "Sums":
         return Sums(self.flags, self.amounts, texts([""]), self.values.sum(axis=0, keepdims=True))
@@ -107,10 +106,11 @@ class ExampleCounts:
 
     def reduced(self) -> "ExampleCounts":
         keys, slices = np.concatenate(self.keys), Categories.concat(self.slices)
-        codes, count = numbered(keys)
+        codes, distinct = numbered(keys)
+        count = len(distinct)
         example = np.empty(count, np.intp)
         example[codes] = np.arange(len(codes))
         counts = np.stack(
             [np.bincount(codes, row, count).astype(np.int64) for row in np.concatenate(self.counts, axis=1)]
         )
-        return ExampleCounts([keys[example]], [counts], [slices[example]])
+        return ExampleCounts([distinct], [counts], [slices[example]])

@@ -5,9 +5,9 @@ from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from conformal_cli.maths import Array
+from conformal_cli.tables import kernels
 
 
 def _bits(mask: Array) -> pa.Buffer:
@@ -35,7 +35,7 @@ def to_numpy(array: pa.Array, fill: float = 0) -> Array:
 
 
 def nulls(array: pa.Array) -> Array:
-    return to_numpy(array.is_null()) if array.null_count else np.zeros(len(array), bool)
+    return to_numpy(kernels.is_null(array)) if array.null_count else np.zeros(len(array), bool)
 
 
 def texts(values: Sequence[str]) -> pa.Array:
@@ -53,7 +53,7 @@ def literal(text: str) -> pa.Scalar:
 def joined(*parts: pa.Array | str, separator: str = "") -> pa.Array:
     """Row by row; a null counts as empty."""
     arguments = [literal(part) if isinstance(part, str) else part for part in (*parts, separator)]
-    return pc.binary_join_element_wise(*arguments, null_handling="replace")
+    return kernels.binary_join_element_wise(*arguments, null_handling="replace")
 
 
 def text_parts(array: pa.Array) -> tuple[Array, Array]:
@@ -77,11 +77,11 @@ def blank(array: pa.Array) -> Array:
 
 
 def matches(array: pa.Array, pattern: str) -> Array:
-    return to_numpy(pc.match_substring_regex(array, pattern))
+    return to_numpy(kernels.match_substring_regex(array, pattern))
 
 
 def replaced(array: pa.Array, where: Array, values: pa.Array) -> pa.Array:
-    return pc.replace_with_mask(array, to_arrow(where), values)
+    return kernels.replace_with_mask(array, to_arrow(where), values)
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -101,15 +101,32 @@ def is_list(kind: pa.DataType) -> bool:
 def decoded(array: pa.Array) -> pa.Array:
     """Without dictionary encoding, and with every kind of text as `string`."""
     if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    return array.cast(pa.string()) if is_text(array.type) and not pa.types.is_string(array.type) else array
+        array = kernels.take(array.dictionary, array.indices)
+    return kernels.cast(array, pa.string()) if is_text(array.type) and not pa.types.is_string(array.type) else array
+
+
+def value_type(kind: pa.DataType) -> pa.DataType:
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """With the declared types, where columns travelled as dictionary codes or in another form."""
+
+    def converted(column: pa.Array, kind: pa.DataType) -> pa.Array:
+        if pa.types.is_dictionary(column.type) and not pa.types.is_dictionary(kind):
+            return kernels.take(kernels.cast(column.dictionary, kind), column.indices)
+        return column if column.type == kind else kernels.cast(column, kind)
+
+    if batch.schema.equals(schema):
+        return batch
+    return pa.RecordBatch.from_arrays(list(map(converted, batch.columns, schema.types)), schema=schema)
 
 
 def list_parts(array: pa.Array) -> tuple[Array, pa.Array]:
     """The length of each list (0 for a null), and all their items."""
     if pa.types.is_map(array.type):
-        array = array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
-    return to_numpy(pc.list_value_length(array)), array.flatten()
+        array = kernels.cast(array, pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
+    return to_numpy(kernels.list_value_length(array)), kernels.list_flatten(array)
 
 
 def lists(sizes: Array, items: pa.Array, missing: Array | None = None) -> pa.Array:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from conformal_cli.errors import DataError, quoted
 from conformal_cli.maths import Array
 from conformal_cli.records import record
+from conformal_cli.tables import kernels
 from conformal_cli.tables.arrays import texts, to_arrow
 
 Result = TypeVar("Result")
@@ -145,10 +146,10 @@ class Chunk:
         reasons = [f"column {quoted(f.column)} {f.reason}" if f.column is not None else f.reason for f in self._faults]
         bad = np.flatnonzero(causes >= 0)
         numbers = to_arrow(self.positions[bad] + self.start_in_file + 1)
-        why = texts(reasons).take(to_arrow(causes[bad]))
-        self._reject(self.batch.take(to_arrow(bad)), numbers, why, pa.nulls(len(bad), pa.string()))
+        why = kernels.take(texts(reasons), to_arrow(causes[bad]))
+        self._reject(kernels.take(self.batch, to_arrow(bad)), numbers, why, pa.nulls(len(bad), pa.string()))
         self._kept = self.positions[causes < 0]
-        self.batch = self.batch.filter(to_arrow(causes < 0))
+        self.batch = kernels.filter(self.batch, to_arrow(causes < 0))
         self._faults = []
 
     def refuse(self, broken: list[BrokenRecord]) -> None:

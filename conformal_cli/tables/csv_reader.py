@@ -9,13 +9,12 @@ from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from conformal_cli.errors import counted
 from conformal_cli.maths import Array
 from conformal_cli.options import Reading
-from conformal_cli.tables import text_stream
+from conformal_cli.tables import kernels, text_stream
 from conformal_cli.tables.arrays import as_batch, blank, empty_batch, texts
 from conformal_cli.tables.chunk import BrokenRecord, Decoded, Piece, Request
 from conformal_cli.tables.csv_dialect import find_dialect
@@ -108,7 +107,7 @@ class CsvReader:
             for place in range(batch.num_columns):
                 column = batch.column(place)
                 spaced = pa.types.is_string(column.type) and (self.dialect.padded or len(self._names) == 1)
-                if not (empty := empty & blank(pc.utf8_trim_whitespace(column) if spaced else column)).any():
+                if not (empty := empty & blank(kernels.utf8_trim_whitespace(column) if spaced else column)).any():
                     return batch
             separators = re.escape(self.dialect.delimiter.encode())
             return None if re.search(rb'(?<![^\r\n])[ "%b]+(?![^\r\n])' % separators, data) else batch
@@ -153,7 +152,9 @@ class CsvReader:
     def _finished(self, decoded: Decoded, data: bytes, records: Records) -> Decoded:
         batch = decoded.batch
         if self.dialect.padded:
-            cells = [pc.utf8_trim(cells, " ") if pa.types.is_string(cells.type) else cells for cells in batch.columns]
+            cells = [
+                kernels.utf8_trim(cells, " ") if pa.types.is_string(cells.type) else cells for cells in batch.columns
+            ]
             batch = pa.RecordBatch.from_arrays(cells, schema=batch.schema)
         skipped = 0
         if len(self._names) == 1:

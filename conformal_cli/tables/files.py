@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from conformal_cli.errors import DataError, listed, quoted
 from conformal_cli.options import Reading
+from conformal_cli.tables import kernels
 from conformal_cli.tables.arrays import is_text, texts, to_arrow
 from conformal_cli.tables.chunk import Chunk, Decoded, Piece, Reader, Request
 from conformal_cli.tables.listing import FORMATS, Part, list_parts, suffixes
@@ -238,4 +239,4 @@ class FileSource(Source):
 def _constant(value: str | None, rows: int) -> pa.Array:
     if value is None:
         return pa.nulls(rows, pa.string())
-    return texts([value]).take(to_arrow(np.zeros(rows, np.int8)))
+    return kernels.take(texts([value]), to_arrow(np.zeros(rows, np.int8)))

@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from conformal_cli.errors import DataError
+from conformal_cli.tables import kernels
 from conformal_cli.tables.arrays import (
     decoded,
     holds_any,
@@ -34,9 +34,9 @@ def as_text(values: pa.Array) -> pa.Array:
     if isinstance(kind, pa.BaseExtensionType):
         return as_text(values.storage)
     if pa.types.is_nested(kind):
-        return pc.if_else(values.is_null(), pa.nulls(len(values), pa.string()), as_json(values))
+        return kernels.if_else(kernels.is_null(values), pa.nulls(len(values), pa.string()), as_json(values))
     try:
-        return values.cast(pa.string())
+        return kernels.cast(values, pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         raise DataError(
             f"values of type {kind} cannot be written as text. Write Parquet, or leave the column out with --keep"
@@ -48,28 +48,28 @@ def _uuids(values: pa.Array) -> pa.Array:
     digits = np.insert(np.frombuffer(raw.hex().lower(), np.uint8).reshape(-1, 32), [8, 12, 16, 20], ord("-"), axis=1)
     offsets = pa.py_buffer(np.arange(len(values) + 1, dtype=np.int32) * 36)
     text = pa.StringArray.from_buffers(len(values), offsets, pa.py_buffer(digits.reshape(-1)))
-    return pc.if_else(values.is_null(), pa.nulls(len(values), pa.string()), text)
+    return kernels.if_else(kernels.is_null(values), pa.nulls(len(values), pa.string()), text)
 
 
 def as_json(values: pa.Array) -> pa.Array:
     """Numbers that JSON lacks become the strings "inf", "-inf" and "nan"."""
     kind = values.type
     if pa.types.is_dictionary(kind) and len(values.dictionary) <= len(values):
-        return as_json(values.dictionary).take(values.indices).fill_null(literal("null"))
+        return kernels.coalesce(kernels.take(as_json(values.dictionary), values.indices), literal("null"))
     values = decoded(values)
     kind = values.type
     if pa.types.is_struct(kind):
         text = json_objects([field.name for field in kind], values.flatten(), "}")
     elif is_list(kind) or pa.types.is_map(kind):
         sizes, items = list_parts(values)
-        text = joined("[", pc.binary_join(lists(sizes, as_json(items)), literal(",")), "]")
+        text = joined("[", kernels.binary_join(lists(sizes, as_json(items)), literal(",")), "]")
     elif is_number(kind) or pa.types.is_boolean(kind):
         text = as_text(values)
         if pa.types.is_floating(kind) and not (finite := np.isfinite(to_numpy(values))).all():
-            text = pc.if_else(to_arrow(finite), text, joined('"', text, '"'))
+            text = kernels.if_else(to_arrow(finite), text, joined('"', text, '"'))
     else:
         text = joined('"', _escaped(as_text(values)), '"')
-    return pc.if_else(to_arrow(nulls(values)), literal("null"), text) if values.null_count else text
+    return kernels.if_else(to_arrow(nulls(values)), literal("null"), text) if values.null_count else text
 
 
 def json_objects(names: list[str], columns: list[pa.Array], closing: str) -> pa.Array:
@@ -84,5 +84,5 @@ def _escaped(text: pa.Array) -> pa.Array:
     controls = np.unique(data[data < 32]).tobytes() if len(data) and data.min() < 32 else b""
     if controls or holds_any(text, b'\\"'):
         for character in '\\"' + controls.decode():
-            text = pc.replace_substring(text, character, json.dumps(character)[1:-1])
+            text = kernels.replace_substring(text, character, json.dumps(character)[1:-1])
     return text

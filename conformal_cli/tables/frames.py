@@ -7,12 +7,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from conformal_cli.errors import DataError, UsageError, quoted
 from conformal_cli.maths import Array
 from conformal_cli.maths.draws import mix
-from conformal_cli.tables.arrays import is_list, to_arrow, to_numpy
+from conformal_cli.tables import kernels
+from conformal_cli.tables.arrays import is_list, to_arrow, to_numpy, value_type
 from conformal_cli.tables.source import MemorySource
 
 
@@ -96,7 +96,7 @@ def with_predictions(frame: Any, passed: Sequence[str], batches: Sequence[pa.Rec
         result = result.iloc[positions]
     added = {}
     for name, column in zip(table.column_names[1:], table.columns[1:], strict=True):
-        if is_list(column.type):
+        if is_list(value_type(column.type)):
             added[name] = np.concatenate([_as_lists(chunk) for chunk in column.chunks])
         else:
             added[name] = (
@@ -107,14 +107,23 @@ def with_predictions(frame: Any, passed: Sequence[str], batches: Sequence[pa.Rec
 
 def _as_lists(sets: pa.Array) -> Array:
     """Python lists, built once for each distinct set. pandas cannot read back the Arrow lists that it saves."""
+    if pa.types.is_dictionary(sets.type):
+        distinct, codes = sets.dictionary, to_numpy(sets.indices)
+    else:
+        distinct, codes = _distinct_lists(sets)
+    members = kernels.cast(distinct, pa.list_(pa.string())).to_pylist()
+    return np.fromiter(map(LabelSet, members), object, len(members)).take(codes)
+
+
+def _distinct_lists(sets: pa.Array) -> tuple[pa.Array, Array]:
+    """Arrow cannot hash lists, so each is known by a sum of random tokens, one for each member."""
     members, offsets = sets.values, to_numpy(sets.offsets)
-    members = members if pa.types.is_dictionary(members.type) else pc.dictionary_encode(members)
+    members = members if pa.types.is_dictionary(members.type) else kernels.dictionary_encode(members)
     tokens = mix(np.arange(len(members.dictionary), dtype=np.uint64)).take(to_numpy(members.indices))
     running = np.zeros(len(tokens) + 1, np.uint64)
     np.cumsum(tokens, out=running[1:])
-    kinds = pc.dictionary_encode(to_arrow(np.diff(running.take(offsets))))
+    kinds = kernels.dictionary_encode(to_arrow(np.diff(running.take(offsets))))
     codes = to_numpy(kinds.indices)
     examples = np.empty(len(kinds.dictionary), np.intp)
     examples[codes] = np.arange(len(codes))
-    distinct = sets.take(to_arrow(examples)).cast(pa.list_(pa.string())).to_pylist()
-    return np.fromiter(map(LabelSet, distinct), object, len(distinct)).take(codes)
+    return kernels.take(sets, to_arrow(examples)), codes

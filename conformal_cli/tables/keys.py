@@ -8,11 +8,11 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from conformal_cli.maths import Array
 from conformal_cli.maths.draws import text_keys
 from conformal_cli.records import record
+from conformal_cli.tables import kernels
 from conformal_cli.tables.arrays import (
     decoded,
     joined,
@@ -42,33 +42,33 @@ def match_keys(values: pa.Array) -> pa.Array:
     if pa.types.is_floating(values.type):
         numbers = to_numpy(values, np.nan)
         whole = (numbers == np.rint(numbers)) & (np.abs(numbers, dtype=np.float64) < 1e18)
-        integers = to_arrow(numbers[whole].astype(np.int64)).cast(pa.string())
-        return replaced(as_text(to_arrow(numbers, np.isnan(numbers))), whole, integers).fill_null(literal(""))
+        integers = kernels.cast(to_arrow(numbers[whole].astype(np.int64)), pa.string())
+        return kernels.coalesce(replaced(as_text(to_arrow(numbers, np.isnan(numbers))), whole, integers), literal(""))
     keys = as_text(values)
-    keys = keys.fill_null(literal("")) if keys.null_count else keys
+    keys = kernels.coalesce(keys, literal("")) if keys.null_count else keys
     data = text_parts(keys)[0]
     if pa.types.is_integer(values.type) or not len(data):
         return keys
     raw, plain = data.tobytes(), data.max() < 128
     if not plain or data.min() <= 32:
-        keys = pc.utf8_trim_whitespace(keys)
+        keys = kernels.utf8_trim_whitespace(keys)
     # Not Arrow's utf8_normalize, whose NFC does not compose in older releases.
     if not plain and not unicodedata.is_normalized("NFC", raw.decode(errors="replace")):
         keys = _respelt(keys, partial(unicodedata.normalize, "NFC"))
     if b"." in raw:
-        keys = pc.replace_substring_regex(keys, _WHOLE, r"\1")
+        keys = kernels.replace_substring_regex(keys, _WHOLE, r"\1")
     if b"+" in raw and (exponents := matches(keys, _EXPONENT)).any():
-        keys = replaced(keys, exponents, _respelt(keys.filter(to_arrow(exponents)), _without_exponent))
+        keys = replaced(keys, exponents, _respelt(kernels.filter(keys, to_arrow(exponents)), _without_exponent))
     if b":" in raw:
-        keys = pc.replace_substring_regex(pc.replace_substring_regex(keys, _TIME, r"\1 \2"), _MIDNIGHT, r"\1")
+        keys = kernels.replace_substring_regex(kernels.replace_substring_regex(keys, _TIME, r"\1 \2"), _MIDNIGHT, r"\1")
     if b"T" in raw or b"F" in raw:
-        keys = pc.if_else(pc.is_in(keys, value_set=texts(_BOOLEANS)), pc.ascii_lower(keys), keys)
+        keys = kernels.if_else(kernels.is_in(keys, value_set=texts(_BOOLEANS)), kernels.ascii_lower(keys), keys)
     return keys
 
 
 def _respelt(keys: pa.Array, change: Callable[[str], str]) -> pa.Array:
-    spellings = pc.dictionary_encode(keys)
-    return texts([change(text) for text in spellings.dictionary.to_pylist()]).take(spellings.indices)
+    spellings = kernels.dictionary_encode(keys)
+    return kernels.take(texts([change(text) for text in spellings.dictionary.to_pylist()]), spellings.indices)
 
 
 def _without_exponent(text: str) -> str:
@@ -89,7 +89,7 @@ def loose(key: str) -> str:
 
 def places_in(keys: pa.Array, known: pa.Array) -> Array:
     """The position of each key in `known`, or -1."""
-    return to_numpy(pc.index_in(keys, value_set=known), -1)
+    return to_numpy(kernels.index_in(keys, value_set=known), -1)
 
 
 def integer_keys(keys: pa.Array) -> Array:
@@ -101,11 +101,11 @@ def integer_keys(keys: pa.Array) -> Array:
     leading = data[np.minimum(offsets[:-1], len(data) - 1)]
     plain = (leading >= ord("0") + (lengths > 1)) & (leading <= ord("9")) & (lengths <= _LONGEST_INTEGER)
     if plain.any():
-        plain &= to_numpy(pc.ascii_is_decimal(keys))
+        plain &= to_numpy(kernels.ascii_is_decimal(keys))
     if plain.all():
-        return to_numpy(keys.cast(pa.int64()))
+        return to_numpy(kernels.cast(keys, pa.int64()))
     values = np.full(len(keys), -1)
-    values[plain] = to_numpy(keys.filter(to_arrow(plain)).cast(pa.int64()))
+    values[plain] = to_numpy(kernels.cast(kernels.filter(keys, to_arrow(plain)), pa.int64()))
     return values
 
 
@@ -136,10 +136,12 @@ class Categories:
     def of(cls, values: pa.Array) -> "Categories":
         if pa.types.is_nested(values.type) or pa.types.is_null(values.type) or pa.types.is_float16(values.type):
             values = as_text(values)
-        encoded = values if pa.types.is_dictionary(values.type) else pc.dictionary_encode(decoded(values))
+        encoded = values if pa.types.is_dictionary(values.type) else kernels.dictionary_encode(decoded(values))
         keys = match_keys(encoded.dictionary)
         if encoded.indices.null_count:
-            return cls(to_numpy(encoded.indices.cast(pa.int32()), len(keys)), pa.concat_arrays([keys, texts([""])]))
+            return cls(
+                to_numpy(kernels.cast(encoded.indices, pa.int32()), len(keys)), pa.concat_arrays([keys, texts([""])])
+            )
         return cls(to_numpy(encoded.indices), keys)
 
     @classmethod
@@ -158,7 +160,7 @@ class Categories:
         present = np.bincount(self.codes, minlength=len(self.keys)) > 0
         if present.all():
             return self
-        return Categories((np.cumsum(present) - 1)[self.codes], self.keys.filter(to_arrow(present)))
+        return Categories((np.cumsum(present) - 1)[self.codes], kernels.filter(self.keys, to_arrow(present)))
 
     def counts(self) -> dict[str, int]:
         found: dict[str, int] = {}
@@ -170,9 +172,11 @@ class Categories:
     def crossed(self, other: "Categories") -> "Categories":
         """A category for each pair that occurs. `split_key` takes its key apart again."""
         width = max(len(other.keys), 1)
-        pairs = pc.dictionary_encode(to_arrow(self.codes.astype(np.int64) * width + other.codes))
+        pairs = kernels.dictionary_encode(to_arrow(self.codes.astype(np.int64) * width + other.codes))
         first, second = np.divmod(to_numpy(pairs.dictionary), width)
-        keys = joined(self.keys.take(to_arrow(first)), other.keys.take(to_arrow(second)), separator=_SEPARATOR)
+        keys = joined(
+            kernels.take(self.keys, to_arrow(first)), kernels.take(other.keys, to_arrow(second)), separator=_SEPARATOR
+        )
         return Categories(to_numpy(pairs.indices), keys)
 
 
@@ -199,6 +203,6 @@ class Vocabulary:
     def add(self, keys: pa.Array) -> Array:
         codes = places_in(keys, self.keys)
         if (new := codes < 0).any():
-            self.keys = pa.concat_arrays([self.keys, keys.filter(to_arrow(new)).unique()])
+            self.keys = pa.concat_arrays([self.keys, kernels.unique(kernels.filter(keys, to_arrow(new)))])
             codes = places_in(keys, self.keys)
         return codes

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from conformal_cli.errors import listed, quoted
 from conformal_cli.maths import Array
+from conformal_cli.tables import kernels
 from conformal_cli.tables.arrays import blank, decoded, nulls, texts, to_arrow, to_numpy
 from conformal_cli.tables.chunk import Chunk
 from conformal_cli.tables.find_classes import NEGATIVES
@@ -50,7 +51,7 @@ class LabelReader:
         reason = f"is not a class position from 0 to {len(names) - 1}. Name the classes in order with --classes"
         chunk.fault(stray[labels.codes], self._layout.label, reason)
         chosen = np.where(places >= 0, places, len(names) + np.arange(len(places)))
-        return Categories(labels.codes, pa.concat_arrays([names, labels.keys]).take(to_arrow(chosen)))
+        return Categories(labels.codes, kernels.take(pa.concat_arrays([names, labels.keys]), to_arrow(chosen)))
 
     def codes(self, chunk: Chunk, labels: Categories, rows: Array | None = None) -> tuple[Array, dict[str, int]]:
         """Each label's class, UNKNOWN or MISSING; and how often each unknown one occurs."""

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from conformal_cli.errors import DataError, quoted
 from conformal_cli.maths import Array
 from conformal_cli.maths.ties import widened
+from conformal_cli.tables import kernels
 from conformal_cli.tables.arrays import decoded, is_number, matches, nulls, to_arrow, to_numpy
 from conformal_cli.tables.chunk import Chunk
 from conformal_cli.tables.formatting import as_text
@@ -24,20 +24,20 @@ def parse_numbers(values: pa.Array, decimal: str = ".") -> tuple[Array, Array | 
     if values.type in (pa.float64(), pa.float32()):
         return to_numpy(values, np.nan), None
     if is_number(values.type) and not pa.types.is_decimal(values.type):
-        return to_numpy(values.cast(pa.float64(), safe=False), np.nan), None
+        return to_numpy(kernels.cast(values, pa.float64(), safe=False), np.nan), None
     # Arrow does not round a decimal correctly unless it goes through text.
     text = as_text(values)
     if decimal == "," and pa.types.is_string(values.type):
-        text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
+        text = kernels.replace_substring(kernels.replace_substring(text, ".", "?"), ",", ".")
     try:
-        return to_numpy(text.cast(pa.float64()), np.nan), None
+        return to_numpy(kernels.cast(text, pa.float64()), np.nan), None
     except pa.ArrowInvalid:
-        text = pc.utf8_trim_whitespace(text)
+        text = kernels.utf8_trim_whitespace(text)
     good = matches(text, _NUMBER)
     numbers = np.full(len(text), np.nan)
-    numbers[good] = to_numpy(text.filter(to_arrow(good)).cast(pa.float64()))
+    numbers[good] = to_numpy(kernels.cast(kernels.filter(text, to_arrow(good)), pa.float64()))
     wrong = ~good & ~nulls(text)
-    wrong[wrong] = ~matches(text.filter(to_arrow(wrong)), _MISSING)
+    wrong[wrong] = ~matches(kernels.filter(text, to_arrow(wrong)), _MISSING)
     return numbers, wrong
 
 

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from conformal_cli.errors import UsageError
-from conformal_cli.tables.arrays import is_text
+from conformal_cli.tables import kernels
+from conformal_cli.tables.arrays import conformed, decoded, is_text
 from conformal_cli.tables.output import Output
 from conformal_cli.tables.vectors import SPARK_SCHEMA_KEY
 
@@ -36,6 +37,10 @@ class ParquetWriter:
         self._writing: Future[None] | None = None
 
     def encode(self, batch: pa.RecordBatch) -> Any:
+        # Parquet has codes for the members of a list, but not for whole lists.
+        for place, kind in enumerate(batch.schema.types):
+            if pa.types.is_dictionary(kind) and pa.types.is_list(kind.value_type):
+                batch = batch.set_column(place, batch.field(place).name, decoded(batch.column(place)))
         return batch
 
     def write(self, encoded: pa.RecordBatch) -> None:
@@ -75,8 +80,7 @@ class ParquetWriter:
             self._writer = self._open(batches[0] if batches else None)
         schema = self._writer.schema
         if batches:
-            batches = [batch if batch.schema.equals(schema) else batch.cast(schema) for batch in batches]
-            table = pa.Table.from_batches(batches, schema)
+            table = pa.Table.from_batches([conformed(batch, schema) for batch in batches], schema)
             self._writer.write_table(table, table.num_rows)
 
     def _open(self, first: pa.RecordBatch | None) -> pq.ParquetWriter:
@@ -119,7 +123,7 @@ def _repeats(column: pa.Array) -> bool:
     if not (is_text(kind) or pa.types.is_primitive(kind)) or pa.types.is_float16(kind):
         return False
     probe = column.slice(0, _PROBE_ROWS)
-    return len(probe.unique()) <= 0.9 * len(probe)
+    return len(kernels.unique(probe)) <= 0.9 * len(probe)
 
 
 def _leaf_paths(schema: pa.Schema) -> list[str]:

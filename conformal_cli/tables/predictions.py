@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from conformal_cli.maths import Array
 from conformal_cli.maths.intervals import Intervals
-from conformal_cli.maths.sets import Sets
+from conformal_cli.maths.membership import Sets, SmallSets
 from conformal_cli.records import record
+from conformal_cli.tables import kernels
 from conformal_cli.tables.arrays import coded, is_list, lists, nulls, texts, to_arrow
 from conformal_cli.tables.chunk import Chunk
 from conformal_cli.tables.finder import Finder
@@ -41,7 +42,10 @@ def suffixes_for(alphas: list[float]) -> list[str]:
 
 
 def set_columns(sets: Sets, class_names: pa.Array) -> list[pa.Array]:
-    return [lists(sets.sizes, coded(sets.members, class_names)), to_arrow(sets.sizes.astype(np.int32))]
+    """Members travel as codes; so do whole sets, where there are few."""
+    distinct, codes = sets.distinct() if isinstance(sets, SmallSets) else (sets, None)
+    listed = lists(distinct.sizes, coded(distinct.members, class_names))
+    return [listed if codes is None else coded(codes, listed), to_arrow(sets.sizes.astype(np.int32, copy=False))]
 
 
 def interval_columns(intervals: Intervals) -> list[pa.Array]:
@@ -51,7 +55,7 @@ def interval_columns(intervals: Intervals) -> list[pa.Array]:
 def by_route(batch: pa.RecordBatch) -> list[pa.RecordBatch]:
     """The rows routed auto, and those for review."""
     auto = Categories.of(batch.column(ROUTE)).places_in(texts([AUTO])) == 0
-    return [batch.filter(to_arrow(auto)), batch.filter(to_arrow(~auto))]
+    return [kernels.filter(batch, to_arrow(auto)), kernels.filter(batch, to_arrow(~auto))]
 
 
 @record
@@ -71,7 +75,7 @@ class Issued:
         if len(self.columns) > 1:
             reason = f"is not the size of the set in {self.columns[0]}. The file was changed or cut; run predict again"
             chunk.fault(finite_numbers(chunk, self.columns[1]) != sizes, self.columns[1], reason)
-        return Sets.of_sizes(sizes, members.codes), members
+        return Sets(sizes, members.codes), members
 
     def intervals(self, chunk: Chunk) -> Intervals:
         lower, upper = (raw_numbers(chunk, name).astype(np.float64, copy=False) for name in self.columns)

@@ -5,9 +5,9 @@ import re
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from conformal_cli.maths import Array
+from conformal_cli.tables import kernels
 from conformal_cli.tables.arrays import (
     blank,
     decoded,
@@ -31,12 +31,14 @@ _PRINTED_LIST = rf"^\[((?:{_PRINTED_ITEM}),?\s*)*\]$"
 
 
 def join_sets(sets: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(sets.type):
+        return kernels.take(join_sets(sets.dictionary), sets.indices)
     encoded = pa.types.is_dictionary(sets.values.type)
     names = sets.values.dictionary if encoded else sets.values
     if holds_any(names, b"\\|"):
-        names = pc.replace_substring_regex(names, r"([\\|])", r"\\\1")
-    members = names.take(sets.values.indices) if encoded else names
-    return pc.binary_join(pa.ListArray.from_arrays(sets.offsets, members), literal("|"))
+        names = kernels.replace_substring_regex(names, r"([\\|])", r"\\\1")
+    members = kernels.take(names, sets.values.indices) if encoded else names
+    return kernels.binary_join(pa.ListArray.from_arrays(sets.offsets, members), literal("|"))
 
 
 def split_sets(sets: pa.Array) -> tuple[Array, Categories]:
@@ -49,18 +51,20 @@ def split_sets(sets: pa.Array) -> tuple[Array, Categories]:
         return _split_printed(text)
     escaped = holds_any(text, b"\\")
     for escape, stand_in in _STAND_INS.items() if escaped else ():
-        text = pc.replace_substring(text, escape, stand_in)
+        text = kernels.replace_substring(text, escape, stand_in)
     filled = ~blank(text)
-    counts, members = list_parts(pc.split_pattern(text if filled.all() else text.filter(to_arrow(filled)), "|"))
+    counts, members = list_parts(
+        kernels.split_pattern(text if filled.all() else kernels.filter(text, to_arrow(filled)), "|")
+    )
     for escape, stand_in in _STAND_INS.items() if escaped else ():
-        members = pc.replace_substring(members, stand_in, escape[1])
+        members = kernels.replace_substring(members, stand_in, escape[1])
     sizes = np.zeros(len(text), np.int64)
     sizes[filled] = counts
     return sizes, Categories.of(members)
 
 
 def _split_printed(text: pa.Array) -> tuple[Array, Categories]:
-    cells = pc.dictionary_encode(text.fill_null(literal("")))
+    cells = kernels.dictionary_encode(kernels.coalesce(text, literal("")))
     items = [re.findall(_PRINTED_ITEM, cell) for cell in cells.dictionary.to_pylist()]
     names = texts([ast.literal_eval(item) for own in items for item in own])
-    return split_sets(lists(np.array([len(own) for own in items]), names).take(cells.indices))
+    return split_sets(kernels.take(lists(np.array([len(own) for own in items]), names), cells.indices))

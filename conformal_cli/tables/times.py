@@ -4,11 +4,11 @@ from itertools import product
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from conformal_cli.errors import listed, quoted
 from conformal_cli.maths import Array
 from conformal_cli.records import record
+from conformal_cli.tables import kernels
 from conformal_cli.tables.arrays import blank, decoded, matches, nulls, to_arrow, to_numpy
 from conformal_cli.tables.chunk import Chunk
 from conformal_cli.tables.finder import Finder
@@ -41,8 +41,8 @@ class TimeColumn:
         sample = decoded(finder.samples([name])[0])
         if finder.flags.time_format is not None or pa.types.is_temporal(sample.type):
             return cls(name, finder.flags.time_format or _ISO)
-        text = pc.utf8_trim_whitespace(as_text(sample))
-        text = text.filter(to_arrow(~blank(text))).unique()
+        text = kernels.utf8_trim_whitespace(as_text(sample))
+        text = kernels.unique(kernels.filter(text, to_arrow(~blank(text))))
         if 2 * matches(text, _ISO_START).sum() >= len(text):
             years = len(text) and matches(text, r"^[0-9]+$").all() and not calendar
             return cls(name, _ORDINAL if years else _ISO)
@@ -73,7 +73,7 @@ class TimeColumn:
             unit = np.searchsorted([1e11, 1e14, 1e17], np.abs(counts))
             return np.clip(counts * 1e6 / 1000.0**unit, -2e17, 2e17).astype(np.int64)
         if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-            stamps = pc.cast(column, pa.timestamp("us", getattr(column.type, "tz", None)), safe=False)
+            stamps = kernels.cast(column, pa.timestamp("us", getattr(column.type, "tz", None)), safe=False)
             times, unread = to_numpy(stamps), nulls(stamps)
         else:
             times, unread = self._from_text(as_text(column))
@@ -83,11 +83,11 @@ class TimeColumn:
     def _from_text(self, text: pa.Array) -> tuple[Array, Array]:
         if self.spelling == _ISO and len(text):
             try:
-                stamps = text.cast(pa.timestamp("us", "UTC" if matches(text.slice(0, 1), _ZONED)[0] else None))
+                stamps = kernels.cast(text, pa.timestamp("us", "UTC" if matches(text.slice(0, 1), _ZONED)[0] else None))
                 return to_numpy(stamps), nulls(stamps)
             except pa.ArrowInvalid:
                 pass
-        encoded = pc.dictionary_encode(pc.utf8_trim_whitespace(text), null_encoding="encode")
+        encoded = kernels.dictionary_encode(kernels.utf8_trim_whitespace(text), null_encoding="encode")
         times, unread = _by_format(encoded.dictionary, self.spelling)
         return times[to_numpy(encoded.indices)], unread[to_numpy(encoded.indices)]
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from conformal_cli.errors import DataError, counted, quoted
 from conformal_cli.maths import Array
 from conformal_cli.options import Columns
+from conformal_cli.tables import kernels
 from conformal_cli.tables import names as known
 from conformal_cli.tables.arrays import decoded, is_text, to_arrow, to_numpy
 from conformal_cli.tables.chunk import Chunk, Piece, Request
@@ -112,13 +112,13 @@ class JoinedSource(Source):
         if not is_text(labels.type) or self._truth.decimal == self._inner.decimal:
             return labels
         number = rf"^(\s*[+-]?[0-9]*)[{self._truth.decimal}]([0-9]+(?:[eE][+-]?[0-9]+)?\s*)$"
-        return pc.replace_substring_regex(labels, number, rf"\1{self._inner.decimal}\2")
+        return kernels.replace_substring_regex(labels, number, rf"\1{self._inner.decimal}\2")
 
     def _refuse_conflicts(self, first_rows: Array, truth_id: str) -> None:
         again = np.flatnonzero(first_rows != np.arange(len(first_rows)))
         for labels in self._labels:
-            earlier, later = (match_keys(labels.take(to_arrow(rows))) for rows in (first_rows[again], again))
-            if len(clashes := np.flatnonzero(to_numpy(pc.not_equal(earlier, later)))):
+            earlier, later = (match_keys(kernels.take(labels, to_arrow(rows))) for rows in (first_rows[again], again))
+            if len(clashes := np.flatnonzero(to_numpy(kernels.not_equal(earlier, later)))):
                 clash, row = int(clashes[0]), int(again[clashes[0]])
                 raise DataError(
                     f"{self._truth.name}, rows {first_rows[row] + 1} and {row + 1}: the same {quoted(truth_id)}"
@@ -162,7 +162,7 @@ class JoinedSource(Source):
     def _attach(self, chunk: Chunk, rows: Array) -> None:
         batch = chunk.batch.select([name for name in chunk.batch.schema.names if name not in self._names])
         for name, labels in zip(self._names, self._labels, strict=True):
-            batch = batch.append_column(name, labels.take(to_arrow(rows, rows < 0)))
+            batch = batch.append_column(name, kernels.take(labels, to_arrow(rows, rows < 0)))
         chunk.batch = batch
 
     def complete(self, chunk: Chunk) -> None:

@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from conformal_cli.maths import Array
 from conformal_cli.records import record
+from conformal_cli.tables import kernels
 from conformal_cli.tables.arrays import decoded, holds_any, is_list, is_number, is_text, list_parts, to_numpy
 from conformal_cli.tables.keys import Categories
 from conformal_cli.tables.layout import Shape
@@ -66,36 +66,36 @@ def unpack(column: pa.Array, shape: Shape) -> Packed:
         counts, names, scores = _split_pairs(column)
     else:
         counts, items = list_parts(column)
-        names, scores = (pc.struct_field(items, field) for field in _pair_fields(column.type) or ())
+        names, scores = (kernels.struct_field(items, field) for field in _pair_fields(column.type) or ())
     return Packed(counts, parse_numbers(scores)[0], counts, names=Categories.of(names))
 
 
 def _split_numbers(cells: pa.Array) -> pa.Array:
-    inner = pc.ascii_trim(cells, "[] \r\n")
+    inner = kernels.ascii_trim(cells, "[] \r\n")
     if not holds_any(inner, b","):
-        return pc.ascii_split_whitespace(inner)
-    parts = pc.split_pattern(inner, ",")
-    return pa.ListArray.from_arrays(parts.offsets, pc.ascii_trim_whitespace(parts.values))
+        return kernels.ascii_split_whitespace(inner)
+    parts = kernels.split_pattern(inner, ",")
+    return pa.ListArray.from_arrays(parts.offsets, kernels.ascii_trim_whitespace(parts.values))
 
 
 def _split_pairs(cells: pa.Array) -> tuple[Array, pa.Array, pa.Array]:
     """JSON, or Python's spelling of it as pandas saves a column of lists."""
-    counts, pairs = list_parts(pc.split_pattern(cells, "},"))
+    counts, pairs = list_parts(kernels.split_pattern(cells, "},"))
     name = rf"""['"](?:{"|".join(_NAME_FIELDS)})['"]: *(?P<text>"[^"]*"|'[^']*'|[^,}}]+)"""
     score = rf"""['"](?:{"|".join(_SCORE_FIELDS)})['"]: *(?P<text>[^,}}]+)"""
-    names, scores = (pc.struct_field(pc.extract_regex(pairs, pattern), "text") for pattern in (name, score))
-    return counts, pc.replace_substring_regex(names, r"""^['"](.*)['"]$""", r"\1"), scores
+    names, scores = (kernels.struct_field(kernels.extract_regex(pairs, pattern), "text") for pattern in (name, score))
+    return counts, kernels.replace_substring_regex(names, r"""^['"](.*)['"]$""", r"\1"), scores
 
 
 def _spark(column: pa.Array) -> Packed:
-    counts, items = list_parts(pc.struct_field(column, "values"))
+    counts, items = list_parts(kernels.struct_field(column, "values"))
     values = parse_numbers(items)[0]
-    sparse = to_numpy(pc.struct_field(column, "type"), 1) == 0
+    sparse = to_numpy(kernels.struct_field(column, "type"), 1) == 0
     if not sparse.any():
         return Packed(counts, values, counts)
-    index_counts, indices = list_parts(pc.struct_field(column, "indices"))
+    index_counts, indices = list_parts(kernels.struct_field(column, "indices"))
     sound = ~sparse | (index_counts == counts)
-    lengths = np.where(sparse, to_numpy(pc.struct_field(column, "size")), counts) * sound
+    lengths = np.where(sparse, to_numpy(kernels.struct_field(column, "size")), counts) * sound
     places = np.arange(len(values)) - np.repeat(np.cumsum(counts) - counts, counts)
     places[np.repeat(sparse & sound, counts)] = to_numpy(indices)[np.repeat(sparse & sound, index_counts)]
     return Packed(counts, values, lengths, places)

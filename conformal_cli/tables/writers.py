@@ -4,10 +4,10 @@ from collections.abc import Collection
 from typing import Any, Protocol
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from conformal_cli.options import require
+from conformal_cli.tables import kernels
 from conformal_cli.tables.arrays import holds_any, joined, matches, replaced, text_parts, texts, to_arrow
 from conformal_cli.tables.formatting import as_text, json_objects
 from conformal_cli.tables.listing import FORMATS, UNREAD, suffixes
@@ -104,13 +104,13 @@ class _CsvWriter(_TextWriter):
         if not holds_any(cells, self._special):
             return cells
         needy = matches(cells, f'["\\r\\n{self._delimiter}]')
-        doubled = pc.replace_substring(cells.filter(to_arrow(needy)), '"', '""')
+        doubled = kernels.replace_substring(kernels.filter(cells, to_arrow(needy)), '"', '""')
         return replaced(cells, needy, joined('"', doubled, '"'))
 
     def _cells(self, name: str, values: pa.Array) -> pa.Array:
         text = join_sets(values) if name in self._sets else as_text(values)
         commas = self._decimal == "," and pa.types.is_floating(values.type)
-        return pc.replace_substring(text, ".", ",") if commas else text
+        return kernels.replace_substring(text, ".", ",") if commas else text
 
     def _lines(self, batch: pa.RecordBatch) -> Any:
         names = batch.schema.names

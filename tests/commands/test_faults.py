@@ -262,4 +262,4 @@ def test_start_up_loads_no_heavy_module_that_it_does_not_need(conformal, command
     loaded = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert result.returncode == 0
     assert "pyarrow" in loaded
-    assert not loaded & {"pandas", "pydantic", "rich", "matplotlib", "scipy", "pyarrow.dataset"}
+    assert not loaded & {"pandas", "typer", "rich", "matplotlib", "scipy", "pyarrow.compute", "pyarrow.dataset"}
