@@ -113,7 +113,8 @@ class ParquetReader:
             if by_columns:
                 yield from _read_by_columns(parquet, span[0], columns, threaded).to_batches(size)
             else:
-                yield from parquet.iter_batches(size, span, columns, use_threads=threaded)
+                # Two cores are kept busy by the workers and the writer already.
+                yield from parquet.iter_batches(size, span, columns, use_threads=threaded and pa.cpu_count() > 2)
 
     def _encoded_leaves(self, request: Request) -> list[str]:
         """Repetitive text is read as codes, unless row groups are so small that each would be its own batch."""

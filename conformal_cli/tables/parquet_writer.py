@@ -15,6 +15,7 @@ from conformal_cli.tables.output import Output
 from conformal_cli.tables.vectors import SPARK_SCHEMA_KEY
 
 ROW_GROUP_ROWS, _ROW_GROUP_BYTES = 2**18, 2**25
+_GROUPS_AHEAD = 2
 _PROBE_ROWS = 4096
 
 
@@ -34,7 +35,7 @@ class ParquetWriter:
         self._waiting: list[pa.RecordBatch] = []
         self._rows = self._bytes = 0
         self._thread = ThreadPoolExecutor(1)
-        self._writing: Future[None] | None = None
+        self._writing: deque[Future[None]] = deque()
 
     def encode(self, batch: pa.RecordBatch) -> Any:
         # Parquet has codes for the members of a list, but not for whole lists.
@@ -52,10 +53,10 @@ class ParquetWriter:
             self._flush()
 
     def _flush(self) -> None:
-        if self._writing:
-            self._writing.result()
+        while len(self._writing) >= _GROUPS_AHEAD:
+            self._writing.popleft().result()
         batches, self._waiting, self._rows, self._bytes = self._waiting, [], 0, 0
-        self._writing = self._thread.submit(self._write_group, batches)
+        self._writing.append(self._thread.submit(self._write_group, batches))
         self._drain()
 
     def _drain(self) -> None:
@@ -64,8 +65,8 @@ class ParquetWriter:
 
     def finish(self) -> None:
         self._flush()
-        assert self._writing is not None
-        self._writing.result()
+        for group in self._writing:
+            group.result()
         self._thread.shutdown()
         assert self._writer is not None
         # Text may have travelled as dictionary codes; readers get the declared types.
