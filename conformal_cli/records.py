@@ -1,4 +1,4 @@
-"""A dataclass that costs little at start-up."""
+"""Dataclasses that cost little at start-up."""
 
 from dataclasses import dataclass, field
 from typing import TypeVar, dataclass_transform
@@ -6,9 +6,15 @@ from typing import TypeVar, dataclass_transform
 Kind = TypeVar("Kind")
 
 
-@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
-def record(kind: type[Kind]) -> type[Kind]:
-    """Frozen for mypy alone, and with only `__init__`: each other method would be compiled anew at every start."""
+@dataclass_transform(eq_default=False, field_specifiers=(field,))
+def mutable(kind: type[Kind]) -> type[Kind]:
+    """With only `__init__`: each other method would be compiled anew at every start."""
     # With no docstring, dataclass spends as long again on making one.
     kind.__doc__ = kind.__doc__ or kind.__name__
     return dataclass(eq=False, repr=False, match_args=False)(kind)
+
+
+@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
+def record(kind: type[Kind]) -> type[Kind]:
+    """Frozen, for mypy alone."""
+    return mutable(kind)

@@ -1,6 +1,6 @@
 """A report, or a drift check, as one HTML file that needs no network."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from conformal_cli import __version__
 from conformal_cli.errors import counted
+from conformal_cli.records import record
 from conformal_cli.render import plots
 from conformal_cli.render.report_view import (
     closing_notes,
@@ -28,7 +29,7 @@ from conformal_cli.threshold import Threshold
 _OPEN_ROWS = 30
 
 
-@dataclass
+@record
 class _Part:
     title: str
     view: View

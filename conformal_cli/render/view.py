@@ -2,18 +2,20 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from conformal_cli.records import record
 
-@dataclass
+
+@record
 class Row:
     cells: list[str]
     alert: bool = False
     strong: bool = False
 
 
-@dataclass
+@record
 class Table:
     """The first column names the row; the others are figures. `optional` columns go first when space is short."""
 
@@ -25,7 +27,7 @@ class Table:
     ranks: list[float] = field(default_factory=list)
 
 
-@dataclass
+@record
 class Note:
     text: str
     alert: bool = False

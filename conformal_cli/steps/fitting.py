@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from conformal_cli.maths.membership import top_classes
 from conformal_cli.maths.ranks import at_rank, conformal_rank, evenly_ranked, exact, rows_of_cells
 from conformal_cli.maths.stored import StoredScores, recency_weights
 from conformal_cli.maths.tracking import window_size
+from conformal_cli.records import record
 from conformal_cli.steps.cells import Cells, group_order, recipe_groups, too_many_cells
 from conformal_cli.steps.scoring import Scorer
 from conformal_cli.tables.keys import Categories, Vocabulary
@@ -28,7 +29,7 @@ from conformal_cli.threshold.model import Edges, Scores, shown_limit
 _WINDOW_BUDGET, _SMALLEST_WINDOW, _PROBE_ROWS = 50_000, 19, 64
 
 
-@dataclass
+@record
 class Scored:
     """What calibration keeps of each row, by name: a score for each side, the label's code, and so on."""
 

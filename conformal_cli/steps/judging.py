@@ -1,7 +1,7 @@
 """A chunk of predictions and labels as sums for every slice of the report."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,7 @@ from conformal_cli.errors import DataError
 from conformal_cli.maths import Array
 from conformal_cli.maths.draws import combine
 from conformal_cli.maths.membership import Sets
-from conformal_cli.records import record
+from conformal_cli.records import mutable, record
 from conformal_cli.steps.additions import Additions, Issue
 from conformal_cli.steps.cells import Cells, groups_of, recipe_groups
 from conformal_cli.steps.figures import interval_outcome, item_outcome, set_outcome, width_bins
@@ -29,7 +29,7 @@ from conformal_cli.tables.set_text import split_sets
 from conformal_cli.tables.times import TimeColumn, periods
 
 
-@dataclass
+@mutable
 class Totals:
     """`tables[level, dimension]` are Sums, or ExampleCounts for a long table."""
 

@@ -1,7 +1,6 @@
 """Report figures as sums, which chunks, threads and Spark partitions add up alike."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -92,7 +91,7 @@ class Sums:
         return self.values[:, (1 << len(self.flags)) + self.amounts.index(name)]
 
 
-@dataclass
+@record
 class ExampleCounts:
     """Counts for each example of a long table within each slice. Its rows may come in any chunk."""
 

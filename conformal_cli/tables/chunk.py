@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from conformal_cli.errors import DataError, quoted
 from conformal_cli.maths import Array
-from conformal_cli.records import record
+from conformal_cli.records import mutable, record
 from conformal_cli.tables import kernels
 from conformal_cli.tables.arrays import texts, to_arrow
 
@@ -83,7 +83,7 @@ class _Fault:
     reason: str
 
 
-@dataclass
+@mutable
 class Chunk:
     batch: pa.RecordBatch
     file: str = "data"

@@ -1,9 +1,8 @@
 """Files, folders and pipes as one table."""
 
-import hashlib
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import IO
 
@@ -12,6 +11,7 @@ import pyarrow as pa
 
 from conformal_cli.errors import DataError, listed, quoted
 from conformal_cli.options import Reading
+from conformal_cli.records import record
 from conformal_cli.tables import kernels
 from conformal_cli.tables.arrays import is_text, texts, to_arrow
 from conformal_cli.tables.chunk import Chunk, Decoded, Piece, Reader, Request
@@ -21,7 +21,7 @@ from conformal_cli.tables.storage import display_name, is_pipe, is_remote, open_
 from conformal_cli.tables.text_stream import TextStream
 
 
-@dataclass
+@record
 class _Open:
     place: int
     reader: Reader
@@ -220,6 +220,8 @@ class FileSource(Source):
 
     def digests(self) -> dict[str, str]:
         """The SHA-256 of each file. Pipes need `again`."""
+        import hashlib
+
         found = {}
         for place, part in enumerate(self._parts):
             digest, raw = hashlib.sha256(), self._raw(place)[0]

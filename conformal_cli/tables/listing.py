@@ -5,7 +5,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import field
 from fnmatch import fnmatchcase
-from urllib.parse import unquote
 
 from conformal_cli.errors import DataError, StorageError, UsageError
 from conformal_cli.records import record
@@ -82,11 +81,16 @@ def _expand(name: str) -> list[Part]:
 
 
 def _part(name: str, root: str, in_folder: bool) -> Part:
-    def partitions(path: str) -> dict[str, str | None]:
-        pairs = (step.split("=", 1) for step in path.split("/") if "=" in step[1:])
-        return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, value in pairs}
+    return Part(name, _partitions(os.path.dirname(name)), frozenset(_partitions(root)), in_folder)
 
-    return Part(name, partitions(os.path.dirname(name)), frozenset(partitions(root)), in_folder)
+
+def _partitions(path: str) -> dict[str, str | None]:
+    if "=" not in path:
+        return {}
+    from urllib.parse import unquote
+
+    pairs = (step.split("=", 1) for step in path.split("/") if "=" in step[1:])
+    return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, value in pairs}
 
 
 def _fixed_root(pattern: str) -> str:

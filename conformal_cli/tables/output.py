@@ -5,15 +5,13 @@ import os
 import re
 import select
 import stat
-import tempfile
-import uuid
 from collections.abc import Collection
 from contextlib import suppress
 from types import TracebackType
 from typing import IO, Any, Self
 
 from conformal_cli.errors import StorageError, UsageError
-from conformal_cli.tables.storage import STANDARD_STREAM, is_remote, same_file, storage_errors, store_of
+from conformal_cli.tables.storage import STANDARD_STREAM, is_remote, same_file, storage_errors
 
 _DESCRIPTORS = {STANDARD_STREAM: 1, "/dev/stdout": 1, "/dev/stderr": 2}
 
@@ -103,35 +101,6 @@ class _Replacement(Output):
         super().release()
 
 
-class _Upload(Output):
-    """Arrow cannot abort an upload, so it goes to a hidden key that is then copied over the target."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(name, tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
-        self._store, self._target = store_of(name)
-        folder, _, base = self._target.rpartition("/")
-        if not folder:
-            raise UsageError(f"{name} is a bucket. Name an object in it")
-        self._partial = f"{folder}/.{base}.{uuid.uuid4().hex}.partial"
-        self._uploaded = False
-
-    def prepare(self) -> None:
-        self._stream.seek(0)
-        self._uploaded = True
-        with self._store.open_output_stream(self._partial, compression=None) as upload:
-            while block := self._stream.read(2**23):
-                upload.write(block)
-
-    def publish(self) -> None:
-        self._store.copy_file(self._partial, self._target)
-
-    def release(self) -> None:
-        if self._uploaded:
-            with suppress(OSError):
-                self._store.delete_file(self._partial)
-        super().release()
-
-
 class Outputs:
     """The outputs of one run. None replaces its predecessor until all are complete."""
 
@@ -169,7 +138,9 @@ class Outputs:
                 descriptor = int(numbered[1]) if numbered else _DESCRIPTORS[name]
                 output = Output(shown, open(descriptor, "wb", buffering=0, closefd=False))  # noqa: SIM115
             elif is_remote(name):
-                output = _Upload(name)
+                from conformal_cli.tables.upload import Upload
+
+                output = Upload(name)
             elif name.endswith("/") or not name or (os.path.exists(name) and not os.path.isfile(name)):
                 output = Output(name, open(name, "wb", buffering=0))  # noqa: SIM115
             else:

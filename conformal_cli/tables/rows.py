@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import field, fields, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ import pyarrow as pa
 from conformal_cli.maths import Array
 from conformal_cli.maths.draws import combine, value_keys
 from conformal_cli.maths.methods import Task
-from conformal_cli.records import record
+from conformal_cli.records import mutable, record
 from conformal_cli.tables.chunk import Chunk, Request
 from conformal_cli.tables.keys import Categories, row_keys
 from conformal_cli.tables.labels import MISSING, MISSING_REASON, LabelReader
@@ -23,7 +23,7 @@ from conformal_cli.tables.probabilities import ProbabilityReader
 Labels = Literal["required", "optional", "unused"]
 
 
-@dataclass
+@mutable
 class Rows:
     """Every array has a row on its last axis."""
 

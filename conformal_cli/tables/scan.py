@@ -4,13 +4,14 @@ import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial, reduce
 from typing import TypeVar
 
 import pyarrow as pa
 
 from conformal_cli.errors import ConformalError, counted
+from conformal_cli.records import mutable
 from conformal_cli.tables.arrays import empty_batch
 from conformal_cli.tables.chunk import Chunk, Piece, Request
 from conformal_cli.tables.source import RemoteSource, Source
@@ -24,7 +25,7 @@ def default_threads() -> int:
     return min(cores, 8)
 
 
-@dataclass
+@mutable
 class Run:
     """Where a step's warnings, progress and bad rows go."""
 

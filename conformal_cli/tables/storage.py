@@ -2,9 +2,7 @@
 
 import os
 import re
-import shutil
 import stat
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -108,6 +106,9 @@ def is_pipe(name: str) -> bool:
 
 def spooled(stream: IO[bytes], head: bytes, name: str) -> IO[bytes]:
     """A copy that can be read again, in a temporary file that has no name and so cannot be left behind."""
+    import shutil
+    import tempfile
+
     with storage_errors(f"keep a temporary copy (see TMPDIR) of {name} in", tempfile.gettempdir()):
         copy = tempfile.TemporaryFile()  # noqa: SIM115
         copy.write(head)

@@ -1,7 +1,6 @@
 """Which rows earlier runs have counted, so that a retry or an overlapping input counts none of them twice."""
 
 import base64
-import hashlib
 import zlib
 from collections.abc import Sequence
 from functools import cached_property
@@ -39,6 +38,8 @@ def _checked_places(rows: int) -> Array:
 
 
 def _digest(keys: Array, contents: Array) -> str:
+    import hashlib
+
     return hashlib.sha256(mix(mix(keys) ^ contents).sum().tobytes()).hexdigest()[:16]
 
 
