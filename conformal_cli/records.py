@@ -1,7 +1,8 @@
-"""Dataclasses that cost little at start-up."""
+"""Dataclasses that cost little at start-up, and their computed fields."""
 
 from dataclasses import dataclass, field
-from typing import TypeVar, dataclass_transform
+from functools import cached_property
+from typing import Any, TypeVar, dataclass_transform
 
 Kind = TypeVar("Kind")
 
@@ -18,3 +19,12 @@ def mutable(kind: type[Kind]) -> type[Kind]:
 def record(kind: type[Kind]) -> type[Kind]:
     """Frozen, for mypy alone."""
     return mutable(kind)
+
+
+class lazy(cached_property[Kind]):
+    """For one chunk's values. Before Python 3.12, `cached_property` makes all instances take turns at one lock."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Kind:  # type: ignore[override]
+        assert self.attrname is not None
+        value = instance.__dict__[self.attrname] = self.func(instance)
+        return value

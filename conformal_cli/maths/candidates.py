@@ -3,13 +3,11 @@
 Probability matrices are class-major, of shape (classes, rows).
 """
 
-from functools import cached_property
-
 import numpy as np
 
 from conformal_cli.maths import Array
 from conformal_cli.maths.ranks import positions_within_runs
-from conformal_cli.records import record
+from conformal_cli.records import lazy, record
 
 BLOCK_ROWS = 2**16
 # Running sums in fixed point are exact, so they cannot depend on where a batch begins.
@@ -24,7 +22,7 @@ class Block:
     probs: Array
     draws: Array | None
 
-    @cached_property
+    @lazy
     def top(self) -> Array:
         return self.probs.max(axis=0).astype(np.float64)
 
@@ -33,13 +31,13 @@ class Block:
             return self.probs[labels, rows]
         return self.probs.reshape(-1).take(labels * np.intp(self.probs.shape[1]) + rows)
 
-    @cached_property
+    @lazy
     def runner_up(self) -> Array:
         is_top = self.probs == self.top.astype(self.probs.dtype)
         below = (self.probs * ~is_top).max(axis=0)
         return np.where(is_top.sum(axis=0, dtype=np.int32) > 1, self.top, below)
 
-    @cached_property
+    @lazy
     def total(self) -> Array:
         return self.probs.sum(axis=0).astype(np.float64)
 
@@ -92,7 +90,7 @@ class Candidates:
         p = (~(keys >> 16).astype(np.uint32) & _TOP_BITS).view(np.float32)
         return cls(block, keys >> 47, keys & 0xFFFF, p.astype(np.float64), ranked=True)
 
-    @cached_property
+    @lazy
     def before(self) -> Array:
         """How many classes of the row are ranked ahead."""
         assert self.ranked

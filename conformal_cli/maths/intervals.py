@@ -1,13 +1,12 @@
 """Interval scores share one form: max(low - y, y - high) / scale, giving [low - q scale, high + q scale]."""
 
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from conformal_cli.maths import Array
 from conformal_cli.maths.ties import difference, upper_end
-from conformal_cli.records import record
+from conformal_cli.records import lazy, record
 
 Side = Literal["lower", "upper"]
 
@@ -19,11 +18,11 @@ class Intervals:
     lower: Array
     upper: Array
 
-    @cached_property
+    @lazy
     def empty(self) -> Array:
         return np.isnan(self.lower)
 
-    @cached_property
+    @lazy
     def widths(self) -> Array:
         widths = self.upper - self.lower
         return np.where(self.empty, 0.0, widths) if self.empty.any() else widths

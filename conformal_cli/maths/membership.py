@@ -1,11 +1,10 @@
 """A set of classes for each row."""
 
-from functools import cached_property
-
 import numpy as np
 
 from conformal_cli.maths import Array
 from conformal_cli.maths.ranks import numbered
+from conformal_cli.records import lazy
 
 FEW_CLASSES = 16
 _BITS = 1 << np.arange(FEW_CLASSES, dtype=np.uint16)
@@ -28,7 +27,7 @@ class Sets:
             return _listed(marks)
         return SmallSets((marks * _BITS[: len(marks), None]).sum(axis=0, dtype=np.uint16))
 
-    @cached_property
+    @lazy
     def rows(self) -> Array:
         """The row of each member."""
         # Counting the sets that end before each member is faster than np.repeat when sets are short.
@@ -62,8 +61,8 @@ class SmallSets(Sets):
         codes, bits = numbered(self.bits)
         return _listed(bits & _BITS[:, None] > 0), codes
 
-    @cached_property
-    def members(self) -> Array:  # type: ignore[override]
+    @lazy
+    def members(self) -> Array:
         return _listed(self.bits & _BITS[:, None] > 0).members
 
     def hold(self, labels: Array) -> Array:

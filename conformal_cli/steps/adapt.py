@@ -96,7 +96,7 @@ def adapt(source: Source, threshold: Threshold, flags: Columns, options: Adaptin
             if scores is not None and isinstance(tracker, LevelTracker):
                 # Spread over the whole input, since its last rows may be of one kind if it is sorted.
                 recent = scores[own[:: -(-len(own) // (tracker.window.maxlen or 1))]].tolist()
-            tracker.update(int(misses[own].sum()), len(own), others, recent)
+            tracker.count(int(misses[own].sum()), len(own), others, recent)
     return Adapted(trackers.next_threshold(ledger.runs()), *counts)
 
 

@@ -1,14 +1,13 @@
 """Report figures as sums, which chunks, threads and Spark partitions add up alike."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from conformal_cli.maths import Array
 from conformal_cli.maths.ranks import numbered
-from conformal_cli.records import record
+from conformal_cli.records import lazy, record
 from conformal_cli.tables import kernels
 from conformal_cli.tables.arrays import texts, to_arrow
 from conformal_cli.tables.keys import Categories, Vocabulary
@@ -34,7 +33,7 @@ class Outcome:
     flags: dict[str, Array]
     amounts: dict[str, Array]
 
-    @cached_property
+    @lazy
     def _patterns(self) -> Array:
         """All of a row's flags in one byte, so that one count serves for them all."""
         patterns = np.zeros(len(next(iter(self.flags.values()))), np.uint8)

@@ -12,7 +12,7 @@ import pyarrow as pa
 from conformal_cli.maths import Array
 from conformal_cli.maths.draws import combine, value_keys
 from conformal_cli.maths.methods import Task
-from conformal_cli.records import mutable, record
+from conformal_cli.records import lazy, mutable, record
 from conformal_cli.tables.chunk import Chunk, Request
 from conformal_cli.tables.keys import Categories, row_keys
 from conformal_cli.tables.labels import MISSING, MISSING_REASON, LabelReader
@@ -67,7 +67,7 @@ class Rows:
         ]
         return replace(parts[0], count=sum(part.count for part in parts), by=by, **arrays)
 
-    @cached_property
+    @lazy
     def output(self) -> Array:
         """One number that sums up what the model said: the top probability, the prediction, or the score."""
         if self.probs is not None:
