@@ -77,18 +77,18 @@ def coverage_p_value(covered: int, rows: int, rank: int, n: int) -> float:
 
     It is the chance that the rank + covered lowest of all scores hold `rank` or more calibration scores.
     """
-    from scipy.special import gammaln
-
     if covered >= rows:
         return 1.0
 
-    def log_choose(total: int, chosen: Array | int) -> Array:
-        return gammaln(total + 1) - gammaln(chosen + 1) - gammaln(total - chosen + 1)
+    def log_choose(total: int, chosen: int) -> float:
+        return math.lgamma(total + 1) - math.lgamma(chosen + 1) - math.lgamma(total - chosen + 1)
 
     drawn = rank + covered
-    own = np.arange(rank, min(n, drawn) + 1)
-    terms = log_choose(n, own) + log_choose(rows, drawn - own) - log_choose(n + rows, drawn)
-    return min(1.0, float(np.exp(terms).sum()))
+    first = log_choose(n, rank) + log_choose(rows, covered) - log_choose(n + rows, drawn)
+    # Each later term, for one more calibration score, is a ratio of the one before.
+    own = np.arange(rank, min(n, drawn), dtype=float)
+    ratios = (n - own) * (drawn - own) / ((own + 1) * (own + (rows - drawn + 1)))
+    return min(1.0, math.exp(first) + float(np.exp(first + np.log(ratios).cumsum()).sum()))
 
 
 def holm(p_values: Array, level: float) -> Array:

@@ -26,7 +26,9 @@ def comparable(values: Array) -> Array:
 
 def reference(values: Array, seed: int) -> tuple[Array, Array]:
     """Bin edges at even ranks, each with the draw that would have broken its tie."""
-    ordered = np.sort(comparable(values))
+    ordered = comparable(values)
+    ordered = ordered.copy() if ordered is values else ordered
+    ordered.sort()
     ranks = evenly_ranked(len(ordered), BINS - 1)
     edges, draws = ordered[ranks - 1], np.empty(len(ranks))
     for edge in np.unique(edges):

@@ -2,16 +2,20 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Iterator
 from fractions import Fraction
 
 import numpy as np
 
 from conformal_cli.maths import Array
 from conformal_cli.maths.evidence import mean_loss_p_values
-from conformal_cli.maths.ranks import conformal_rank, rows_needed
+from conformal_cli.maths.ranks import conformal_rank, positions_within_runs, rows_needed
+from conformal_cli.maths.search import Search
 from conformal_cli.records import record
 
 _GRID_STEPS = 200
+# Items are worked through this many at a time, which keeps to the cache.
+_SLAB = 2**16
 
 
 def loss_budget(n: int, alpha: Fraction, delta: float | None, whole: bool) -> float:
@@ -58,12 +62,15 @@ class Trials:
         if examples is not None:
             cuts = np.concatenate([cuts, _deeper_cuts(cuts[-1], cuts[0])])
         expected = np.searchsorted(-ordered, -cuts, side="right") * count / len(ordered)
-        entry = np.searchsorted(-cuts, -scores)
-        if examples is None:
-            kept_step, loss_step = np.ones(len(entry)), wrong.astype(float)
-        else:
-            entry, kept_step, loss_step = _example_steps(entry, wrong, examples, len(cuts))
-        kept, loss = (np.cumsum(np.bincount(entry, step, len(cuts) + 1))[:-1] for step in (kept_step, loss_step))
+        # An item's entry is the first cut that keeps it.
+        search, entry = Search(-cuts, 2**14), np.empty(len(scores), np.int16)
+        for start in range(0, len(scores), _SLAB):
+            entry[start : start + _SLAB] = search.places(-scores[start : start + _SLAB])
+        steps = [(entry, None, wrong)] if examples is None else _example_steps(entry, wrong, examples, len(cuts))
+        sums = np.zeros((2, len(cuts) + 1))
+        for entries, *changes in steps:
+            sums += [np.bincount(entries, change, len(cuts) + 1) for change in changes]
+        kept, loss = np.cumsum(sums, axis=1)[:, :-1]
         return cls(cuts, np.rint(kept).astype(np.int64), np.maximum(loss, 0), expected, examples is None)
 
     def certify(self, alpha: float, delta: float) -> int | None:
@@ -93,15 +100,19 @@ def _deeper_cuts(lowest_best: float, highest_best: float) -> Array:
     return np.linspace(lowest_best, bottom, _GRID_STEPS // 2)[1:] if bottom < lowest_best else np.empty(0)
 
 
-def _example_steps(entry: Array, wrong: Array, examples: Array, cuts: int) -> tuple[Array, Array, Array]:
-    """How each example's loss, and whether it counts, changes as its items enter."""
-    keys = np.sort(((examples.astype(np.int64) * (cuts + 1) + entry) << 1 | wrong)[entry < cuts])
-    wrong, (examples, entry) = keys & 1, np.divmod(keys >> 1, cuts + 1)
-    first = np.diff(examples, prepend=-1) != 0
-    starts = np.flatnonzero(first)[np.cumsum(first) - 1]
-    errors = np.cumsum(wrong)
-    loss = (errors - (errors - wrong)[starts]) / (np.arange(len(keys)) - starts + 1)
-    return entry, first.astype(float), np.where(first, loss, np.diff(loss, prepend=0))
+def _example_steps(entry: Array, wrong: Array, examples: Array, cuts: int) -> Iterator[tuple[Array, Array, Array]]:
+    """For each item as it enters: its entry, whether its example begins to count, and the change in its loss."""
+    bits = cuts.bit_length() + 1
+    keys: Array = examples.astype(np.int32 if examples.max(initial=0) < 2 ** (31 - bits) else np.int64)
+    keys <<= bits
+    keys |= entry << 1 | wrong
+    keys = keys[entry < cuts]
+    keys.sort()
+    for slab in np.split(keys, np.unique(np.searchsorted(keys, keys[_SLAB::_SLAB] >> bits << bits))):
+        before, errors = positions_within_runs(slab >> bits), np.cumsum(slab & 1)
+        errors -= (errors - (slab & 1))[np.arange(len(slab)) - before]
+        loss, first = errors / (before + 1), before == 0
+        yield (slab & (1 << bits) - 1) >> 1, first, np.where(first, loss, np.diff(loss, prepend=0))
 
 
 def discovery_cut(p_values: Array, counts: Array, rate: float) -> float:

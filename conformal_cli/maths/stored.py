@@ -7,6 +7,7 @@ import numpy as np
 
 from conformal_cli.maths import Array
 from conformal_cli.maths.ranks import conformal_rank
+from conformal_cli.maths.search import places_among
 
 # Absorbs rounding in sums of weights, so that equal weights give the unweighted rank.
 _SUM_TOLERANCE = 1 - 1e-12
@@ -44,7 +45,7 @@ class StoredScores:
         if not any(cells.strides) or (cells == first).all():
             start = self._starts[first]
             own = ordered[start : start + self._sizes[first]]
-            return start + np.searchsorted(own, values, side="right" if strict else "left")
+            return start + places_among(own, values, strict)
         place, left = self._starts[cells], self._sizes[cells]
         for _ in range(int(self._sizes.max()).bit_length()):
             half = left >> 1

@@ -1,5 +1,7 @@
 """What is learned from the tuning rows: temperature, prevalences, bins, scales and clusters."""
 
+from bisect import bisect_left
+
 import numpy as np
 
 from conformal_cli.maths import Array
@@ -29,21 +31,16 @@ def tempered(probs: Array, temperature: float, from_logits: bool) -> Array:
 
 def fit_temperature(probs: Array, labels: Array, from_logits: bool) -> float:
     """The temperature between 0.05 and 50 with the least log-loss, which is convex in its inverse."""
-    from scipy.optimize import brentq
-
     known = np.flatnonzero(labels >= 0)
     logs = _log_probs(probs[:, known], from_logits)
     true_total = logs[labels[known], np.arange(len(known))].sum()
 
-    def slope(inverse: float) -> float:
-        return float(np.vdot(softmax(logs * inverse), logs) - true_total)
+    def past_the_best(temperature: float) -> bool:
+        return bool(np.vdot(softmax(logs / temperature), logs) <= true_total)
 
-    coldest, hottest = 20.0, 0.02
-    if slope(hottest) >= 0:
-        return 1 / hottest
-    if slope(coldest) <= 0:
-        return 1 / coldest
-    return round(1 / brentq(slope, hottest, coldest, xtol=1e-5), 4)
+    # Steps of 0.1% are fine enough, and bisecting them takes less time than importing SciPy's solvers.
+    grid = np.geomspace(0.05, 50, 2**13)
+    return round(float(grid[bisect_left(grid, True, hi=len(grid) - 1, key=past_the_best)]), 4)
 
 
 def prevalences(probs: Array) -> Array:

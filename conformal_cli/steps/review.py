@@ -92,8 +92,12 @@ def review(threshold: Threshold, fit: Fit, scored: Scored, name: str, run: Run) 
 
 def _warn_of_weak_classes(threshold: Threshold, labels: Array, covered: Array, run: Run) -> None:
     classes, target = threshold.classes or [], 1 - threshold.alphas[0]
-    counts = np.bincount((labels.astype(np.int32) + 1) * 2 + covered, minlength=2 * len(classes) + 2).reshape(-1, 2)[1:]
-    rows, hits = counts.sum(axis=1), counts[:, 1]
+    counts = np.zeros((len(classes) + 1, 2), np.int64)
+    # In parts, since bincount widens all that it is given to eight bytes a row.
+    for start in range(0, len(labels), 2**18):
+        pairs = (labels[start : start + 2**18].astype(np.intp) + 1) * 2 + covered[start : start + 2**18]
+        counts += np.bincount(pairs, minlength=counts.size).reshape(-1, 2)
+    rows, hits = counts[1:].sum(axis=1), counts[1:, 1]
     share = np.clip(hits / np.maximum(rows, 1), 1e-9, 1 - 1e-9)
     # Hoeffding's bound, so that among many classes none is named for bad luck alone.
     surprise = rows * (share * np.log(share / target) + (1 - share) * np.log((1 - share) / (1 - target)))

@@ -1,7 +1,7 @@
 """Late labels: a source with its label columns taken from another table."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from conformal_cli.errors import DataError, counted, quoted
 from conformal_cli.maths import Array
+from conformal_cli.maths.key_index import KeyIndex
 from conformal_cli.options import Columns
 from conformal_cli.tables import kernels
 from conformal_cli.tables import names as known
-from conformal_cli.tables.arrays import decoded, is_text, to_arrow, to_numpy
+from conformal_cli.tables.arrays import decoded, is_text, to_arrow, to_numpy, value_type
 from conformal_cli.tables.chunk import Chunk, Piece, Request
 from conformal_cli.tables.find_probs import family
 from conformal_cli.tables.finder import Finder
@@ -23,39 +24,7 @@ from conformal_cli.tables.scan import Run, scan
 from conformal_cli.tables.source import Source
 from conformal_cli.tables.vectors import SPARK_SCHEMA_KEY
 
-
-class _Index:
-    """From keys to the first row that has each."""
-
-    def __init__(self, keys: Array) -> None:
-        self._lowest = keys.min() if len(keys) else np.uint64(0)
-        span = int(keys.max() - self._lowest) + 1 if len(keys) else 0
-        self._table: Array | None = None
-        rows = np.arange(len(keys), dtype=np.int32 if len(keys) < 2**31 else np.int64)
-        if span <= 4 * len(keys):
-            # Ids that are row numbers, or nearly, need no search.
-            self._table = np.full(span + 1, -1, rows.dtype)
-            self._table[(keys - self._lowest).view(np.int64)[::-1]] = rows[::-1]
-            self.distinct = int(np.count_nonzero(self._table != -1))
-            return
-        order = np.argsort(keys)
-        ordered = keys[order]
-        starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
-        self.distinct = len(starts)
-        unique = self.distinct == len(keys)
-        self._keys = ordered if unique else ordered[starts]
-        self._rows = (order if unique else np.minimum.reduceat(order, starts)).astype(rows.dtype)
-
-    def find(self, keys: Array) -> Array:
-        if self._table is not None:
-            return self._table[np.minimum(keys - self._lowest, len(self._table) - 1).view(np.int64)]
-        # Searching in order keeps to the cache.
-        order = np.argsort(keys)
-        ordered = keys[order]
-        places = np.minimum(np.searchsorted(self._keys, ordered), len(self._keys) - 1)
-        rows = np.empty(len(keys), self._rows.dtype)
-        rows[order] = np.where(self._keys[places] == ordered, self._rows[places], -1)
-        return rows
+_MOST_CODES = 4096
 
 
 class JoinedSource(Source):
@@ -70,7 +39,7 @@ class JoinedSource(Source):
         if self._id is not None and truth_id is None:
             raise other.error(f"there is no column {quoted(self._id)} to join on. Give both files the id column")
         columns = _label_columns(other, truth_id)
-        self._load(truth_id, columns, run)
+        self._load(truth_id, columns, {name for name in columns if _repeats(other, name)}, run)
         self._names = ["label"] if truth.headerless and flags.label is None else columns
         roles = set(known.ROLES["label"]) if known.plain(self._names[0]) in known.ROLES["label"] else set()
         # The late labels replace any that the file has.
@@ -79,17 +48,22 @@ class JoinedSource(Source):
         self.label = self._names[0] if len(columns) == 1 else None
         self.joined_columns = len(self._own) + len(columns) - len(inner.schema)
         fields = [inner.schema.field(name) for name in self._own]
-        fields += [pa.field(name, labels.type) for name, labels in zip(self._names, self._labels, strict=True)]
+        fields += [
+            pa.field(name, value_type(labels.type)) for name, labels in zip(self._names, self._labels, strict=True)
+        ]
         spark = (inner.schema.metadata or {}).get(SPARK_SCHEMA_KEY)
         self.schema = pa.schema(fields, {SPARK_SCHEMA_KEY: spark} if spark else None)
         self.name, self.decimal, self.headerless = inner.name, inner.decimal, inner.headerless
         self.repeated, self.implied, self.files = inner.repeated, inner.implied, [*inner.files, *truth.files]
 
-    def _load(self, truth_id: str | None, columns: list[str], run: Run) -> None:
+    def _load(self, truth_id: str | None, columns: list[str], repetitive: set[str], run: Run) -> None:
         def read(chunk: Chunk) -> tuple[Array | None, list[pa.Array]]:
             keys = keys_in(chunk, truth_id) if truth_id is not None else None
-            labels = [decoded(chunk.batch.column(name)) for name in columns]
-            return keys, [self._in_own_decimal(column) for column in labels]
+            return keys, [labels_in(chunk, name) for name in columns]
+
+        def labels_in(chunk: Chunk, name: str) -> pa.Array:
+            labels = self._in_own_decimal(decoded(chunk.batch.column(name)))
+            return kernels.dictionary_encode(labels) if name in repetitive else labels
 
         request = Request([*columns, *([truth_id] if truth_id is not None else [])])
         strict = replace(run, reject=None)
@@ -97,13 +71,13 @@ class JoinedSource(Source):
         self._rows = strict.tally["rows"]
         if not self._rows:
             raise DataError(f"{self._truth.name} has no rows, so there are no labels to join. Wait for them")
-        self._labels = [pa.concat_arrays(list(column)) for column in zip(*(part[1] for part in parts), strict=True)]
+        self._labels = [_gathered(column) for column in zip(*(part[1] for part in parts), strict=True)]
         self._used = np.zeros(self._rows, bool)
         self._index = None
         if truth_id is not None:
             keys = np.concatenate([part[0] for part in parts if part[0] is not None])
             del parts
-            self._index = _Index(keys)
+            self._index = KeyIndex(keys)
             if self._index.distinct < len(keys):
                 self._refuse_conflicts(self._index.find(keys), truth_id)
 
@@ -184,6 +158,18 @@ class JoinedSource(Source):
             )
         distinct = self._rows if self._index is None else self._index.distinct
         tally["unused_labels"] = distinct - int(np.count_nonzero(self._used))
+
+
+def _repeats(finder: Finder, name: str) -> bool:
+    """Text labels are kept as codes, which are smaller and far faster to pick out in no order."""
+    sample = finder.samples([name])[0]
+    return is_text(sample.type) and 4 * len(finder.distinct(name)) <= len(sample)
+
+
+def _gathered(parts: Sequence[pa.Array]) -> pa.Array:
+    labels = pa.concat_arrays(parts)
+    # Every chunk pays for the whole dictionary.
+    return decoded(labels) if pa.types.is_dictionary(labels.type) and len(labels.dictionary) > _MOST_CODES else labels
 
 
 def _label_columns(finder: Finder, truth_id: str | None) -> list[str]:
