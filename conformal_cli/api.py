@@ -147,18 +147,18 @@ def calibrate(data: Data, **options: Unpack[CalibrateKeywords]) -> Threshold:
         return calibrating.calibrate(source, flags, chosen, session.run)
 
 
-def _predicted(data: Data, threshold: Threshold | Path, options: Mapping[str, Any], positions: bool) -> Iterator[Any]:
+def _predicted(data: Data, threshold: Threshold | Path, options: Mapping[str, Any], framed: bool) -> Iterator[Any]:
     """First the prediction's plan, then its batches."""
     values = checked_keywords(options, PredictKeywords)
     chosen, save, threshold = take(Predicting, values), values.pop("save", None), loaded(threshold)
     require(chosen.online or save is None, "save needs online=True")
     with _opened(data, values, threshold, again=chosen.fdr is not None) as (session, source, flags):
         saved = session.outputs.open(os.fspath(save), durable=True) if save is not None else None
-        prediction = Prediction(source, threshold, flags, chosen, session.run, positions)
+        prediction = Prediction(source, threshold, flags, chosen, session.run, framed)
         online = Online(source, prediction, chosen, session.run, saved is not None) if chosen.online else None
         yield prediction
         yield from (online or prediction).batches(
-            lambda batch: batch if positions else conformed(batch, prediction.schema)
+            lambda batch: batch if framed else conformed(batch, prediction.schema)
         )
         if saved and online:
             saved.write(online.next_threshold().to_json().encode())
@@ -168,7 +168,7 @@ def predict_batches(
     data: Data, threshold: Threshold | Path, **options: Unpack[PredictKeywords]
 ) -> Iterator[pa.RecordBatch]:
     """`predict`, a batch at a time, in flat memory."""
-    batches = _predicted(data, threshold, options, positions=False)
+    batches = _predicted(data, threshold, options, framed=False)
     next(batches)
     return batches
 
@@ -182,7 +182,7 @@ def predict(data: Data, threshold: Threshold | Path, **options: Unpack[PredictKe
 def predict(data: Data, threshold: Threshold | Path, **options: Unpack[PredictKeywords]) -> Any:
     """Add sets or intervals: a pandas DataFrame, with its index, for a DataFrame; otherwise an Arrow table."""
     framed = is_frame(data)
-    prediction, *batches = _predicted(data, threshold, options, positions=framed)
+    prediction, *batches = _predicted(data, threshold, options, framed=framed)
     if framed:
         return with_predictions(data, prediction.passed, batches or [prediction.blank])
     return pa.Table.from_batches(batches, prediction.schema)

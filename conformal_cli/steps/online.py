@@ -11,10 +11,11 @@ from conformal_cli.options import Predicting, require
 from conformal_cli.steps.cells import recipe_groups
 from conformal_cli.steps.identity import Sightings, row_contents, row_identities
 from conformal_cli.steps.label_stream import NO_LABEL, LabelStream
-from conformal_cli.steps.predict import POSITION, Encoded, Prediction
+from conformal_cli.steps.predict import Encoded, Prediction
 from conformal_cli.steps.rule import LevelLimits
 from conformal_cli.steps.trackers import Trackers
 from conformal_cli.tables.chunk import Chunk
+from conformal_cli.tables.predictions import POSITION
 from conformal_cli.tables.rows import Rows, keys_in
 from conformal_cli.tables.scan import Run, scan
 from conformal_cli.tables.source import Source

@@ -23,14 +23,13 @@ from conformal_cli.tables.chunk import Chunk
 from conformal_cli.tables.find_probs import family
 from conformal_cli.tables.finder import Finder
 from conformal_cli.tables.layout import Layout
-from conformal_cli.tables.predictions import SET_TYPE
+from conformal_cli.tables.predictions import POSITION, SET_TYPE
 from conformal_cli.tables.rows import RowReader, Rows
 from conformal_cli.tables.scan import Run, fold, scan
 from conformal_cli.tables.source import Source
 from conformal_cli.threshold import Threshold
 
 Encoded = TypeVar("Encoded")
-POSITION = "\0position"
 
 
 @record
@@ -60,7 +59,7 @@ class Predictor:
 
 
 class Prediction:
-    """With `positions`, each row carries its place in the input instead of the columns that pass through."""
+    """With `added_only`, the caller keeps the `passed` columns, and gets POSITION if rows can move or drop out."""
 
     def __init__(
         self,
@@ -69,7 +68,7 @@ class Prediction:
         flags: Columns,
         options: Predicting,
         run: Run,
-        positions: bool = False,
+        added_only: bool = False,
     ) -> None:
         self._source, self._options, self._run = source, options, run
         self.finder = finder = Finder(source, flags, threshold.columns)
@@ -79,8 +78,9 @@ class Prediction:
         reader = row_reader(self.threshold, layout, "optional" if options.online else "unused", bool(options.hardest))
         additions = Additions(Rule(self.threshold), options, -1.0 if options.fdr else None)
         self.passed = _passed_columns(finder, layout, options)
-        self.predictor = Predictor(reader, additions, [POSITION] if positions else self.passed)
-        self.request = reader.request(passed=() if positions else self.passed)
+        positions = [POSITION] if options.hardest or run.reject else []
+        self.predictor = Predictor(reader, additions, positions if added_only else self.passed)
+        self.request = reader.request(passed=() if added_only else self.passed)
 
         unread = empty_batch(pa.schema(map(source.schema.field, self.request.among(source.schema))))
         self.blank = self.predictor(Chunk(unread))

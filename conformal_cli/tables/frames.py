@@ -13,6 +13,7 @@ from conformal_cli.maths import Array
 from conformal_cli.maths.draws import mix
 from conformal_cli.tables import kernels
 from conformal_cli.tables.arrays import is_list, to_arrow, to_numpy, value_type
+from conformal_cli.tables.predictions import POSITION
 from conformal_cli.tables.source import MemorySource
 
 
@@ -75,7 +76,7 @@ def _from_frame(frame: Any) -> pa.Table:
     for name, values in chain(levels, frame.items()):
         names.append(str(name))
         try:
-            columns.append(pa.array(values, from_pandas=True))
+            columns.append(_column(values))
         except (pa.ArrowException, OverflowError):
             # Mixed objects, such as the labels 1 and "1", are read as their text.
             columns.append(pa.array(values.astype(str).where(values.notna(), None), pa.string(), from_pandas=True))
@@ -84,24 +85,31 @@ def _from_frame(frame: Any) -> pa.Table:
     return pa.Table.from_arrays(columns, names=names)
 
 
+def _column(values: Any) -> pa.Array:
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind == "f":
+        numbers = values.to_numpy()
+        # NumPy rules out NaN ten times as fast as Arrow turns it into nulls.
+        return pa.array(numbers, from_pandas=bool(np.isnan(numbers.min(initial=0))))
+    return pa.array(values, from_pandas=True)
+
+
 def with_predictions(frame: Any, passed: Sequence[str], batches: Sequence[pa.RecordBatch]) -> Any:
-    """The frame's rows and `passed` columns, untouched. Each batch has the rows' positions, then the new columns."""
+    """The frame's rows and `passed` columns, untouched. The batches have the new columns, and POSITION if need be."""
     import pandas as pd
 
     table = pa.Table.from_batches(batches)
     wanted = set(passed)
-    result = frame.iloc[:, [place for place, name in enumerate(frame.columns) if str(name) in wanted]]
-    positions = table.column(0).to_numpy()
-    if len(positions) < len(frame) or (positions[1:] < positions[:-1]).any():
-        result = result.iloc[positions]
+    result = frame.take([place for place, name in enumerate(frame.columns) if str(name) in wanted], axis=1)
+    if POSITION in table.column_names:
+        result, table = result.take(table[POSITION].to_numpy()), table.drop_columns(POSITION)
     added = {}
-    for name, column in zip(table.column_names[1:], table.columns[1:], strict=True):
+    for name, column in zip(table.column_names, table.columns, strict=True):
         if is_list(value_type(column.type)):
             added[name] = np.concatenate([_as_lists(chunk) for chunk in column.chunks])
+        elif pa.types.is_dictionary(column.type):
+            added[name] = column.cast(pa.string()).to_pandas().array
         else:
-            added[name] = (
-                column.cast(pa.string()).to_pandas().array if pa.types.is_dictionary(column.type) else column.to_numpy()
-            )
+            added[name] = column.to_numpy()
     return pd.concat([result, pd.DataFrame(added, index=result.index, copy=False)], axis=1)
 
 

@@ -96,15 +96,19 @@ class ParquetReader:
     def _stored_batches(self, columns: list[str], encoded: list[str], size: int | None) -> Iterator[pa.RecordBatch]:
         parquet, metadata = self._parquet, self._parquet.metadata
         groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
-        width, rows = self._values_per_row(columns), max((group.num_rows for group in groups), default=0)
-        by_columns = size is None and _cheaper_by_columns(len(columns), width, rows)
-        size = size or batch_rows(width)
+        by_columns = False
+        if size is None:
+            width = self._values_per_row(columns)
+            size, rows = batch_rows(width), max((group.num_rows for group in groups), default=0)
+            by_columns = _cheaper_by_columns(len(columns), width, rows)
         # A buffer for each column keeps a large row group out of memory, and only slows a small one.
         large = not by_columns and any(group.total_byte_size > 2**16 * metadata.num_columns for group in groups)
         if encoded or large:
             # A small buffer spares a copy of each page, but would cost a store too many requests.
             local = isinstance(self._file, str)
-            parquet = self._open(metadata, encoded, large * (2**14 if local else 2**19 if width < 64 else 2**16))
+            parquet = self._open(
+                metadata, encoded, large * (2**14 if local else 2**19 if len(columns) <= 64 else 2**16)
+            )
         # Dictionaries differ between row groups, and Arrow cannot join two inside a list.
         nested = any("dictionary" in str(kind) for kind in self._stored.types if pa.types.is_nested(kind))
         threaded = len(columns) > 1 and metadata.num_rows >= 2**13 * len(groups)

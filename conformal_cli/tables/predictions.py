@@ -29,6 +29,8 @@ SET, SIZE, LOWER, UPPER, KEEP, OUTLIER = (
 )
 P_VALUE, ROUTE, DECISION = "p_value", "route", "decision"
 AUTO, REVIEW = "auto", "review"
+# A row's place in the input, for putting results back beside a DataFrame's rows.
+POSITION = "\0position"
 SET_TYPE = pa.list_(pa.field("element", pa.string()))
 
 

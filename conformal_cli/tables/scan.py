@@ -125,7 +125,8 @@ def scan(
             before = after
 
     tally: Counter[str] = Counter()
-    for result, chunk, done in in_order(jobs(), run.threads):
+    finished = (job() for job in jobs() if job) if source.tiny else in_order(jobs(), run.threads)
+    for result, chunk, done in finished:
         tally.update(chunk.tally)
         for rows in chunk.rejected:
             assert run.reject is not None

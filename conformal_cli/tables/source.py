@@ -26,6 +26,8 @@ class Source:
     files: Collection[str] = ()
     # How many columns come from --truth.
     joined_columns = 0
+    # So few rows that starting a thread would take longer than the work.
+    tiny = False
 
     def pieces(self, request: Request) -> Iterator[Piece | None]:
         raise NotImplementedError
@@ -65,6 +67,7 @@ class MemorySource(Source):
         first = next((batch for batch in rest if batch.num_rows), None)
         self._first = empty_batch(schema) if first is None else first
         self._batches = batches if isinstance(batches, list) else chain([self._first], rest)
+        self.tiny = isinstance(batches, list) and len(batches) == 1 and self._first.num_rows <= batch_rows(len(schema))
 
     def sample(self, columns: Collection[str]) -> Chunk:
         names = Request(columns).among(self.schema)
