@@ -12,7 +12,7 @@ from conformal_cli.maths.set_scores import SetScore, Settings
 from conformal_cli.maths.ties import SLACK, loosened, rounded_down
 from conformal_cli.records import record
 
-_BLOCK_CELLS = 2**22
+_BLOCK_CELLS, _RANKED_CELLS = 2**22, 2**17
 
 
 @record
@@ -36,11 +36,14 @@ class Grid:
         return by_slot.max(axis=1) if ranked else by_slot.T[self.slots]
 
 
-def _blocks(probs: Array, draws: Array | None) -> Iterator[tuple[slice, Block]]:
-    step = min(BLOCK_ROWS, max(256, _BLOCK_CELLS // len(probs)))
+def _blocks(method: SetScore, probs: Array, draws: Array | None) -> Iterator[tuple[slice, Block]]:
+    # Among few classes nearly every pair is a candidate, and ranking one takes some hundred bytes.
+    crowded = method.ranked and len(probs) <= FEW_CLASSES
+    step = min(BLOCK_ROWS, max(256, (_RANKED_CELLS if crowded else _BLOCK_CELLS) // len(probs)))
     for start in range(0, probs.shape[1], step):
         rows = slice(start, start + step)
-        yield rows, Block(probs[:, rows], None if draws is None else draws[rows])
+        own = np.ascontiguousarray(probs[:, rows]) if crowded else probs[:, rows]
+        yield rows, Block(own, None if draws is None else draws[rows])
 
 
 def _candidates(method: SetScore, block: Block, floor: Array) -> Candidates:
@@ -52,7 +55,7 @@ def _candidates(method: SetScore, block: Block, floor: Array) -> Candidates:
 def true_scores(method: SetScore, settings: Settings, probs: Array, draws: Array | None, labels: Array) -> Array:
     """Each row's score for its true class; infinite where that class has no column (a negative label)."""
     scores = np.empty(len(labels))
-    for rows, block in _blocks(probs, draws):
+    for rows, block in _blocks(method, probs, draws):
         known = np.maximum(labels[rows], 0)
         truth = Candidates.at(block, known)
         if method.ranked:
@@ -66,7 +69,7 @@ def true_scores(method: SetScore, settings: Settings, probs: Array, draws: Array
 
 def all_scores(method: SetScore, settings: Settings, probs: Array, draws: Array | None) -> Array:
     scores = np.empty(probs.shape)
-    for rows, block in _blocks(probs, draws):
+    for rows, block in _blocks(method, probs, draws):
         if method.ranked:
             every = _candidates(method, block, np.zeros(1))
             scores[every.label, every.row + rows.start] = method.score(every, settings)
@@ -81,7 +84,7 @@ def prediction_sets(
     loosest, few = loosened(limits.loosest, method.slack_unit), len(probs) <= FEW_CLASSES
     marks = np.zeros(probs.shape if few else 0, bool)
     sizes, members = np.empty(probs.shape[1], np.int64), [np.empty(0, np.int32)]
-    for rows, block in _blocks(probs, draws):
+    for rows, block in _blocks(method, probs, draws):
         # With few classes, scoring every pair is faster than picking some out.
         every = few and limits.fixed and not method.ranked
         if every:

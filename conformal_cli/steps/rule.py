@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from conformal_cli.maths import Array
+from conformal_cli.maths.candidates import BLOCK_ROWS
 from conformal_cli.maths.intervals import Intervals, Side
 from conformal_cli.maths.limits import Limits, WeightedLimits
 from conformal_cli.maths.membership import Sets
@@ -104,6 +105,11 @@ class Rule:
         cells = np.zeros(1, int) if first_cells is None else first_cells
         if self.cells.slots is not None:
             cells = cells + self.cells.slots[:, None]
-        lowered = -loosened(-scores, method.slack_unit if method else 0)
         own_weight = 1.0 if rows.weight is None else rows.weight
-        return self.scores[None].p_values(np.broadcast_to(cells, scores.shape), lowered, own_weight)
+        every, p_values = np.broadcast_to(cells, scores.shape), np.empty(scores.shape)
+        # A few classes at a time, which keeps to the cache and, under --per-class, to one cell.
+        step = max(BLOCK_ROWS // max(rows.count, 1), 1) if method else max(rows.count, 1)
+        for some in (slice(start, start + step) for start in range(0, len(scores), step)):
+            lowered = -loosened(-scores[some], method.slack_unit if method else 0)
+            p_values[some] = self.scores[None].p_values(every[some], lowered, own_weight)
+        return p_values

@@ -16,7 +16,7 @@ from conformal_cli.tables.chunk import Decoded, Piece, Request
 from conformal_cli.tables.sizes import SAMPLE_ROWS, batch_rows
 from conformal_cli.tables.storage import storage_errors
 
-_COLUMNS_AT_ONCE = 32
+_WIDE, _COLUMNS_AT_ONCE = 64, 32
 
 
 class ParquetReader:
@@ -107,18 +107,18 @@ class ParquetReader:
             # A small buffer spares a copy of each page, but would cost a store too many requests.
             local = isinstance(self._file, str)
             parquet = self._open(
-                metadata, encoded, large * (2**14 if local else 2**19 if len(columns) <= 64 else 2**16)
+                metadata, encoded, large * (2**14 if local else 2**19 if len(columns) <= _WIDE else 2**16)
             )
         # Dictionaries differ between row groups, and Arrow cannot join two inside a list.
         nested = any("dictionary" in str(kind) for kind in self._stored.types if pa.types.is_nested(kind))
-        threaded = len(columns) > 1 and metadata.num_rows >= 2**13 * len(groups)
+        # On a narrow file, Arrow's own threads only take memory and cores from the workers.
+        threaded = len(columns) > _WIDE and metadata.num_rows >= 2**13 * len(groups)
         every = list(range(len(groups)))
         for span in [[group] for group in every] if encoded or nested or by_columns else [every]:
             if by_columns:
                 yield from _read_by_columns(parquet, span[0], columns, threaded).to_batches(size)
             else:
-                # Two cores are kept busy by the workers and the writer already.
-                yield from parquet.iter_batches(size, span, columns, use_threads=threaded and pa.cpu_count() > 2)
+                yield from parquet.iter_batches(size, span, columns, use_threads=threaded)
 
     def _encoded_leaves(self, request: Request) -> list[str]:
         """Repetitive text is read as codes, unless row groups are so small that each would be its own batch."""
@@ -149,8 +149,8 @@ class ParquetReader:
 
 def _cheaper_by_columns(columns: int, values_per_row: float, group_rows: int) -> bool:
     """Streaming holds a dictionary and two pages for every column, which in a wide file outweighs the row group."""
-    values = values_per_row * group_rows
-    return columns > 64 and batch_rows(values_per_row) <= 4 * group_rows and values <= 2**17 * columns
+    fits = values_per_row * group_rows <= max(2**17 * columns, 2**25)
+    return columns > _WIDE and fits and batch_rows(values_per_row) <= 4 * group_rows
 
 
 def _read_by_columns(parquet: pq.ParquetFile, group: int, names: list[str], threaded: bool) -> pa.Table:

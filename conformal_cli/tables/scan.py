@@ -22,7 +22,8 @@ _Place = Future[tuple[int, int, int]]
 
 def default_threads() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, 8)
+    # Reading and writing each take one thread, which more workers would only wait for, holding memory.
+    return min(cores, 4)
 
 
 @mutable

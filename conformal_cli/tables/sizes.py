@@ -6,7 +6,6 @@ _USUAL_CELLS, _MOST_CELLS = 2**21, 2**23
 
 
 def batch_rows(values_per_row: float) -> int:
-    """Few enough to stay near the cache, yet enough that the fixed costs of a batch and a column do not show."""
+    """Few enough to stay near the cache, yet enough that the fixed cost of each column does not show."""
     width = max(values_per_row, 1)
-    most = BATCH_ROWS * (2 if width < 4 else 1)
-    return int(min(most, max(_USUAL_CELLS / width, min(4096, _MOST_CELLS / width), 16)))
+    return int(min(BATCH_ROWS, max(_USUAL_CELLS / width, min(4096, _MOST_CELLS / width), 16)))
