@@ -34,7 +34,7 @@ def _method_list() -> str:
     lines = ["\b", "Methods (the first of each kind is its default):"]
     for name, method in METHODS.items():
         params = ", ".join(f"{key}={str(value).lower()}" for key, value in method.defaults.items())
-        lines.append(f"  {name:<11} {method.summary}" + f" [{params}]" * bool(params))
+        lines.append(f"  {name:<11} {method.summary}" + (f" [{params}]" if params else ""))
     return "\n".join([*lines, f"  {'auto':<11} the set or interval method that does best on some tuning rows"])
 
 

@@ -64,8 +64,5 @@ def described(spec: Field[Any]) -> tuple[list[str], str | None, str]:
     choices = [choice for part in get_args(spec.type) if get_origin(part) is Literal for choice in get_args(part)]
     shown = ", ".join(map(str, default)) if isinstance(default, tuple) else None if spec.type is bool else default
     names = [f"{name}/--no-{name[2:]}" if about.get("negatable") else name, *filter(None, [_SHORT.get(spec.name)])]
-    return (
-        names,
-        "|".join(choices) or about["metavar"],
-        about["help"] + f" Default: {shown}." * (shown not in (None, "")),
-    )
+    meaning = about["help"] if shown in (None, "") else f"{about['help']} Default: {shown}."
+    return (names, "|".join(choices) or about["metavar"], meaning)

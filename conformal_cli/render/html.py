@@ -81,7 +81,7 @@ def _statement(report: dict[str, Any], threshold: Threshold | None, digests: dic
     else:
         made = threshold.provenance
         facts += [
-            ("Calibration", f"{counted(made.rows or 0, 'row')}" + f", on {made.time}" * bool(made.time)),
+            ("Calibration", counted(made.rows or 0, "row") + (f", on {made.time}" if made.time else "")),
             ("Method", f"Split conformal prediction, method {threshold.method}"),
             ("The promise holds", covered_population(threshold)),
             ("Assumption", assumption(threshold)),

@@ -139,5 +139,5 @@ def evidence_plot(history: list[tuple[int, float]], alarm_at: float, began: int 
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.grid(axis="y")
-    start = " The dotted line is about where the change began." * (began is not None)
+    start = " The dotted line is about where the change began." if began is not None else ""
     return _svg(axes), f"The dashed line is the alarm.{start}"

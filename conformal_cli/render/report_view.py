@@ -124,11 +124,11 @@ def slice_table(report: dict[str, Any], level: dict[str, Any], section: Section 
 
 def headline(report: dict[str, Any], level: dict[str, Any]) -> str:
     overall, name = level["overall"], report["controlled"]
-    target = "" if level["alpha"] is None else f"target {(1 - level['alpha']) * 100:g}%"
+    target = "" if level["alpha"] is None else f", target {(1 - level['alpha']) * 100:g}%"
     if overall[name] is None:
         cause = "No labels" if overall["rows"] == overall["unlabelled"] else "Nothing to judge"
-        return f"{cause}, so no {name}: {counted(overall['rows'], 'row')}" + f", {target}" * bool(target)
-    return f"{name.capitalize()} {percentage(overall[name])} ({interval(overall, name)})" + f", {target}" * bool(target)
+        return f"{cause}, so no {name}: {counted(overall['rows'], 'row')}{target}"
+    return f"{name.capitalize()} {percentage(overall[name])} ({interval(overall, name)}){target}"
 
 
 def level_notes(report: dict[str, Any], level: dict[str, Any]) -> list[Note]:

@@ -24,7 +24,7 @@ def threshold_view(threshold: Threshold) -> View:
     columns += [
         f"{name}: {abridged(list(own), 3)}" for name, own in (("labels", layout.indicators), ("by", layout.by)) if own
     ]
-    tuning = f", {made.tuning_rows:,} of them for tuning" * bool(made.tuning_rows)
+    tuning = f", {made.tuning_rows:,} of them for tuning" if made.tuning_rows else ""
     effective = f", worth {made.effective_rows:,.0f} after weighting" if made.effective_rows is not None else ""
     params = "".join(f", {name}={str(value).lower()}" for name, value in threshold.params.items())
     notes = [f"Read {counted(made.rows or 0, 'row')}{tuning}{effective}. Columns: {'; '.join(columns)}."]

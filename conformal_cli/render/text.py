@@ -16,14 +16,12 @@ def width(text: str) -> int:
 def _aligned(table: Table, clean: Callable[[str], str]) -> list[list[str]]:
     lines = [[clean(cell) for cell in cells] for cells in (table.headers, *(row.cells for row in table.rows))]
     widths = [max(map(width, column)) for column in zip(*lines, strict=True)]
-    return [
-        [
-            cell + gap if not place else gap + cell
-            for place, cell in enumerate(cells)
-            for gap in [" " * (widths[place] - width(cell))]
-        ]
-        for cells in lines
-    ]
+
+    def padded(place: int, cell: str) -> str:
+        gap = " " * (widths[place] - width(cell))
+        return gap + cell if place else cell + gap
+
+    return [[padded(place, cell) for place, cell in enumerate(cells)] for cells in lines]
 
 
 def _joined(view: View, note: Callable[[Note], str], table: Callable[[Table], list[str]], between_notes: str) -> str:

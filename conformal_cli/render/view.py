@@ -60,13 +60,9 @@ def percentage(share: float | None) -> str:
 def number(value: float | None) -> str:
     if value is None:
         return "-"
-    return (
-        f"{value:,.0f}"
-        if 1000 <= abs(value) < 1e12
-        else f"{value:.2f}"
-        if 0.1 <= abs(value) < 1000 or not value
-        else f"{value:.3g}"
-    )
+    if 1000 <= abs(value) < 1e12:
+        return f"{value:,.0f}"
+    return f"{value:.2f}" if 0.1 <= abs(value) < 1000 or not value else f"{value:.3g}"
 
 
 def group_name(group: dict[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from conformal_cli.errors import DataError, listed
 from conformal_cli.steps.cells import Cells
@@ -57,8 +58,10 @@ def bind(threshold: Threshold, finder: Finder, labelled: bool) -> tuple[Threshol
     if threshold.task != "regression":
         return threshold, locate_classes(finder, layout, threshold.classes or [], taken_by(layout))
     roles = {"pred": "the prediction", "sigma": "sigma", "lower": "the low quantile", "upper": "the high quantile"}
-    found = {role: finder.needed(role, what) for role, what in roles.items() if getattr(before, role) is not None}
-    return threshold, replace(layout, **found)  # type: ignore[arg-type]
+    found: dict[str, Any] = {
+        role: finder.needed(role, what) for role, what in roles.items() if getattr(before, role) is not None
+    }
+    return threshold, replace(layout, **found)
 
 
 def _bind_ready_made(threshold: Threshold, finder: Finder, layout: Layout) -> tuple[Threshold, Layout]:

@@ -64,18 +64,18 @@ def warn_of_look_alikes(groups: Iterable[dict[str, str | None] | None], run: Run
     spellings: dict[tuple[str, str], set[str]] = {}
     for column, value in {pair for group in groups for pair in (group or {}).items()}:
         if value is not None:
-            spellings.setdefault((column, unicodedata.normalize("NFKC", value).casefold().rstrip(".")), set()).add(
-                value
-            )
+            folded = unicodedata.normalize("NFKC", value).casefold().rstrip(".")
+            spellings.setdefault((column, folded), set()).add(value)
     if alike := sorted(" and ".join(map(quoted, sorted(own))) for own in spellings.values() if len(own) > 1):
         run.warn(f"{abridged(alike, 3)} are separate groups. If they are meant as one, spell them alike")
 
 
 def describe(cell: Cell) -> str:
-    parts = [f"class {quoted(cell.class_)}"] * (cell.class_ is not None)
-    parts += [f"cluster {cell.cluster}"] * (cell.cluster is not None)
+    parts = [f"class {quoted(cell.class_)}"] if cell.class_ is not None else []
+    parts += [f"cluster {cell.cluster}"] if cell.cluster is not None else []
     parts += [f"{name}={'(missing)' if value is None else quoted(value)}" for name, value in (cell.group or {}).items()]
-    return " ".join([*parts, *[f"({cell.side} side)"] * (cell.side is not None)]) or "all rows"
+    parts += [f"({cell.side} side)"] if cell.side is not None else []
+    return " ".join(parts) or "all rows"
 
 
 class Cells:

@@ -56,12 +56,13 @@ def candidates(recipe: Recipe, rows: Rows, with_distribution: bool = False) -> l
     found = []
     if rows.pred is not None:
         found += [candidate("absolute"), candidate("normalized", sigma=True)]
-        found += [candidate("signed")] * (recipe.side is None)
+        found += [candidate("signed")] if recipe.side is None else []
         # One prediction near zero would stop a nightly run, or get an interval of no width.
         if rows.count and rows.pred.min() > np.median(rows.pred) / 50 > 0:
             found.append(candidate("relative"))
     if rows.lower is not None and not with_distribution:
-        found += [candidate("cqr")] + [candidate("cqr", symmetric=False)] * (recipe.side is None)
+        found.append(candidate("cqr"))
+        found += [candidate("cqr", symmetric=False)] if recipe.side is None else []
     return found
 
 

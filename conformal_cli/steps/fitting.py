@@ -45,7 +45,7 @@ class Scored:
     @classmethod
     def of(cls, rows: Rows, scorer: Scorer, residuals: bool = False, lane: bool = False) -> "Scored":
         recipe = scorer.recipe
-        arrays: dict[str | None, Array] = {**scorer.true_scores(rows, Purpose.CALIBRATION)}  # type: ignore[dict-item]
+        arrays: dict[str | None, Array] = dict(scorer.true_scores(rows, Purpose.CALIBRATION).items())
         if rows.score is None:
             arrays["output"] = comparable(scorer.output(rows))
         if rows.label is not None and recipe.classes:

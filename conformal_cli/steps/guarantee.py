@@ -34,12 +34,12 @@ def _claim(threshold: Threshold) -> str:
 
 
 def covered_population(threshold: Threshold) -> str:
-    cells = ["class"] * threshold.per_class + ["cluster of classes"] * bool(threshold.clusters)
+    cells = ["class"] if threshold.per_class else ["cluster of classes"] if threshold.clusters else []
     if by := threshold.columns.by:
         names = " and ".join(f"{name} (in bins)" if name in threshold.bins else name for name in by)
         cells.append(f"group of {names}")
     if cells:
-        return f"within each {' and '.join(cells)}" + ", not for each class" * bool(threshold.clusters)
+        return f"within each {' and '.join(cells)}" + (", not for each class" if threshold.clusters else "")
     return "overall, not for each " + ("class or row" if threshold.task == "classification" else "group or row")
 
 
@@ -54,7 +54,7 @@ def assumption(threshold: Threshold) -> str:
         )
     lane_or_delta = threshold.delta is not None or threshold.auto_lane is not None
     alike = "independent and distributed like" if lane_or_delta else "exchangeable with"
-    drift = " Under drift, recent rows count more and the promise is approximate." * bool(threshold.half_life)
+    drift = " Under drift, recent rows count more and the promise is approximate." if threshold.half_life else ""
     return f"This assumes that new {units} are {alike} calibration {units} {_UNSEEN}.{drift}"
 
 
@@ -68,6 +68,6 @@ def guarantee(threshold: Threshold) -> str:
     sentences = [f"{_claim(threshold)}, {covered_population(threshold)}, {chance}."]
     if (lane := threshold.auto_lane) is not None:
         promise = f"at most {lane.max_error * 100:g}% of the rows routed auto have a wrong decision"
-        unchanged = ", as long as the data does not drift" * threshold.adapted
+        unchanged = ", as long as the data does not drift" if threshold.adapted else ""
         sentences.append(f"With probability {percent(lane.delta)}%, {promise}{unchanged}.")
     return " ".join([*sentences, assumption(threshold)])

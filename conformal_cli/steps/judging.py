@@ -18,14 +18,14 @@ from conformal_cli.steps.cells import Cells, groups_of, recipe_groups
 from conformal_cli.steps.figures import interval_outcome, item_outcome, set_outcome, width_bins
 from conformal_cli.steps.identity import category_keys
 from conformal_cli.steps.issued import labels_held
+from conformal_cli.steps.label_sets import judge_label_sets
 from conformal_cli.steps.sums import ExampleCounts, Outcome, by_number, whole
-from conformal_cli.tables.arrays import blank, nulls, texts
+from conformal_cli.tables.arrays import blank, texts
 from conformal_cli.tables.chunk import Chunk, Request
-from conformal_cli.tables.keys import Categories, Vocabulary
+from conformal_cli.tables.keys import Categories
 from conformal_cli.tables.numbers import finite_numbers
 from conformal_cli.tables.predictions import AUTO, SET, Issued
 from conformal_cli.tables.rows import RowReader, Rows
-from conformal_cli.tables.set_text import split_sets
 from conformal_cli.tables.times import TimeColumn, periods
 
 
@@ -170,58 +170,27 @@ class Judge:
         self, chunk: Chunk, rows: Rows, issue: Issue | None, slices: dict[str, Categories], totals: Totals
     ) -> None:
         slices["overall"] = whole(rows.count)
+        if issue:
+            multi_label = self.reader.layout.positive is None and self.kind != "outlier"
+        else:
+            multi_label = self.issued[0].kind == SET
         for level in range(len(issue.flags) if issue else len(self.issued)):
-            if (
-                self.issued[level].kind == SET
-                if not issue
-                else self.reader.layout.positive is None and self.kind != "outlier"
-            ):
-                sets, members = (
-                    (Sets.of_marks(issue.flags[level]), self._classes) if issue else self.issued[level].sets(chunk)
-                )
-                counts = self._label_sets(chunk, rows, sets, members, level, totals)
+            if multi_label:
+                sets = (Sets.of_marks(issue.flags[level]), self._classes) if issue else self.issued[level].sets(chunk)
+                totals.tables[level, "classes"], counts = judge_label_sets(self.reader, chunk, rows, *sets)
             else:
                 kept = issue.flags[level].reshape(-1) if issue else self.issued[level].flags(chunk)
-                positive = np.zeros(rows.count, bool) if rows.marks is None else rows.marks[0]
-                unlabelled = np.ones(rows.count, bool) if rows.labelled is None else ~rows.labelled
-                counts = np.stack([np.ones(rows.count, bool), unlabelled, positive, kept, kept & positive]).view(
-                    np.int8
-                )
+                counts = _item_counts(rows, kept)
             if rows.example is None:
                 self._add(totals, level, item_outcome(counts), slices)
                 continue
             for name, own in slices.items():
-                keys = (
-                    rows.example
-                    if len(own.keys) == 1 and name == "overall"
-                    else combine(rows.example, category_keys(own))
-                )
+                keys = rows.example if name == "overall" else combine(rows.example, category_keys(own))
                 totals.tables[level, name] = ExampleCounts([keys], [counts], [own]).reduced()
 
-    def _label_sets(
-        self, chunk: Chunk, rows: Rows, sets: Sets, members: Categories, level: int, totals: Totals
-    ) -> Array:
-        """Multi-label rows: adds the figures of each label, and returns the counts of each row."""
-        vocabulary, label = Vocabulary(), self.reader.layout.label
-        vocabulary.add(self._classes.keys)
-        labelled = np.zeros(rows.count, bool) if rows.labelled is None else rows.labelled
-        if label is not None:
-            sizes, names = split_sets(chunk.batch.column(label))
-            truth = Sets(sizes, vocabulary.add(names.keys)[names.codes])
-            labelled = ~nulls(chunk.batch.column(label))
-        else:
-            truth = Sets.of_marks(np.zeros((1, rows.count), bool) if rows.marks is None else rows.marks)
-        kept = vocabulary.add(members.keys)[sets.members]
-        width = max(len(vocabulary.keys), 1)
-        # One entry for each item that is true or kept, or both; the rest add to no figure but the share kept.
-        entries = np.concatenate(
-            [np.unique(truth.rows * width + truth.members) * 2, (sets.rows * width + kept) * 2 + 1]
-        )
-        entries.sort()
-        first = np.append(True, entries[1:] >> 1 != entries[:-1] >> 1)[: len(entries)]
-        positive, is_kept = entries[first] & 1 == 0, entries[np.roll(first, -1)] & 1 == 1
-        row, item = np.divmod(entries[first] >> 1, width)
-        each = np.stack([np.ones(len(row), bool), ~labelled[row], positive, is_kept, positive & is_kept]).view(np.int8)
-        totals.tables[level, "classes"] = item_outcome(each).summed(Categories(item, vocabulary.keys))
-        per_row = [np.bincount(row, flags, rows.count).astype(np.int64) for flags in each[2:]]
-        return np.stack([np.full(rows.count, len(self.reader.classes)), ~labelled, *per_row])
+
+def _item_counts(rows: Rows, kept: Array) -> Array:
+    """Where each row is one item."""
+    positive = np.zeros(rows.count, bool) if rows.marks is None else rows.marks[0]
+    unlabelled = np.ones(rows.count, bool) if rows.labelled is None else ~rows.labelled
+    return np.stack([np.ones(rows.count, bool), unlabelled, positive, kept, kept & positive]).view(np.int8)

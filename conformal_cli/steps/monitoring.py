@@ -60,8 +60,11 @@ def monitored(
     first = wealth.rows
 
     def moment(row: int) -> Moment:
-        fresh = series.times is not None and first <= row < first + len(sequence)
-        return known.get(row) or Moment(row=row + 1, time=show(series.times[sequence[row - first]]) if fresh else None)  # type: ignore[index]
+        if row in known:
+            return known[row]
+        if series.times is None or not first <= row < first + len(sequence):
+            return Moment(row=row + 1)
+        return Moment(row=row + 1, time=show(series.times[sequence[row - first]]))
 
     alarm, history = (before.alarm, list(before.history)) if before else (None, [])
     latest, peak = 0.0, before.log10_peak if before else 0.0

@@ -9,53 +9,25 @@ import pyarrow as pa
 
 from conformal_cli.errors import DataError, counted, listed
 from conformal_cli.maths import Array
-from conformal_cli.maths.draws import Purpose, shuffled
 from conformal_cli.maths.risk import discovery_cut
 from conformal_cli.options import Columns, Predicting, require
-from conformal_cli.records import record
-from conformal_cli.steps.additions import Additions, Issue, check_requests
+from conformal_cli.steps.additions import Additions, check_requests
 from conformal_cli.steps.binding import bind
+from conformal_cli.steps.hardest import hardest_rows
+from conformal_cli.steps.predictor import Predictor
 from conformal_cli.steps.rule import Rule
 from conformal_cli.steps.scoring import row_reader
-from conformal_cli.tables import kernels
-from conformal_cli.tables.arrays import as_batch, conformed, empty_batch, to_arrow, value_type
+from conformal_cli.tables.arrays import empty_batch, value_type
 from conformal_cli.tables.chunk import Chunk
 from conformal_cli.tables.find_probs import family
 from conformal_cli.tables.finder import Finder
 from conformal_cli.tables.layout import Layout
 from conformal_cli.tables.predictions import POSITION, SET_TYPE
-from conformal_cli.tables.rows import RowReader, Rows
 from conformal_cli.tables.scan import Run, fold, scan
 from conformal_cli.tables.source import Source
 from conformal_cli.threshold import Threshold
 
 Encoded = TypeVar("Encoded")
-
-
-@record
-class Predictor:
-    """Holds nothing of the source, so that it can be sent to another machine."""
-
-    reader: RowReader
-    additions: Additions
-    passed: list[str]
-
-    def __call__(self, chunk: Chunk) -> pa.RecordBatch:
-        rows = self.reader.read(chunk)
-        return self.output(chunk, rows, *self.issue(chunk, rows))
-
-    def issue(self, chunk: Chunk, rows: Rows) -> tuple[Array | None, Issue]:
-        rule = self.additions.rule
-        first_cells = rule.first_cells(rows)
-        if first_cells is not None:
-            chunk.tally["unseen"] += int(np.count_nonzero(first_cells == rule.cells.known))
-        return first_cells, self.additions.issue(rows, first_cells)
-
-    def output(self, chunk: Chunk, rows: Rows, first_cells: Array | None, issue: Issue) -> pa.RecordBatch:
-        names, added = zip(*self.additions.of(rows, first_cells, issue), strict=True)
-        positions = self.passed == [POSITION]
-        passed = [to_arrow(chunk.start + chunk.positions)] if positions else chunk.batch.select(self.passed).columns
-        return pa.RecordBatch.from_arrays([*passed, *added], names=[*self.passed, *names])
 
 
 class Prediction:
@@ -99,7 +71,9 @@ class Prediction:
         """The output in order. `encode` runs on the worker threads."""
         predictor = self._with_discovery_cut() if self._options.fdr else self.predictor
         if self._options.hardest:
-            yield encode(self._hardest(self._options.hardest))
+            yield encode(
+                hardest_rows(self._source, self.request, predictor, self.schema, self._options.hardest, self._run)
+            )
         else:
             yield from scan(self._source, self.request, lambda chunk: encode(predictor(chunk)), self._run)
         warn_of_unseen_groups(self.threshold, self._run.tally["unseen"], self._run)
@@ -119,48 +93,6 @@ class Prediction:
         p_values, counts = fold(self._source, reader.request(), count, merge, self._run.preliminary())
         cut = discovery_cut(p_values, counts, self._options.fdr or 0)
         return replace(self.predictor, additions=replace(self.predictor.additions, discovery_cut=cut))
-
-    def _hardest(self, wanted: int) -> pa.RecordBatch:
-        predictor, seed, side = self.predictor, self.threshold.seed, self.threshold.side
-
-        def best(keys: Array) -> Array:
-            near = np.arange(keys.shape[1])
-            if len(near) > wanted:
-                near = np.flatnonzero(keys[-1] <= np.partition(keys[-1], wanted - 1)[wanted - 1])
-            return near[np.lexsort(keys[:, near])[:wanted]]
-
-        def rank(chunk: Chunk) -> tuple[Array, pa.RecordBatch]:
-            rows = predictor.reader.read(chunk)
-            first_cells, issue = predictor.issue(chunk, rows)
-            assert rows.keys is not None
-            keys = np.stack([shuffled(seed, Purpose.ORDER, rows.keys) >> np.uint64(11), _ease(rows, issue, side)])
-            chosen = best(keys)
-            output = kernels.take(predictor.output(chunk, rows, first_cells, issue), to_arrow(chosen))
-            return keys[:, chosen], conformed(output, self.schema)
-
-        def thinned(parts: list[tuple[Array, pa.RecordBatch]]) -> list[tuple[Array, pa.RecordBatch]]:
-            keys = np.concatenate([part[0] for part in parts], axis=1)
-            chosen, output = best(keys), pa.Table.from_batches([part[1] for part in parts])
-            return [(keys[:, chosen], as_batch(kernels.take(output, to_arrow(chosen))))]
-
-        parts = [(np.empty((2, 0)), empty_batch(self.schema))]
-        for part in scan(self._source, self.request, rank, self._run):
-            parts.append(part)
-            if sum(keys.shape[1] for keys, _ in parts) > 2 * wanted:
-                parts = thinned(parts)
-        return thinned(parts)[0][1]
-
-
-def _ease(rows: Rows, issue: Issue, side: str | None) -> Array:
-    """Lowest for empty results, then for the largest; among equal sets, for the least confident row."""
-    if issue.sets:
-        sizes = issue.sets[-1].sizes
-        return np.where(sizes == 0, -1e6, -sizes) + rows.output.astype(np.float32) / 2
-    intervals = issue.intervals[-1]
-    # With one end unbounded, the other's distance from the prediction tells the rows apart.
-    widths = intervals.widths if side is None else np.abs(getattr(intervals, side) - rows.output)
-    # In float32, so that rounding in the ends does not decide among equal widths.
-    return np.where(intervals.empty, -np.inf, -np.minimum(widths, 1e38).astype(np.float32))
 
 
 def _declared(field: pa.Field) -> pa.Field:

@@ -9,26 +9,23 @@ import numpy as np
 
 from conformal_cli.errors import DataError, abridged, listed, quoted
 from conformal_cli.options import Columns, Reporting
-from conformal_cli.steps.cells import group_order, warn_of_look_alikes
-from conformal_cli.steps.figures import EMPTY_WIDTH, WIDTH_BIN_BITS, figures, item_outcome, records
+from conformal_cli.steps.cells import warn_of_look_alikes
+from conformal_cli.steps.figures import item_outcome
 from conformal_cli.steps.gate import gate, why_no_gate
 from conformal_cli.steps.judging import Judge, Totals
 from conformal_cli.steps.predict import warn_of_unseen_groups
 from conformal_cli.steps.provenance import first_rows
+from conformal_cli.steps.report_levels import Slice, level_figures
 from conformal_cli.steps.report_plan import plan_report
 from conformal_cli.steps.review import unknown_labels
 from conformal_cli.steps.sums import ExampleCounts, Sums
 from conformal_cli.tables.finder import Finder
-from conformal_cli.tables.keys import keys_of, loose, split_key
+from conformal_cli.tables.keys import keys_of, loose
 from conformal_cli.tables.labels import near_miss_reason
 from conformal_cli.tables.scan import Run, fold
 from conformal_cli.tables.source import Source
-from conformal_cli.tables.times import period_name
 from conformal_cli.threshold import Threshold
 from conformal_cli.threshold.document import FORMAT_VERSION
-
-Slice = dict[str, Any]
-_WIDTH_STRATA = 6
 
 
 @dataclass(frozen=True)
@@ -60,7 +57,8 @@ def report(source: Source, threshold: Threshold | None, flags: Columns, options:
     tables = {key: _as_sums(table) for key, table in totals.tables.items()}
     count = 1 + max(level for level, _ in tables)
     levels = [
-        _level(judge, judge.alphas[at], {k[1]: v for k, v in tables.items() if k[0] == at}) for at in range(count)
+        level_figures(judge, judge.alphas[at], {k[1]: v for k, v in tables.items() if k[0] == at})
+        for at in range(count)
     ]
     _check_labels(source.name, totals, levels[0], judge, threshold, run)
     warn_of_look_alikes((own["group"] for own in levels[0]["groups"]), run)
@@ -104,60 +102,6 @@ def _controlled(kind: str, threshold: Threshold | None) -> str:
     return "coverage" if kind != "items" else threshold.method if threshold else "recall"
 
 
-def _level(judge: Judge, alpha: float | None, tables: dict[str, Sums]) -> dict[str, Any]:
-    def slices(name: str) -> list[tuple[str, Slice]]:
-        if name not in tables:
-            return []
-        pairs = zip(tables[name].keys.to_pylist(), records(figures(tables[name], judge.kind)), strict=True)
-        return sorted(pairs, key=lambda pair: group_order(pair[0]))
-
-    overall = records(figures(tables["sizes" if "sizes" in tables else "overall"].total(), judge.kind))[0]
-    spelt = dict(zip(keys_of(judge.reader.classes), judge.reader.classes, strict=True))
-    classes = [{"class": spelt.get(key, key), **own} for key, own in slices("classes") if key]
-    if judge.kind == "items":
-        if not judge.reader.classes and classes:
-            overall["kept_share"] = None
-        classes = [_of_label(own, overall) for own in classes]
-    by = list(judge.by)
-    level = {
-        "alpha": alpha,
-        "overall": overall,
-        "classes": classes,
-        "groups": [
-            {"group": dict(zip(by, split_key(key, len(by)), strict=True)), **own} for key, own in slices("groups")
-        ],
-        "periods": [{"period": period_name(int(key), judge.every), **own} for key, own in slices("periods")],
-    }
-    if judge.kind == "sets":
-        level["sizes"] = [{"size": int(key), **own} for key, own in slices("sizes")]
-    if judge.kind == "intervals":
-        tables["widths"] = tables["sizes"].pooled(_width_strata(tables["sizes"]))
-        level["widths"] = [{"width": key, **own} for key, own in slices("widths")]
-    return level
-
-
-def _of_label(own: Slice, overall: Slice) -> Slice:
-    """A label's sums hold only the rows where it is true or kept, but its shares are of all rows."""
-    kept = float(f"{round(own['mean_set_size'] * own['rows']) / overall['rows']:.10g}")
-    counts = {name: overall[name] for name in ("rows", "unlabelled")}
-    return own | counts | {"kept_share": kept, "mean_set_size": kept, "empty_rate": float(f"{1 - kept:.10g}")}
-
-
-def _width_strata(sums: Sums) -> list[str]:
-    """For each fine bin of widths, the name of one of a few ranges that hold about as many rows each."""
-    bins, rows = np.array([int(key) for key in sums.keys.to_pylist()], np.int32), sums.count()
-    low, high = (((bins + step) << WIDTH_BIN_BITS).view(np.float32) for step in (0, 1))
-    order = np.argsort(bins)
-    order = order[(bins[order] != EMPTY_WIDTH) & np.isfinite(low[order])]
-    strata = (np.cumsum(rows[order]) - rows[order] / 2) * _WIDTH_STRATA // max(rows[order].sum(), 1)
-    names = ["empty" if key == EMPTY_WIDTH else "unbounded" for key in bins]
-    for stratum in np.unique(strata):
-        own = order[strata == stratum]
-        for place in own:
-            names[place] = f"[{low[own[0]]:.6g}, {high[own[-1]]:.6g})"
-    return names
-
-
 def _check_labels(name: str, totals: Totals, level: Slice, judge: Judge, threshold: Threshold | None, run: Run) -> None:
     if judge.kind != "sets":
         return
@@ -195,17 +139,19 @@ def _is_calibration_file(finder: Finder, judge: Judge, threshold: Threshold, row
 
 
 def _failures(content: dict[str, Any], options: Reporting) -> list[str]:
-    failures, name, several = [], content["controlled"], len(content["levels"]) > 1
+    failures, name = [], content["controlled"]
+
+    def at(alpha: float | None) -> str:
+        return f" at alpha {alpha}" if len(content["levels"]) > 1 else ""
+
     if failed := content.get("check", {}).get("failed"):
         slices = [
-            own["slice"]
-            + f" at alpha {own['alpha']:g}" * several
-            + f" ({own['coverage']:.1%} of {own['rows']:,}, p = {own['p_value']:.2g})"
+            f"{own['slice']}{at(own['alpha'])} ({own['coverage']:.1%} of {own['rows']:,}, p = {own['p_value']:.2g})"
             for own in failed
         ]
         failures.append(f"{name} is lower than chance explains for {abridged(slices)}")
     for level in content["levels"]:
-        overall, where = level["overall"], f" at alpha {level['alpha']}" * several
+        overall, where = level["overall"], at(level["alpha"])
         if options.fail_under is not None and (overall[name] or 0) < options.fail_under:
             failures.append(f"{name}{where} is {overall[name] or 0:.4g}, below --fail-under {options.fail_under:g}")
         measure = "mean_width" if "mean_width" in overall else "mean_set_size"

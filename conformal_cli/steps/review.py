@@ -32,7 +32,7 @@ def check_enough_rows(
         level = [entry for entry in threshold.thresholds if entry.alpha == alpha]
         starved = [entry for entry in level if entry.threshold == unusable]
         need = f"{needed[alpha]:,} {units} are needed at alpha {alpha:g}"
-        need += f" (each side uses {alpha / 2:g})" * (len(threshold.sides) == 2)
+        need += f" (each side uses {alpha / 2:g})" if len(threshold.sides) == 2 else ""
         need += f" and delta {threshold.delta:g}" if threshold.delta else ""
         most = max(entry.n for entry in level)
         if len(starved) == len(level) and most >= needed[alpha]:
@@ -45,7 +45,7 @@ def check_enough_rows(
             cells = f"--by {listed(by)} makes" if by else "there are"
             raise DataError(f"{name}: {need} in a cell, but {cells} {len(level):,} cells of at most {most:,}. {advice}")
         if len(starved) == len(level):
-            aside = f" after {tuning:,} were set aside for tuning" * bool(tuning)
+            aside = f" after {tuning:,} were set aside for tuning" if tuning else ""
             raise DataError(f"{name}: {need}, but there are {most:,}{aside}. Add {units}, or raise --alpha")
         if starved:
             cells = abridged([f"{describe(entry)} ({entry.n:,})" for entry in starved])

@@ -159,10 +159,10 @@ def _review(
     if threshold.method != "precision":
         needed = {alpha: rows_needed(exact(alpha), delta) for alpha in threshold.alphas}
         units = "rows" if threshold.columns.example is None else "examples"
-        recall = threshold.method == "recall"
-        check_enough_rows(
-            threshold, name, needed, units + " with a positive" * recall, run, -math.inf if recall else math.inf
-        )
+        if threshold.method == "recall":
+            check_enough_rows(threshold, name, needed, f"{units} with a positive", run, unusable=-math.inf)
+        else:
+            check_enough_rows(threshold, name, needed, units, run)
         return
     for alpha in threshold.alphas:
         level = [entry for entry in threshold.thresholds if entry.alpha == alpha]

@@ -67,7 +67,7 @@ def find_dialect(text: str, name: str, reading: Reading, named: Collection[str])
     if not best.records:
         raise DataError(f"{name} is empty: it has no header and no rows. Check the step that wrote it")
     first, *below = best.records
-    rows = [one.cells for one in below]
+    rows = [line.cells for line in below]
     header = reading.header if reading.header is not None else _is_header(first.cells, rows, wanted, name)
     rows = rows if header else [first.cells, *rows]
     names = first.cells if header else [""] * best.width
@@ -116,16 +116,16 @@ def _split(text: str, delimiter: str, hinted: bool, wanted: set[str], header: bo
             break
     if not records:
         return _Split(delimiter, [], 0, ())
-    numeric = [one for one in records if any(map(_NUMBER.fullmatch, one.cells))]
-    widths = Counter(len(one.cells) for one in numeric or records)
+    numeric = [line for line in records if any(map(_NUMBER.fullmatch, line.cells))]
+    widths = Counter(len(line.cells) for line in numeric or records)
     width = max(widths, key=lambda size: (widths[size], size))
     records = records[0 if header else _table_start(records, width, wanted) :]
     first = records[0].cells
-    cells = [cell for one in records[1:9] or records for cell in one.cells[:100]]
+    cells = [cell for line in records[1:9] or records for cell in line.cells[:100]]
     fit = (
         _known_names(first, wanted) if abs(len(first) - width) <= 1 or width > 1 else 0,
         sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) / len(cells),
-        sum(len(one.cells) == width for one in records) / len(records),
+        sum(len(line.cells) == width for line in records) / len(records),
         width > 1 and delimiter != " ",
     )
     return _Split(delimiter, records, width, fit)
@@ -138,17 +138,17 @@ def _known_names(cells: list[str], wanted: set[str]) -> int:
 
 def _table_start(records: list[_Record], width: int, wanted: set[str]) -> int:
     """The first record below any title."""
-    filled = [sum(map(bool, one.cells)) for one in records]
+    filled = [sum(map(bool, line.cells)) for line in records]
     usual = sorted(filled)[len(filled) // 2]
     start = None
-    for place, one in enumerate(records[:20]):
-        numeric = any(map(_NUMBER.fullmatch, one.cells))
-        if _known_names(one.cells, wanted) > (width > 2) and not numeric:
+    for place, line in enumerate(records[:20]):
+        numeric = any(map(_NUMBER.fullmatch, line.cells))
+        if _known_names(line.cells, wanted) > (width > 2) and not numeric:
             return place
-        wide = len(one.cells) >= width - 1 and filled[place] >= max(usual - 1, min(usual, 2))
-        if start is None and (wide or _NUMBER.fullmatch(one.cells[0])):
+        wide = len(line.cells) >= width - 1 and filled[place] >= max(usual - 1, min(usual, 2))
+        if start is None and (wide or _NUMBER.fullmatch(line.cells[0])):
             start = place
-        elif start is not None and not numeric and _known_names(one.cells, wanted):
+        elif start is not None and not numeric and _known_names(line.cells, wanted):
             return place
         if start is not None and (numeric or place > start + 5):
             break
@@ -180,7 +180,7 @@ def _is_header(first: list[str], rows: list[list[str]], wanted: set[str], name: 
 
 def _has_row_names(split: _Split, text: str) -> bool:
     """R's write.table leaves the row names without a header cell."""
-    rows = [one.cells for one in split.records[1:]]
+    rows = [line.cells for line in split.records[1:]]
     distinct = len({row[0] for row in rows}) == len(rows)
     return distinct and any(row[-1] for row in rows) and (split.delimiter in " \t" or text.startswith('"'))
 

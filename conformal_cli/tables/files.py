@@ -9,27 +9,16 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from conformal_cli.errors import DataError, listed, quoted
+from conformal_cli.errors import DataError
 from conformal_cli.options import Reading
-from conformal_cli.records import record
 from conformal_cli.tables import kernels
-from conformal_cli.tables.arrays import is_text, texts, to_arrow
-from conformal_cli.tables.chunk import Chunk, Decoded, Piece, Reader, Request
+from conformal_cli.tables.arrays import texts, to_arrow
+from conformal_cli.tables.chunk import Chunk, Decoded, Piece, Request
 from conformal_cli.tables.listing import FORMATS, Part, list_parts, suffixes
+from conformal_cli.tables.parts import OpenPart, own_names, partition_names
 from conformal_cli.tables.source import Source
 from conformal_cli.tables.storage import display_name, is_pipe, is_remote, open_input, spooled, storage_errors
 from conformal_cli.tables.text_stream import TextStream
-
-
-@record
-class _Open:
-    place: int
-    reader: Reader
-    format: str
-    close: Callable[[], None]
-    decimal: str | None = None
-    headerless: bool = False
-    repeated: Collection[str] = ()
 
 
 class FileSource(Source):
@@ -55,20 +44,10 @@ class FileSource(Source):
         self.decimal = reading.decimal or first.decimal or "."
         self.headerless, self.repeated = first.headerless, first.repeated
         self.schema = first.reader.schema
-        self._partitions = self._partition_names()
+        self._partitions = partition_names(self._parts, self.schema)
         self.implied = {name for name in self._partitions if all(name in part.implied for part in self._parts)}
         for name in self._partitions:
             self.schema = self.schema.append(pa.field(name, pa.string()))
-
-    def _partition_names(self) -> list[str]:
-        stored = {name.casefold() for name in self.schema.names}
-        names = dict.fromkeys(name for part in self._parts for name in part.partitions if name.casefold() not in stored)
-        for part in self._parts:
-            for name in [name for name in names if name not in part.partitions]:
-                if any(name in other.partitions and name not in other.implied for other in self._parts):
-                    raise DataError(f"{part.name} is not in a {name}=... folder as the other parts are. Move it")
-                del names[name]
-        return list(names)
 
     def _raw(self, place: int) -> tuple[IO[bytes], bool]:
         """The bytes of a part, and whether they come from a pipe."""
@@ -80,7 +59,7 @@ class FileSource(Source):
             self._copies[place] = spooled(raw, b"", display_name(name))
         return open(self._copies[place].fileno(), "rb", buffering=0, closefd=False), False
 
-    def _open(self, place: int) -> _Open | None:
+    def _open(self, place: int) -> OpenPart | None:
         """None for a file of no bytes in a folder, as Spark leaves for an empty partition."""
         part, reading = self._parts[place], self._reading
         name = display_name(part.name)
@@ -106,7 +85,7 @@ class FileSource(Source):
             raw.close()
             raise
 
-    def _open_parquet(self, place: int, raw: IO[bytes], stream: TextStream | None, sequential: bool) -> _Open:
+    def _open_parquet(self, place: int, raw: IO[bytes], stream: TextStream | None, sequential: bool) -> OpenPart:
         from conformal_cli.tables.parquet_reader import ParquetReader
 
         name = self._parts[place].name
@@ -119,48 +98,28 @@ class FileSource(Source):
                 )
         elif place not in self._copies and not is_remote(name):
             file = os.path.abspath(name)
-        return _Open(place, ParquetReader(file, display_name(name)), "Parquet", raw.close)
+        return OpenPart(place, name, ParquetReader(file, display_name(name)), "Parquet", raw.close)
 
-    def _open_text(self, place: int, stream: TextStream, kind: str | None, raw: IO[bytes]) -> _Open:
+    def _open_text(self, place: int, stream: TextStream, kind: str | None, raw: IO[bytes]) -> OpenPart:
         if kind == "jsonl" or (kind is None and stream.head.lstrip(b"\xef\xbb\xbf \r\n").startswith((b"{", b"[{"))):
             from conformal_cli.tables.jsonl_reader import JsonLinesReader
 
-            return _Open(place, JsonLinesReader(stream), "JSON Lines", raw.close)
+            return OpenPart(place, self._parts[place].name, JsonLinesReader(stream), "JSON Lines", raw.close)
         from conformal_cli.tables.csv_reader import CsvReader
 
         reader = CsvReader(stream, self._reading, self._named)
-        return _Open(
-            place, reader, "CSV", raw.close, reader.dialect.decimal, reader.dialect.headerless, reader.repeated
+        return OpenPart(
+            place,
+            self._parts[place].name,
+            reader,
+            "CSV",
+            raw.close,
+            reader.dialect.decimal,
+            reader.dialect.headerless,
+            reader.repeated,
         )
 
-    def _own_names(self, part: _Open) -> dict[str, str]:
-        """How a part spells the first part's columns. Parts that differ are refused, never cast."""
-        first, schema = self._first, part.reader.schema
-        if part.format == first.format and schema.equals(first.reader.schema) and part.decimal in (None, self.decimal):
-            return {}
-        name, model = self._parts[part.place].name, self._parts[first.place].name
-
-        def differs(how: str) -> DataError:
-            return DataError(f"{name} differs from {model}: {how}. Write the parts alike, or run them one by one")
-
-        if part.format != first.format:
-            raise differs(f"it is {part.format}, not {first.format}")
-        if part.decimal not in (None, self.decimal):
-            raise differs(f"its decimal mark is {quoted(part.decimal)}")
-        exact = set(schema.names) == set(first.reader.schema.names)
-        own, expected = (
-            {n if exact else n.casefold(): n for n in each.names} for each in (schema, first.reader.schema)
-        )
-        if own.keys() != expected.keys() or len(schema) != len(first.reader.schema):
-            raise differs(f"only one of them has {listed((own | expected)[key] for key in own.keys() ^ expected)}")
-        for key, column in expected.items():
-            kind, usual = schema.field(own[key]).type, first.reader.schema.field(column).type
-            alike = kind == usual or (is_text(kind) and is_text(usual)) or pa.types.is_null(kind)
-            if not alike and part.format == "Parquet":
-                raise differs(f"column {quoted(column)} is {kind}, not {usual}")
-        return {column: own[key] for key, column in expected.items()}
-
-    def _reopened(self) -> Iterator[_Open]:
+    def _reopened(self) -> Iterator[OpenPart]:
         for place in range(self._first.place, len(self._parts)):
             unread, self._first_unread = self._first_unread, False
             if part := self._first if unread else self._open(place):
@@ -174,7 +133,7 @@ class FileSource(Source):
     def pieces(self, request: Request) -> Iterator[Piece | None]:
         names = request.among(self.schema)
         for part in self._reopened():
-            own = self._own_names(part)
+            own = own_names(part, self._first, self.decimal)
             if part.format == "JSON Lines":
                 # Types inferred from a few lines are no reason to refuse a part: it is read under the first's.
                 part.reader.schema = pa.schema(
@@ -211,7 +170,7 @@ class FileSource(Source):
             if batch.num_rows or is_pipe(self._parts[place].name):
                 break
             if later := self._open(place):
-                part, own = later, self._own_names(later)
+                part, own = later, own_names(later, self._first, self.decimal)
                 batch = part.reader.sample(Request([own.get(name, name) for name in names]))
                 part.close()
         where = self._parts[part.place]

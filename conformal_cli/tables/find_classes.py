@@ -189,7 +189,7 @@ def _later_order(finder: Finder, layout: Layout, found: Found, classes: Sequence
         own = [spelling.get(key.casefold(), key) for key in own]
     missing, new = sorted(set(keys) - set(own)), sorted(set(own) - set(keys))
     if missing or new:
-        problems = [f"there is no probability for the class {listed(missing)}"] * bool(missing)
-        problems += [f"the class {listed(new)} is new since calibration"] * bool(new)
+        problems = [f"there is no probability for the class {listed(missing)}"] if missing else []
+        problems += [f"the class {listed(new)} is new since calibration"] if new else []
         raise finder.error(f"{' and '.join(problems)}. Calibrate on this model's output, or correct --probs")
     return own

@@ -4,112 +4,26 @@ import json
 import re
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.json as arrow_json
 
-from conformal_cli.errors import DataError, quoted
+from conformal_cli.errors import DataError
 from conformal_cli.maths import Array
 from conformal_cli.tables import text_stream
 from conformal_cli.tables.arrays import as_batch, empty_batch, nulls, to_arrow, to_numpy
 from conformal_cli.tables.chunk import BrokenRecord, Decoded, Piece, Request
+from conformal_cli.tables.json_values import HUGE, column_type, conformed_object, parse_line
 from conformal_cli.tables.names import measures_among
 from conformal_cli.tables.text_stream import Records, TextStream, count_lines, decode
 
 # The name given to lines that are bare arrays, as Hugging Face pipelines return them.
 BARE_ARRAYS = "scores"
-# Arrow reads no spelling of infinity, so the largest float stands in for it while a piece is parsed.
-_HUGE = "1.7976931348623157e308"
-_SPECIAL_FLOATS = {"inf": _HUGE, "-inf": f"-{_HUGE}", "nan": "null"}
-_SPECIAL_FLOATS |= {"Infinity": _HUGE, "-Infinity": f"-{_HUGE}", "NaN": "null"}
-_SPARK_VECTOR = pa.struct(
-    {"type": pa.int64(), "size": pa.int64(), "indices": pa.list_(pa.int64()), "values": pa.list_(pa.float64())}
-)
-
-
-class _Number(str):
-    """A JSON number as it was written."""
-
-    __slots__ = ()
-
-
-def _parse(line: str) -> Any:
-    return json.loads(line, parse_int=_Number, parse_float=_Number, parse_constant=_Number)
 
 
 def _cut(data: bytes, final: bool, first_line: int) -> tuple[int, bool]:
     return len(data) if final else data.rfind(b"\n") + 1, False
-
-
-def _common_type(values: list[Any]) -> pa.DataType:
-    values = [value for value in values if value is not None]
-    if values and all(isinstance(value, list) for value in values):
-        return pa.list_(_common_type([item for value in values for item in value]))
-    if values and all(isinstance(value, dict) for value in values):
-        keys = dict.fromkeys(key for value in values for key in value)
-        # Spark leaves out the fields of a vector that its dense form lacks.
-        if {"type", "values"} <= keys.keys() <= {field.name for field in _SPARK_VECTOR}:
-            return _SPARK_VECTOR
-        return pa.struct({key: _common_type([value.get(key) for value in values]) for key in keys})
-    if values and all(isinstance(value, bool) for value in values):
-        return pa.bool_()
-    if values and all(isinstance(value, _Number) or value in list(_SPECIAL_FLOATS) for value in values):
-        whole = [int(value) for value in values if value.lstrip("-").isdigit()]
-        if len(whole) == len(values) and all(abs(value) < 2**63 for value in whole):
-            return pa.int64()
-        if all(abs(value) <= 2**53 for value in whole):
-            return pa.float64()
-    return pa.string()
-
-
-def _column_type(values: list[Any], measure: bool) -> pa.DataType:
-    """Many writers spell 1.0 as 1, so a model's output may be whole in the first lines by chance alone."""
-    kind = _common_type(values)
-    if pa.types.is_list(kind) and pa.types.is_integer(kind.value_type) and measure:
-        return pa.list_(pa.float64())
-    return _common_type([*values, _Number("0.5")]) if measure and pa.types.is_integer(kind) else kind
-
-
-def _conformed(value: Any, kind: pa.DataType | None) -> str:
-    """`value` as JSON that Arrow reads as `kind`; with no kind, as it was written."""
-    if value is None:
-        return "null"
-    if kind is not None and pa.types.is_string(kind):
-        return json.dumps(value if isinstance(value, str) else _conformed(value, None))
-    if isinstance(value, list) and (kind is None or pa.types.is_list(kind)):
-        return "[" + ",".join(_conformed(item, kind and kind.value_type) for item in value) + "]"
-    if isinstance(value, dict) and (kind is None or pa.types.is_struct(kind)):
-        return _conformed_object(value, None if kind is None else {field.name: field.type for field in kind}, False)
-    if kind is None or (isinstance(value, bool) and pa.types.is_boolean(kind)):
-        return value if isinstance(value, _Number) else json.dumps(value)
-    if isinstance(value, str) and pa.types.is_floating(kind):
-        if re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?", value):
-            value = value if abs(float(value)) < np.inf else str(float(value))
-            return _SPECIAL_FLOATS.get(value, value)
-        if value in _SPECIAL_FLOATS:
-            return _SPECIAL_FLOATS[value]
-    whole = re.fullmatch(r"(-?(?:0|[1-9]\d{0,18}))(\.0+)?", value) if isinstance(value, str) else None
-    if whole and pa.types.is_integer(kind) and abs(int(whole[1])) < 2**63:
-        return whole[1]
-    raise ValueError(
-        f"has {quoted(value)} where the first lines have {kind} values. "
-        "Write each key with one type, or leave it out with --keep"
-    )
-
-
-def _conformed_object(value: dict[str, Any], kinds: dict[str, pa.DataType] | None, ignore_others: bool) -> str:
-    pairs = []
-    for key, item in value.items():
-        if kinds is None or key in kinds:
-            pairs.append(f"{json.dumps(key)}:{_conformed(item, kinds and kinds[key])}")
-        elif not ignore_others and item is not None:
-            raise ValueError(
-                f"has the key {quoted(key)}, which the first lines lack. Write it on every line, as null if need be, "
-                "or choose the columns with --keep"
-            )
-    return "{" + ",".join(pairs) + "}"
 
 
 class JsonLinesReader:
@@ -122,7 +36,7 @@ class JsonLinesReader:
         rows = []
         for line in text.split("\n"):
             try:
-                rows.append(_parse(line))
+                rows.append(parse_line(line))
             except (ValueError, RecursionError):
                 continue
         rows = [row for row in rows if isinstance(row, dict)]
@@ -133,7 +47,7 @@ class JsonLinesReader:
                 "`jq -c '.[]'` converts an array; --from names another format"
             )
         measures = measures_among(keys)
-        self.schema = pa.schema({key: _column_type([row.get(key) for row in rows], key in measures) for key in keys})
+        self.schema = pa.schema({key: column_type([row.get(key) for row in rows], key in measures) for key in keys})
 
     def _wrapped(self, data: bytes) -> bytes:
         if not self._bare:
@@ -172,10 +86,10 @@ class JsonLinesReader:
             if not line.strip():
                 continue
             try:
-                row = _parse(line)
+                row = parse_line(line)
                 if not isinstance(row, dict):
                     raise json.JSONDecodeError("", line, 0)
-                good.append(_conformed_object(row, kinds, ignore_others))
+                good.append(conformed_object(row, kinds, ignore_others))
                 lines.append(number)
             except (json.JSONDecodeError, RecursionError):
                 broken.append(BrokenRecord(number, line, "is not one whole JSON object. The file may be cut short"))
@@ -191,7 +105,7 @@ def _bare_infinities(data: bytes) -> bytes:
     """Unbounded ends as `predict` writes them, as numbers."""
     if b'inf"' not in data:
         return data
-    return re.sub(rb'("interval_[^"]*": ?)"(-?)inf"', rb"\1\g<2>" + _HUGE.encode(), data)
+    return re.sub(rb'("interval_[^"]*": ?)"(-?)inf"', rb"\1\g<2>" + HUGE.encode(), data)
 
 
 def _read(data: bytes, schema: pa.Schema, ignore_others: bool) -> pa.RecordBatch:
@@ -201,7 +115,7 @@ def _read(data: bytes, schema: pa.Schema, ignore_others: bool) -> pa.RecordBatch
     parse = arrow_json.ParseOptions(schema, unexpected_field_behavior="ignore" if ignore_others else "error")
     batch = as_batch(arrow_json.read_json(pa.BufferReader(data), read, parse))
     for place, column in enumerate(batch.columns):
-        if pa.types.is_floating(column.type) and (huge := np.abs(values := to_numpy(column)) == float(_HUGE)).any():
+        if pa.types.is_floating(column.type) and (huge := np.abs(values := to_numpy(column)) == float(HUGE)).any():
             restored = to_arrow(np.where(huge, np.copysign(np.inf, values), values), nulls(column))
             batch = batch.set_column(place, schema.field(place), restored)
     return batch

@@ -152,10 +152,13 @@ class Outputs:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         try:
-            for stage in ("prepare", "publish") if kind is None else ():
-                for output in self._outputs.values():
-                    with storage_errors("write", output.name):
-                        getattr(output, stage)()
+            finished = list(self._outputs.values()) if kind is None else []
+            for output in finished:
+                with storage_errors("write", output.name):
+                    output.prepare()
+            for output in finished:
+                with storage_errors("write", output.name):
+                    output.publish()
         finally:
             for output in self._outputs.values():
                 output.release()

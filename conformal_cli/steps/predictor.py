@@ -1,0 +1,38 @@
+"""The work of `predict` on one chunk."""
+
+import numpy as np
+import pyarrow as pa
+
+from conformal_cli.maths import Array
+from conformal_cli.records import record
+from conformal_cli.steps.additions import Additions, Issue
+from conformal_cli.tables.arrays import to_arrow
+from conformal_cli.tables.chunk import Chunk
+from conformal_cli.tables.predictions import POSITION
+from conformal_cli.tables.rows import RowReader, Rows
+
+
+@record
+class Predictor:
+    """Holds nothing of the source, so that it can be sent to another machine."""
+
+    reader: RowReader
+    additions: Additions
+    passed: list[str]
+
+    def __call__(self, chunk: Chunk) -> pa.RecordBatch:
+        rows = self.reader.read(chunk)
+        return self.output(chunk, rows, *self.issue(chunk, rows))
+
+    def issue(self, chunk: Chunk, rows: Rows) -> tuple[Array | None, Issue]:
+        rule = self.additions.rule
+        first_cells = rule.first_cells(rows)
+        if first_cells is not None:
+            chunk.tally["unseen"] += int(np.count_nonzero(first_cells == rule.cells.known))
+        return first_cells, self.additions.issue(rows, first_cells)
+
+    def output(self, chunk: Chunk, rows: Rows, first_cells: Array | None, issue: Issue) -> pa.RecordBatch:
+        names, added = zip(*self.additions.of(rows, first_cells, issue), strict=True)
+        positions = self.passed == [POSITION]
+        passed = [to_arrow(chunk.start + chunk.positions)] if positions else chunk.batch.select(self.passed).columns
+        return pa.RecordBatch.from_arrays([*passed, *added], names=[*self.passed, *names])
