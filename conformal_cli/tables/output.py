@@ -54,6 +54,8 @@ class _Replacement(Output):
         super().__init__(name, self._locked(self._partial, name))
         with suppress(FileNotFoundError):
             previous = os.stat(self._target)
+            # A power cut must not leave a short file where a whole one stood.
+            self._durable = True
             with suppress(PermissionError):
                 os.fchown(self._stream.fileno(), previous.st_uid, previous.st_gid)
             with suppress(PermissionError):
