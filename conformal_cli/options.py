@@ -45,7 +45,7 @@ class Reading:
 
 @record
 class Columns:
-    label: str | None = flag(None, "True class or value; 'y_*' for multi-label indicators.", "COL", COLUMNS)
+    label: str | None = flag(None, "True class or value.", "COL", COLUMNS)
     probs: str | None = flag(None, "Probabilities: a pattern, a comma list or one vector column.", "COLS", COLUMNS)
     classes: str | None = flag(None, "Class names, in order, where the file has none.", "A,B,...", COLUMNS)
     positive: str | None = flag(None, "The class that a single probability column speaks of.", "CLASS", COLUMNS)
@@ -75,7 +75,7 @@ class Running:
 
 @record
 class Calibrating:
-    alpha: tuple[float, ...] = flag((0.1,), "Miss rate; repeat for several levels.", "RATE")
+    alpha: tuple[float, ...] = flag((0.1,), "Miss rate. calibrate takes several, repeated or as a list.", "RATE")
     method: str | None = flag(None, "How rows are scored; listed below.", "NAME")
     per_class: bool = flag(False, "A threshold for each class.")
     by: tuple[str, ...] = flag((), "A threshold for each group; repeatable. COL:N makes N bins.", "COL")

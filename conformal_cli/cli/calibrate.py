@@ -35,7 +35,8 @@ def _method_list() -> str:
     for name, method in METHODS.items():
         params = ", ".join(f"{key}={str(value).lower()}" for key, value in method.defaults.items())
         lines.append(f"  {name:<11} {method.summary}" + (f" [{params}]" if params else ""))
-    return "\n".join([*lines, f"  {'auto':<11} the set or interval method that does best on some tuning rows"])
+    lines.append(f"  {'auto':<11} the set or interval method that does best on some tuning rows")
+    return "\n".join([*lines, "For recall and precision, --label may be a pattern of 0/1 columns, such as 'y_*'."])
 
 
 COMMAND = Command(

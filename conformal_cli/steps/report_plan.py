@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformal_cli.errors import listed
+from conformal_cli.errors import abridged, listed
 from conformal_cli.maths import Array
 from conformal_cli.maths.methods import Task
 from conformal_cli.maths.tuning import bin_edges
-from conformal_cli.options import Predicting, Reporting, require
+from conformal_cli.options import Predicting, Reporting, flag_name, require
 from conformal_cli.steps.additions import Additions
 from conformal_cli.steps.binding import bind, group_columns, truth_columns
 from conformal_cli.steps.cells import Cells
@@ -32,6 +32,7 @@ from conformal_cli.tables.scan import Run, scan
 from conformal_cli.tables.times import TimeColumn
 from conformal_cli.threshold import Threshold
 
+_MODEL_OUTPUT = ("probs", "logits", "pred", "sigma", "lower", "upper", "score_column", "weight")
 _KINDS: dict[Task, str] = {"classification": "sets", "regression": "intervals", "risk": "items", "outlier": "outlier"}
 
 
@@ -41,6 +42,12 @@ def plan_report(
     require(threshold or not options.check, "--check needs the threshold that made the predictions. Pass -t FILE")
     require(finder.flags.time or not options.every, "--every needs --time COL")
     levels, additions = issued_levels(finder, threshold), None
+    unused = [flag_name(role) for role in _MODEL_OUTPUT if getattr(finder.flags, role)]
+    if levels and unused:
+        run.warn(
+            f"{finder.source.name} already holds predictions in {listed(levels[0].columns)}. Those are judged, so "
+            f"leave out {abridged(unused)}"
+        )
     if threshold is None:
         reader, levels = _without_threshold(finder, levels)
     elif levels:
