@@ -124,3 +124,13 @@ def test_the_typed_keywords_are_the_options(keywords, kind):
 def test_importing_the_package_is_cheap():
     code = "import sys, conformal_cli; print(sorted({'numpy', 'pyarrow', 'msgspec', 'typer'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_a_dataframe_loses_only_its_rejected_rows():
+    frame = regressed(50).set_axis(range(100, 50, -1))
+    threshold, bad = conformal_cli.calibrate(frame), frame.assign(pred=frame.pred.mask(frame.id == 7))
+    with pytest.raises(conformal_cli.DataError, match="row 8, column 'pred': the empty value"):
+        conformal_cli.predict(bad, threshold)
+    with pytest.warns(conformal_cli.ConformalWarning, match="1 bad row"):
+        result = conformal_cli.predict(bad, threshold, rejects="bad.csv")
+    pd.testing.assert_frame_equal(result, conformal_cli.predict(frame, threshold).drop(index=93))

@@ -167,6 +167,13 @@ def test_a_symlink_stays_and_its_target_keeps_its_mode():
     assert [stat.S_IMODE(os.stat(name).st_mode) for name in ("out.csv", "bad.csv")] == [0o640, 0o644]
 
 
+def test_a_file_is_on_disk_before_it_replaces_another(conformal, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda file: synced.append((os.fstat(file).st_size, Path("out.csv").read_text())))
+    conformal("predict cal.csv -t t.json -o out.csv")
+    assert synced == [(Path("out.csv").stat().st_size, "previous")]
+
+
 def test_a_fifo_and_an_appended_log_are_written_in_place():
     os.mkfifo("fifo")
     assert shell("conformal predict cal.csv -t t.json -o fifo & wc -l < fifo; wait $!").stdout.strip() == "51"
@@ -251,7 +258,9 @@ def test_the_terminal_table_is_safe_fits_and_leads_with_the_worst(conformal):
         "predict cal.csv -t t.json -o new.parquet",
         "predict pets.parquet -t pets.json",
         "calibrate pets.parquet --method aps --by site",
-        "report big.csv -t t.json",
+        "report big.csv -t t.json --check",
+        "calibrate pets.parquet --param temperature=fit",
+        "predict pets.parquet -t pets.json -o new.parquet",
     ],
 )
 def test_start_up_loads_no_heavy_module_that_it_does_not_need(conformal, command):
@@ -260,6 +269,6 @@ def test_start_up_loads_no_heavy_module_that_it_does_not_need(conformal, command
         [sys.executable, "-X", "importtime", *COMMAND[1:], *command.split()], capture_output=True, text=True
     )
     loaded = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
-    assert result.returncode == 0
+    assert result.returncode in (0, 4)
     assert "pyarrow" in loaded
     assert not loaded & {"pandas", "typer", "rich", "matplotlib", "scipy", "pyarrow.compute", "pyarrow.dataset"}

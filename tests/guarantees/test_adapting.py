@@ -49,6 +49,29 @@ def test_online_follows_the_stated_rule():
     np.testing.assert_allclose(result.interval_upper, issued, rtol=1e-9)
 
 
+@pytest.mark.parametrize("delay", [0, 3, 250, 1000])
+def test_online_levels_equal_a_plain_loop_for_each_group(delay, small_chunks):
+    small_chunks(rows=97)
+    threshold, new = calibrate(regressed(1200), method="cqr", by="site"), worse(regressed, 900, 1)
+    new.loc[new.id % 11 == 0, "y"] = np.nan
+    scores, sites = np.maximum(new.pred_lo - new.y, new.y - new.pred_hi).tolist(), new.site.tolist()
+    limits = {entry.group["site"]: entry.threshold for entry in threshold.thresholds}
+    windows = {window.group["site"]: list(window.values) for window in threshold.windows}
+    levels, longest, issued = dict.fromkeys(limits, 0.1), dict.fromkeys(limits, 0), []
+    for row in range(900):
+        issued.append(limits[sites[row]])
+        if (due := row - delay) < 0 or math.isnan(scores[due]):
+            continue
+        site, later = sites[due], range(due + 1, row + 1)
+        longest[site] = max(longest[site], sum(sites[at] == site and not math.isnan(scores[at]) for at in later))
+        levels[site] += (0.1 - (scores[due] > issued[due])) * min(0.005, 0.5 / (longest[site] + 1))
+        windows[site] = [*windows[site], scores[due]][-499:]
+        rank = math.ceil(500 * (1 - levels[site]) - 1e-9)
+        limits[site] = sorted(windows[site])[rank - 1] if rank < 500 else math.inf
+    result = conformal_cli.predict(new, threshold, online=True, delay=delay)
+    np.testing.assert_allclose(result.interval_upper, new.pred_hi + issued, rtol=1e-9)
+
+
 @pytest.mark.parametrize(("frame", "options"), CASES)
 def test_no_label_reaches_its_own_row_whatever_the_batches(frame, options, small_chunks):
     threshold, new = calibrate(frame(600), **options), worse(frame, 300, 1)

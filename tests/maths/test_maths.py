@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 
 from conformal_cli.maths import draws, evidence, martingale, risk
 from conformal_cli.maths.limits import Limits
@@ -14,7 +14,7 @@ from conformal_cli.maths.set_scores import SET_SCORES, Settings
 from conformal_cli.maths.sets import Grid, all_scores, prediction_sets
 from conformal_cli.maths.stored import StoredScores
 from conformal_cli.maths.ties import loosened, widened
-from conformal_cli.maths.tuning import softmax
+from conformal_cli.maths.tuning import fit_temperature, softmax
 
 TENTH = Fraction(1, 10)
 
@@ -69,7 +69,8 @@ def test_exact_intervals_equal_scipys():
 
 
 @pytest.mark.parametrize(
-    ("covered", "rows", "rank", "n"), [(0, 5, 9, 9), (880, 1000, 91, 100), (8800, 10_000, 901, 1000), (7, 7, 5, 9)]
+    ("covered", "rows", "rank", "n"),
+    [(0, 5, 9, 9), (899_000, 10**6, 450_001, 500_000), (880, 1000, 91, 100), (8800, 10_000, 901, 1000), (7, 7, 5, 9)],
 )
 def test_the_gates_tail_is_beta_binomial(covered, rows, rank, n):
     assert evidence.coverage_p_value(covered, rows, rank, n) == pytest.approx(
@@ -86,7 +87,9 @@ def test_loss_budgets():
     assert risk.loss_budget(200, TENTH, None, whole=False) == pytest.approx(19.1)
 
 
-def test_trials_equal_a_plain_count():
+@pytest.mark.parametrize("slab", [3, 50, 1000])
+def test_trials_equal_a_plain_count(monkeypatch, slab):
+    monkeypatch.setattr(risk, "_SLAB", slab)
     rng = np.random.default_rng(0)
     scores, wrong, examples = rng.random(300).round(2), rng.random(300) < 0.3, rng.integers(0, 60, 300)
     trials = risk.Trials.of(rng.random(40), scores, wrong, examples, 60)
@@ -135,12 +138,26 @@ def test_urn_p_values_are_uniform_even_when_nearly_all_values_tie():
 
 @pytest.mark.parametrize("name", SET_SCORES)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_a_floor_never_changes_a_set(name, dtype):
+@pytest.mark.parametrize("classes", [5, 16, 17, 300])
+def test_a_floor_never_changes_a_set(name, dtype, classes):
     rng, method = np.random.default_rng(0), SET_SCORES[name]
-    probs = softmax(rng.normal(size=(300, 400)).round(1) * rng.uniform(0, 8, 400)).astype(dtype)
+    probs = softmax(rng.normal(size=(classes, 400)).round(1) * rng.uniform(0, 8, 400)).astype(dtype)
     settings, u = Settings(METHODS[name].defaults, probs.mean(axis=1, dtype=float)), rng.random(400)
     scores = all_scores(method, settings, probs, u)
     for limit in np.quantile(scores, [0.002, 0.01, 0.05, 0.5], method="lower"):
         sets = prediction_sets(method, settings, probs, u, Grid(None, None), Limits(np.array([limit])))
         rows, members = np.nonzero(loosened(np.array(limit), method.slack_unit) >= scores.T)
         assert (sets.rows.tolist(), sets.members.tolist()) == (rows.tolist(), members.tolist())
+
+
+@pytest.mark.parametrize("true", [0.01, 0.4, 3, 500])
+def test_the_fitted_temperature_has_the_least_log_loss(true):
+    rng = np.random.default_rng(0)
+    logits = rng.normal(size=(4, 3000))
+    labels = np.argmax(logits / true + rng.gumbel(size=logits.shape), axis=0)
+
+    def loss(log_temperature):
+        return -np.log(softmax(logits / np.exp(log_temperature))[labels, np.arange(3000)]).mean()
+
+    best = optimize.minimize_scalar(loss, bounds=np.log([0.05, 50]), method="bounded").x
+    assert fit_temperature(softmax(logits), labels, False) == pytest.approx(np.exp(best), rel=2e-3)

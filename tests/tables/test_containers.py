@@ -288,3 +288,21 @@ def test_rejects_keep_every_bad_row_with_its_reason(conformal, expected, small_c
     assert not conformal("predict new.csv -t t.json --rejects other.csv -q").err
     conformal("split new.csv --calibration a.csv --test b.csv --rejects other.csv", says="1 bad row")
     assert len(pd.read_csv("a.csv")) + len(pd.read_csv("b.csv")) == 199
+
+
+def test_late_text_labels_that_repeat_only_at_first(conformal):
+    frame = regressed(9000).assign(y=lambda rows: rows.y.where(rows.id > 4000, 50))
+    late = save(frame[["id", "y"]], "late.csv")
+    expected = conformal(f"calibrate {save(frame, 'all.csv')}").json["thresholds"]
+    assert (
+        conformal(f"calibrate {save(frame.drop(columns='y'), 'a.csv')} --truth {late}").json["thresholds"] == expected
+    )
+
+
+@pytest.mark.parametrize("output", ["out.parquet", "out.csv", "out.jsonl"])
+def test_late_labels_pass_through_online_as_text(conformal, expected, output):
+    scores, late = save(FRAME.drop(columns="label"), "a.csv"), save(FRAME[["id", "label"]][5:], "late.csv")
+    conformal(f"predict {scores} -t t.json --truth {late} --online --rejects bad.parquet -o {output}")
+    read = {"out.parquet": pl.read_parquet, "out.csv": pl.read_csv, "out.jsonl": pl.read_ndjson}[output]
+    assert read(output)["label"].dtype == pl.String
+    assert read(output)["label"].to_list() == [None] * 5 + FRAME.label[5:].tolist()

@@ -1,0 +1,38 @@
+"""Wide Parquet files, which are read a few columns at a time."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from support import calibrate, classified
+
+import conformal_cli
+
+CLASSES = [f"c{j}" for j in range(100)]
+FRAME = classified(20_000, 1, CLASSES, sharp=5)
+
+
+@pytest.fixture(scope="module")
+def threshold():
+    return calibrate(classified(500, 0, CLASSES, sharp=5))
+
+
+@pytest.mark.parametrize("group_rows", [20_000, 11_000, 6000, 500])
+def test_any_row_groups_give_the_frames_rows(threshold, group_rows):
+    table = pa.table(FRAME).replace_schema_metadata()
+    table = table.append_column("extra", pa.array(np.arange(len(FRAME)) / 8, mask=FRAME.id.to_numpy() % 7 == 0))
+    pq.write_table(table, "a.parquet", row_group_size=group_rows)
+    assert conformal_cli.predict("a.parquet", threshold, keep="*") == conformal_cli.predict(table, threshold, keep="*")
+
+
+def test_a_missing_value_is_named_by_row_and_column(threshold):
+    FRAME.assign(p_c70=FRAME.p_c70.mask(FRAME.id == 12_345)).to_parquet("a.parquet", row_group_size=11_000)
+    with pytest.raises(conformal_cli.DataError, match="row 12346, column 'p_c70'"):
+        conformal_cli.predict("a.parquet", threshold)
+
+
+def test_arrow_holds_little_more_than_the_values(threshold):
+    FRAME.to_parquet("a.parquet")
+    before = pa.total_allocated_bytes()
+    held = max(pa.total_allocated_bytes() for _ in conformal_cli.predict_batches("a.parquet", threshold, keep="id"))
+    assert held - before < 1.3 * 8 * len(FRAME) * len(CLASSES)
