@@ -37,10 +37,12 @@ def _low_beta_quantile(a: Array, b: Array) -> Array:
     return x[..., 0]
 
 
-def _divergence(observed: Array, expected: Array | float) -> Array:
-    from scipy.special import rel_entr
-
-    return rel_entr(observed, expected) + rel_entr(1 - observed, 1 - expected)
+def divergence(observed: Array, expected: Array | float) -> Array:
+    """Between two shares (Kullback-Leibler). Hoeffding's bound is exp(-trials * divergence)."""
+    pairs = (observed, expected), (1 - observed, 1 - expected)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        first, second = (np.where(own > 0, own * np.log(own / other), 0) for own, other in pairs)
+    return first + second
 
 
 def bounded_mean_interval(totals: Array, trials: Array) -> tuple[Array, Array]:
@@ -51,7 +53,7 @@ def bounded_mean_interval(totals: Array, trials: Array) -> tuple[Array, Array]:
         inner, outer = mean, np.full(mean.shape, edge)
         for _ in range(40):
             middle = (inner + outer) / 2
-            plausible = np.maximum(trials, 1e-9) * _divergence(mean, middle) <= -np.log(_TAIL)
+            plausible = np.maximum(trials, 1e-9) * divergence(mean, middle) <= -np.log(_TAIL)
             inner, outer = np.where(plausible, middle, inner), np.where(plausible, outer, middle)
         ends.append(outer)
     return ends[0], ends[1]
@@ -69,7 +71,7 @@ def mean_loss_p_values(totals: Array, trials: Array, alpha: float, whole: bool =
     if whole:
         return binomial
     mean = np.minimum(totals / np.maximum(trials, 1), alpha)
-    return np.minimum(np.exp(-trials * _divergence(mean, alpha)), np.e * binomial)
+    return np.minimum(np.exp(-trials * divergence(mean, alpha)), np.e * binomial)
 
 
 def coverage_p_value(covered: int, rows: int, rank: int, n: int) -> float:

@@ -6,6 +6,7 @@ import numpy as np
 
 from conformal_cli.errors import DataError, abridged, counted, listed, quoted
 from conformal_cli.maths import Array
+from conformal_cli.maths.evidence import divergence
 from conformal_cli.maths.ranks import exact, rows_needed
 from conformal_cli.maths.set_scores import SET_SCORES
 from conformal_cli.maths.ties import loosened
@@ -98,9 +99,9 @@ def _warn_of_weak_classes(threshold: Threshold, labels: Array, covered: Array, r
         pairs = (labels[start : start + 2**18].astype(np.intp) + 1) * 2 + covered[start : start + 2**18]
         counts += np.bincount(pairs, minlength=counts.size).reshape(-1, 2)
     rows, hits = counts[1:].sum(axis=1), counts[1:, 1]
-    share = np.clip(hits / np.maximum(rows, 1), 1e-9, 1 - 1e-9)
+    share = hits / np.maximum(rows, 1)
     # Hoeffding's bound, so that among many classes none is named for bad luck alone.
-    surprise = rows * (share * np.log(share / target) + (1 - share) * np.log((1 - share) / (1 - target)))
+    surprise = rows * divergence(share, target)
     weak = np.flatnonzero((share < target - _FAR_BELOW) & (surprise > np.log(100 * len(classes))))
     if len(weak):
         named = [

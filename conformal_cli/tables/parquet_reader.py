@@ -13,10 +13,9 @@ import pyarrow.parquet as pq
 from conformal_cli.errors import DataError, listed
 from conformal_cli.tables.arrays import empty_batch, is_text, to_arrow
 from conformal_cli.tables.chunk import Decoded, Piece, Request
+from conformal_cli.tables.parquet_wide import WIDE, cheaper_by_columns, read_by_columns
 from conformal_cli.tables.sizes import SAMPLE_ROWS, batch_rows
 from conformal_cli.tables.storage import storage_errors
-
-_WIDE, _COLUMNS_AT_ONCE = 64, 32
 
 
 class ParquetReader:
@@ -24,7 +23,8 @@ class ParquetReader:
         self._file, self._name = file, name
         with self._errors():
             self._parquet = self._open(None, [], 0)
-            self._stored = self._parquet.schema_arrow
+            self._stored, metadata = self._parquet.schema_arrow, self._parquet.metadata
+            self._groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
         names = self._stored.names
         if len(set(names)) < len(names):
             twice = {name for name in names if names.count(name) > 1}
@@ -94,31 +94,34 @@ class ParquetReader:
                 yield batch if batch.schema.names == wanted else batch.select(wanted), start
 
     def _stored_batches(self, columns: list[str], encoded: list[str], size: int | None) -> Iterator[pa.RecordBatch]:
-        parquet, metadata = self._parquet, self._parquet.metadata
-        groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
-        by_columns = False
+        """With no `size`, the whole file is wanted."""
+        # On a narrow file, Arrow's own threads only take memory and cores from the workers.
+        threaded = len(columns) > WIDE and self._parquet.metadata.num_rows >= 2**13 * len(self._groups)
         if size is None:
             width = self._values_per_row(columns)
-            size, rows = batch_rows(width), max((group.num_rows for group in groups), default=0)
-            by_columns = _cheaper_by_columns(len(columns), width, rows)
-        # A buffer for each column keeps a large row group out of memory, and only slows a small one.
-        large = not by_columns and any(group.total_byte_size > 2**16 * metadata.num_columns for group in groups)
-        if encoded or large:
-            # A small buffer spares a copy of each page, but would cost a store too many requests.
-            local = isinstance(self._file, str)
-            parquet = self._open(
-                metadata, encoded, large * (2**14 if local else 2**19 if len(columns) <= _WIDE else 2**16)
-            )
+            size = batch_rows(width)
+            if cheaper_by_columns(self._groups, len(columns), width):
+                parquet = self._reopened(encoded, 0)
+                for group in range(len(self._groups)):
+                    yield from read_by_columns(parquet, group, columns, threaded).to_batches(size)
+                return
+        parquet, every = self._reopened(encoded, self._buffer_bytes(len(columns))), list(range(len(self._groups)))
         # Dictionaries differ between row groups, and Arrow cannot join two inside a list.
         nested = any("dictionary" in str(kind) for kind in self._stored.types if pa.types.is_nested(kind))
-        # On a narrow file, Arrow's own threads only take memory and cores from the workers.
-        threaded = len(columns) > _WIDE and metadata.num_rows >= 2**13 * len(groups)
-        every = list(range(len(groups)))
-        for span in [[group] for group in every] if encoded or nested or by_columns else [every]:
-            if by_columns:
-                yield from _read_by_columns(parquet, span[0], columns, threaded).to_batches(size)
-            else:
-                yield from parquet.iter_batches(size, span, columns, use_threads=threaded)
+        for span in [[group] for group in every] if encoded or nested else [every]:
+            yield from parquet.iter_batches(size, span, columns, use_threads=threaded)
+
+    def _reopened(self, encoded: list[str], buffer: int) -> pq.ParquetFile:
+        return self._open(self._parquet.metadata, encoded, buffer) if encoded or buffer else self._parquet
+
+    def _buffer_bytes(self, columns: int) -> int:
+        """A buffer for each column keeps a large row group out of memory, and only slows a small one."""
+        if all(group.total_byte_size <= 2**16 * group.num_columns for group in self._groups):
+            return 0
+        # A small buffer spares a copy of each page, but would cost a store too many requests.
+        if isinstance(self._file, str):
+            return 2**14
+        return 2**19 if columns <= WIDE else 2**16
 
     def _encoded_leaves(self, request: Request) -> list[str]:
         """Repetitive text is read as codes, unless row groups are so small that each would be its own batch."""
@@ -135,32 +138,12 @@ class ParquetReader:
 
     def _values_per_row(self, columns: list[str]) -> float:
         """A vector column counts for its length."""
-        metadata, wanted = self._parquet.metadata, set(columns)
-        if not metadata.num_rows:
+        group = next((group for group in self._groups if group.num_rows), None)
+        if group is None:
             return len(columns)
-        group = next(group for group in map(metadata.row_group, range(metadata.num_row_groups)) if group.num_rows)
-        paths = self._parquet.reader.column_paths
+        paths, wanted = self._parquet.reader.column_paths, set(columns)
         return sum(
             group.column(leaf).num_values / group.num_rows if len(path) > 1 else 1
             for leaf, path in enumerate(paths)
             if path[0] in wanted
         )
-
-
-def _cheaper_by_columns(columns: int, values_per_row: float, group_rows: int) -> bool:
-    """Streaming holds a dictionary and two pages for every column, which in a wide file outweighs the row group."""
-    fits = values_per_row * group_rows <= max(2**17 * columns, 2**25)
-    return columns > _WIDE and fits and batch_rows(values_per_row) <= 4 * group_rows
-
-
-def _read_by_columns(parquet: pq.ParquetFile, group: int, names: list[str], threaded: bool) -> pa.Table:
-    columns: dict[str, pa.Array] = {}
-    for start in range(0, len(names), _COLUMNS_AT_ONCE):
-        some = parquet.read_row_group(group, names[start : start + _COLUMNS_AT_ONCE], use_threads=threaded)
-        arrays, rows = some.columns, some.num_rows
-        if threaded and rows and pa.types.is_floating(arrays[0].type) and len(set(some.schema.types)) == 1:
-            # Each column lies in a buffer up to twice its size; a copy gives the rest back.
-            joined = pa.concat_arrays([chunk for array in arrays for chunk in array.chunks])
-            arrays = [joined.slice(first, rows) for first in range(0, len(joined), rows)]
-        columns.update(zip(some.column_names, arrays, strict=True))
-    return pa.Table.from_arrays(list(columns.values()), list(columns))

@@ -1,5 +1,8 @@
 """Wide Parquet files, which are read a few columns at a time."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -31,8 +34,9 @@ def test_a_missing_value_is_named_by_row_and_column(threshold):
         conformal_cli.predict("a.parquet", threshold)
 
 
-def test_arrow_holds_little_more_than_the_values(threshold):
-    FRAME.to_parquet("a.parquet")
-    before = pa.total_allocated_bytes()
-    held = max(pa.total_allocated_bytes() for _ in conformal_cli.predict_batches("a.parquet", threshold, keep="id"))
-    assert held - before < 1.3 * 8 * len(FRAME) * len(CLASSES)
+def test_arrow_holds_no_pages_beside_the_values():
+    pq.write_table(pa.table(classified(12_000, 0, [f"c{j}" for j in range(400)], sharp=5)), "a.parquet")
+    code = "import conformal_cli as c, pyarrow; c.calibrate('a.parquet', threads=1); "
+    code += "print(pyarrow.default_memory_pool().max_memory())"
+    peak = int(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
+    assert peak < 2 * 8 * 12_000 * 400
