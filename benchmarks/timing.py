@@ -24,7 +24,10 @@ class Timing:
 
 
 class Bench:
-    """In a line, `conformal` is the product and `peer` is benchmarks.peers. Files named out* are scratch."""
+    """In a line, `conformal` is the product `peer` is benchmarks.peers and `api` is benchmarks.through_api.
+
+    Files named out* are scratch.
+    """
 
     def __init__(self, folder, runs, only):
         self.folder, self.runs, self.only = folder, runs, only
@@ -46,7 +49,8 @@ class Bench:
             os.sync()
         for scratch in self.folder.glob("out*"):
             scratch.unlink()
-        line = re.sub(r"\bpeer ", f"{shlex.quote(sys.executable)} -W ignore -m benchmarks.peers ", line)
+        python = f"{shlex.quote(sys.executable)} -W ignore -m benchmarks"
+        line = re.sub(r"^api ", f"{python}.through_api ", re.sub(r"\bpeer ", f"{python}.peers ", line))
         start = time.perf_counter()
         process = subprocess.Popen(
             ["bash", "-c", line], cwd=self.folder, env=self._environment, stdout=subprocess.DEVNULL
@@ -57,6 +61,14 @@ class Bench:
         if process.returncode not in (0, 4):
             sys.exit(f"failed: {line}")
         return Timing(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+
+    def line(self, calibration, command):
+        """The shell line of a command, with the threshold that these options of calibrate give."""
+        if calibration is None:
+            return f"conformal {command} -q"
+        self.run(f"conformal calibrate -q {calibration} -o t.json")
+        feed, pipe, command = command.rpartition("| ")
+        return f"{feed}{pipe}conformal {command} -q -t t.json"
 
     def run_python(self, module, *arguments):
         sys.stdout.flush()

@@ -1,4 +1,7 @@
-"""Synthetic inputs, written on first use: python -m benchmarks.workloads FOLDER NAME..."""
+"""Synthetic inputs, written on first use: python -m benchmarks.workloads FOLDER NAME...
+
+In a folder named "small", the large ones have a thousandth of the rows.
+"""
 
 import sys
 from pathlib import Path
@@ -49,9 +52,9 @@ def values(rows, seed=1, rich=False):
     return pa.table(columns)
 
 
-def grouped(table, seed):
-    names = pa.array([f"store-{j}" for j in range(10_000)])
-    return table.append_column("store", names.take(np.random.default_rng(seed).integers(0, 10_000, len(table))))
+def grouped(table, groups, seed):
+    names = pa.array([f"store-{j}" for j in range(groups)])
+    return table.append_column("store", names.take(np.random.default_rng(seed).integers(0, groups, len(table))))
 
 
 def text_ids(table):
@@ -74,7 +77,11 @@ def pixels(rows, seed=1):
     rng = np.random.default_rng(seed)
     p = 1 / (1 + np.exp(1 - 3 * rng.standard_normal(rows, "float32")))
     return pa.table(
-        {"image": rng.integers(0, rows // 1000, rows), "label": (rng.random(rows) < p).astype("int8"), "p": p}
+        {
+            "image": rng.integers(0, max(rows // 1000, 1000), rows),
+            "label": (rng.random(rows) < p).astype("int8"),
+            "p": p,
+        }
     )
 
 
@@ -84,62 +91,67 @@ def anomalies(rows, seed=1):
     return pa.table({"id": np.arange(rows), "score": rng.normal(5 * anomalous), "is_anomaly": anomalous})
 
 
+# Each is given the number of rows that stands for a million.
 TABLES = {
-    "tall_cal.parquet": lambda: sets(10_000, seed=0),
-    "tall.parquet": lambda: sets(10 * MILLION),
-    "tall.csv": lambda: sets(2 * MILLION),
-    "small.csv": lambda: sets(1000),
-    "wide_cal.parquet": lambda: sets(10_000, 1000, seed=0),
-    "wide.parquet": lambda: sets(100_000, 1000),
-    "reg_cal.parquet": lambda: values(10_000, seed=0),
-    "reg.parquet": lambda: values(10 * MILLION),
-    "reg.csv": lambda: values(3 * MILLION),
-    "mid.parquet": lambda: sets(3 * MILLION, seed=2),
-    "float64.parquet": lambda: sets(3 * MILLION, dtype="float64"),
-    "binary_cal.parquet": lambda: sets(10_000, 2, seed=0),
-    "binary.parquet": lambda: sets(10 * MILLION, 2),
-    "hundred_cal.parquet": lambda: sets(10_000, 100, seed=0),
-    "hundred.parquet": lambda: sets(MILLION, 100),
-    "huge_cal.parquet": lambda: sets(300, 20_000, seed=0),
-    "huge.parquet": lambda: sets(4000, 20_000),
-    "wide_groups.parquet": lambda: sets(100_000, 1000),
-    "wide.csv": lambda: sets(20_000, 1000),
-    "one_group.parquet": lambda: sets(10 * MILLION),
-    "many_groups.parquet": lambda: sets(3 * MILLION),
-    "parts": lambda: sets(3 * MILLION),
-    "text_ids.parquet": lambda: text_ids(sets(3 * MILLION)),
-    "stores_cal.parquet": lambda: grouped(sets(500_000, seed=0), 0),
-    "stores.parquet": lambda: grouped(sets(3 * MILLION), 1),
-    "quoted.csv": lambda: sets(2 * MILLION),
-    "tall.csv.gz": lambda: sets(MILLION),
-    "tall.jsonl": lambda: sets(MILLION),
-    "vector.parquet": lambda: vectors(3 * MILLION),
-    "pairs.parquet": lambda: vectors(MILLION, pairs=True),
-    "vector.csv": lambda: vectors(MILLION),
-    "truth.parquet": lambda: labels_apart(sets(10 * MILLION)),
-    "text_truth.csv": lambda: labels_apart(text_ids(sets(3 * MILLION))),
-    "rich_cal.parquet": lambda: values(10_000, seed=0, rich=True),
-    "rich.parquet": lambda: values(3 * MILLION, rich=True),
-    "narrow.parquet": lambda: values(10 * MILLION).cast(pa.schema({"id": "int64", "y": "float32", "pred": "float32"})),
-    "stream.parquet": lambda: values(5000),
-    "tags.parquet": lambda: tags(5000),
-    "pixels.parquet": lambda: pixels(10 * MILLION),
-    "anomalies_cal.parquet": lambda: anomalies(20_000, seed=0),
-    "anomalies.parquet": lambda: anomalies(10 * MILLION),
+    "tall_cal.parquet": lambda million: sets(10_000, seed=0),
+    "tall.parquet": lambda million: sets(10 * million),
+    "tall.csv": lambda million: sets(2 * million),
+    "small.csv": lambda million: sets(1000),
+    "wide_cal.parquet": lambda million: sets(10_000, 1000, seed=0),
+    "wide.parquet": lambda million: sets(million // 10, 1000),
+    "reg_cal.parquet": lambda million: values(10_000, seed=0),
+    "reg.parquet": lambda million: values(10 * million),
+    "reg.csv": lambda million: values(3 * million),
+    "mid.parquet": lambda million: sets(3 * million, seed=2),
+    "float64.parquet": lambda million: sets(3 * million, dtype="float64"),
+    "binary_cal.parquet": lambda million: sets(10_000, 2, seed=0),
+    "binary.parquet": lambda million: sets(10 * million, 2),
+    "hundred_cal.parquet": lambda million: sets(10_000, 100, seed=0),
+    "hundred.parquet": lambda million: sets(million, 100),
+    "hundred_groups.parquet": lambda million: sets(million, 100),
+    "huge_cal.parquet": lambda million: sets(300, 20_000, seed=0),
+    "huge.parquet": lambda million: sets(million // 250, 20_000),
+    "wide_groups.parquet": lambda million: sets(million // 10, 1000),
+    "wide.csv": lambda million: sets(million // 50, 1000),
+    "one_group.parquet": lambda million: sets(10 * million),
+    "many_groups.parquet": lambda million: sets(3 * million),
+    "parts": lambda million: sets(3 * million),
+    "text_ids.parquet": lambda million: text_ids(sets(3 * million)),
+    "stores_cal.parquet": lambda million: grouped(sets(million // 2, seed=0), million // 100, 0),
+    "stores.parquet": lambda million: grouped(sets(3 * million), million // 100, 1),
+    "quoted.csv": lambda million: sets(2 * million),
+    "tall.csv.gz": lambda million: sets(million),
+    "tall.jsonl": lambda million: sets(million),
+    "vector.parquet": lambda million: vectors(3 * million),
+    "pairs.parquet": lambda million: vectors(million, pairs=True),
+    "vector.csv": lambda million: vectors(million),
+    "truth.parquet": lambda million: labels_apart(sets(10 * million)),
+    "text_truth.csv": lambda million: labels_apart(text_ids(sets(3 * million))),
+    "rich_cal.parquet": lambda million: values(10_000, seed=0, rich=True),
+    "rich.parquet": lambda million: values(3 * million, rich=True),
+    "narrow.parquet": lambda million: values(10 * million).cast(
+        pa.schema({"id": "int64", "y": "float32", "pred": "float32"})
+    ),
+    "stream.parquet": lambda million: values(5000),
+    "tags.parquet": lambda million: tags(5000),
+    "pixels.parquet": lambda million: pixels(10 * million),
+    "anomalies_cal.parquet": lambda million: anomalies(20_000, seed=0),
+    "anomalies.parquet": lambda million: anomalies(10 * million),
 }
 ROW_GROUP_ROWS = {
     "one_group.parquet": 10 * MILLION,
     "many_groups.parquet": 1000,
     "wide_groups.parquet": 16_000,
+    "hundred_groups.parquet": 150_000,
     "huge.parquet": 800,
 }
 
 
 def write(name, path):
-    table = TABLES[name]()
+    table = TABLES[name](1000 if path.parent.name == "small" else MILLION)
     if name == "parts":
         path.mkdir()
-        for part in range(1000):
+        for part in range(len(table) // 3000):
             pq.write_table(table.slice(part * 3000, 3000), path / f"part-{part}.parquet")
     elif name.endswith(".parquet"):
         pq.write_table(table, path, row_group_size=ROW_GROUP_ROWS.get(name))

@@ -1,0 +1,119 @@
+"""Every command, method, layout and format, ranked by the ratio to merely reading its input."""
+
+import re
+import sys
+
+from benchmarks.timing import Bench, header, row
+
+
+def _predicting(source, calibration="tall_cal.parquet", flags="", to="parquet"):
+    return calibration, f"predict {source} {flags} -o out.{to}", source
+
+
+_NAMED = "--classes " + ",".join(f"c{j}" for j in range(10))
+_SCORED, _RICH = "tall_cal.parquet --keep-scores", "rich_cal.parquet"
+_LONG = "pixels.parquet --example image --method"
+# The options of calibrate, the command, and the files that it must read.
+CORNERS = {
+    "10M x 2": _predicting("binary.parquet", "binary_cal.parquet"),
+    "1M x 100": _predicting("hundred.parquet", "hundred_cal.parquet"),
+    "1M x 100, 90 MB row groups": _predicting("hundred_groups.parquet", "hundred_cal.parquet"),
+    "100k x 1,000, 90 MB row groups": _predicting("wide_groups.parquet", "wide_cal.parquet"),
+    "4,000 x 20,000": _predicting("huge.parquet", "huge_cal.parquet"),
+    "3M x 10": _predicting("mid.parquet"),
+    "3M x 10, float64": _predicting("float64.parquet"),
+    "3M x 10, text ids, `aps`": _predicting("text_ids.parquet", "tall_cal.parquet --method aps"),
+    "3M x 10, 10,000 groups": _predicting("stores.parquet", "stores_cal.parquet --by store"),
+    "10M x 10, one row group": _predicting("one_group.parquet"),
+    "3M x 10, 3,000 row groups": _predicting("many_groups.parquet"),
+    "3M x 10, 1,000 files": _predicting("parts"),
+    "3M x 10, three alphas": _predicting("mid.parquet", "tall_cal.parquet --alpha 0.1,0.05,0.01"),
+    "3M x 10, `--per-class`": _predicting("mid.parquet", "tall_cal.parquet --per-class"),
+    **{
+        f"3M x 10, `{name}`": _predicting("mid.parquet", f"tall_cal.parquet --method {name}")
+        for name in ("raps", "saps", "margin", "topk", "pas")
+    },
+    "3M x 10, temperature": _predicting("mid.parquet", "tall_cal.parquet --param temperature=2"),
+    "3M x 10, `--p-values`": _predicting("mid.parquet", _SCORED, "--p-values"),
+    "3M x 10, `--review`": _predicting("mid.parquet", flags="--review out2.parquet"),
+    "3M x 10, `--hardest 1000`": _predicting("mid.parquet", flags="--hardest 1000"),
+    "3M x 10, `--online`": _predicting("mid.parquet", flags="--online"),
+    "3M x 10, to CSV": _predicting("mid.parquet", to="csv"),
+    "3M x 10, to JSON Lines": _predicting("mid.parquet", to="jsonl"),
+    "3M x 10, to gzip CSV": _predicting("mid.parquet", to="csv.gz"),
+    "3M x 10, vector column": _predicting("vector.parquet", flags=_NAMED),
+    "1M x 10, label/score pairs": _predicting("pairs.parquet"),
+    "1M x 10, vector cells in CSV": _predicting("vector.csv", flags=_NAMED, to="csv"),
+    "2M x 10, fully quoted CSV": _predicting("quoted.csv", to="csv"),
+    "2M x 10, CSV from a pipe": ("tall_cal.parquet", "cat tall.csv | predict", "tall.csv"),
+    "20k x 1,000, CSV": _predicting("wide.csv", "wide_cal.parquet", to="csv"),
+    "1M x 10, gzip CSV": _predicting("tall.csv.gz", to="csv"),
+    "1M x 10, JSON Lines": _predicting("tall.jsonl", to="jsonl"),
+    "3M regression, CSV": _predicting("reg.csv", "reg_cal.parquet", to="csv"),
+    "3M regression, to CSV": _predicting("rich.parquet", _RICH, to="csv"),
+    "10M regression, float32": _predicting("narrow.parquet", "reg_cal.parquet"),
+    "3M regression, `cqr`": _predicting("rich.parquet", f"{_RICH} --method cqr"),
+    "3M regression, `--weight`": _predicting("rich.parquet", f"{_RICH} --weight sigma"),
+    "3M regression, `--quantiles --above`": _predicting(
+        "rich.parquet", f"{_RICH} --keep-scores", "--quantiles 0.1,0.9 --above 100"
+    ),
+    "3M regression, `--online --delay 300`": _predicting("rich.parquet", _RICH, "--online --delay 300"),
+    "3M regression, `--online`, `cqr`": _predicting("rich.parquet", f"{_RICH} --method cqr", "--online"),
+    "10M outliers, `--fdr`": _predicting("anomalies.parquet", "anomalies_cal.parquet --method outlier", "--fdr 0.1"),
+    "calibrate 3M x 10, `auto`": (None, "calibrate mid.parquet --method auto", "mid.parquet"),
+    "calibrate 3M x 10, 10,000 groups": (None, "calibrate stores.parquet --by store", "stores.parquet"),
+    "calibrate 10M x 10, `--truth`": (
+        None,
+        "calibrate tall.parquet --truth truth.parquet",
+        "tall.parquet truth.parquet",
+    ),
+    "calibrate 3M x 10, `--truth` by text id": (
+        None,
+        "calibrate text_ids.parquet --truth text_truth.csv",
+        "text_ids.parquet text_truth.csv",
+    ),
+    **{
+        f"calibrate 10M long table, `{name}`": (None, f"calibrate {_LONG} {name}", "pixels.parquet")
+        for name in ("recall", "precision", "claims")
+    },
+    "report 10M long table": (f"{_LONG} recall", "report pixels.parquet", "pixels.parquet"),
+    "report 3M x 10, 10,000 groups, `--check`": (
+        "stores_cal.parquet --by store",
+        "report stores.parquet --check",
+        "stores.parquet",
+    ),
+    "report 3M regression, by day, HTML": (_RICH, "report rich.parquet --time ts --to html", "rich.parquet"),
+    "drift 10M regression": ("reg_cal.parquet", "drift reg.parquet", "reg.parquet"),
+    "drift 3M x 10, `--state`": ("tall_cal.parquet", "drift mid.parquet --state out.json", "mid.parquet"),
+    "adapt 3M regression": (_RICH, "conformal predict rich.parquet -t t.json --to parquet | adapt", "rich.parquet"),
+    "split 3M x 10": (None, "split mid.parquet --calibration out.parquet --test out2.parquet", "mid.parquet"),
+    "compare 10k x 10": (None, "compare tall_cal.parquet", "tall_cal.parquet"),
+}
+
+
+def _timings(bench, calibration, command, sources, floor):
+    """The command, perhaps the reading alone, and the API where it offers the same."""
+    line = bench.line(calibration, command)
+    offered = re.match("conformal (calibrate|predict|report) ", line) and "--review" not in line
+    lines = [
+        line,
+        *([f"peer read {sources}"] if floor else []),
+        *([line.replace("conformal", "api")] if offered else []),
+    ]
+    return bench.side_by_side(*lines)
+
+
+def corners(bench):
+    titles = "Command", "Reading only", "Ratio", "API", "Small, command", "Small, API"
+    header("Every path, slowest first", "Workload (`predict` unless named)", *titles)
+    small, results = Bench(bench.folder / "small", bench.runs, bench.only), []
+    for name, corner in CORNERS.items():
+        if bench.wanted(name):
+            ours, floor, *api = _timings(bench, *corner, floor=True)
+            seconds = [f"{own.seconds:.2f} s" for own in (*api, *_timings(small, *corner, floor=False))]
+            ratio = ours.seconds / floor.seconds
+            cells = name, ours, f"{floor.seconds:.2f} s", f"{ratio:.1f}", *(seconds if api else ["-", *seconds, "-"])
+            results.append((ratio, cells))
+            print(*cells, sep="; ", file=sys.stderr)
+    for _, cells in sorted(results, key=lambda result: -result[0]):
+        row(*cells)
