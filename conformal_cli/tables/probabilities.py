@@ -71,8 +71,10 @@ class ProbabilityReader:
         return probs if self._chosen is None else probs[self._chosen]
 
     def _columns(self, chunk: Chunk) -> Array:
+        if not len(chunk):
+            return np.empty((len(self._layout.probs), 0), np.float32)
         columns = chunk.batch.select(self._layout.probs)
-        if len(chunk) and columns.num_columns > 1 and set(columns.schema.types) <= _FLOATS:
+        if columns.num_columns > 1 and set(columns.schema.types) <= _FLOATS:
             return columns.to_tensor(null_to_nan=True, row_major=False).to_numpy().T
         return np.stack([raw_numbers(chunk, name) for name in self._layout.probs])
 
