@@ -55,7 +55,7 @@ class Columns:
     lower: str | None = flag(None, "Low quantile prediction.", "COL", COLUMNS)
     upper: str | None = flag(None, "High quantile prediction.", "COL", COLUMNS)
     score_column: str | None = flag(None, "Ready-made nonconformity or anomaly scores.", "COL", COLUMNS)
-    id: str | None = flag(None, "Row key, for --truth and random draws.", "COL", COLUMNS)
+    id: str | None = flag(None, "Row key, for joins and random draws.", "COL", COLUMNS)
     weight: str | None = flag(None, "Covariate-shift weights.", "COL", COLUMNS)
     example: str | None = flag(None, "A long table: rows are items of the example in COL.", "COL", COLUMNS)
     truth: str | None = flag(None, "Labels from another file, joined on --id.", "FILE", COLUMNS)
@@ -75,7 +75,7 @@ class Running:
 
 @record
 class Calibrating:
-    alpha: tuple[float, ...] = flag((0.1,), "Miss rate. calibrate takes several, repeated or as a list.", "RATE")
+    alpha: tuple[float, ...] = flag((0.1,), "Miss rate; only calibrate takes several.", "RATE")
     method: str | None = flag(None, "How rows are scored; listed below.", "NAME")
     per_class: bool = flag(False, "A threshold for each class.")
     by: tuple[str, ...] = flag((), "A threshold for each group; repeatable. COL:N makes N bins.", "COL")
@@ -105,7 +105,9 @@ class Calibrating:
 
 @record
 class Predicting:
-    keep: tuple[str, ...] = flag((), "Columns to pass through: names or patterns, '*' for all.", "COLS")
+    keep: tuple[str, ...] = flag(
+        (), "Pass only these through: names, patterns or '*'. Default: all but probabilities.", "COLS"
+    )
     non_empty: bool = flag(False, "Put the top class into an empty set.")
     p_values: bool = flag(False, "Add p-values, confidence and credibility.", group=_EXTRA)
     quantiles: tuple[float, ...] = flag((), "Add these quantiles of the target.", "Q,Q,...", _EXTRA)

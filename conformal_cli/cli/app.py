@@ -3,7 +3,6 @@
 from importlib import import_module
 
 from conformal_cli.cli.flags import Command
-from conformal_cli.cli.running import guarded
 
 COMMANDS = ("calibrate", "predict", "report", "split", "compare", "drift", "adapt")
 
@@ -16,7 +15,7 @@ def run(arguments: list[str]) -> None:
     """Loading typer is a fifth of a small run, so a line of plain flags starts without it."""
     name = arguments[0] if arguments and arguments[0] in COMMANDS else None
     if name and (values := command_named(name).plain_values(arguments[1:])) is not None:
-        raise SystemExit(guarded(command_named(name).run, values))
+        raise SystemExit(command_named(name).start(values))
 
     from conformal_cli.cli.typer_app import application
 

@@ -30,13 +30,22 @@ def run(invocation: Invocation) -> int:
     return 0
 
 
+_AUTO = "auto picks the set or interval method that does best on some tuning rows."
+_KINDS = {
+    "classification": "Methods for sets (default: lac)",
+    "regression": "Methods for intervals (default: absolute)",
+    "risk": "Methods that control risk (--label may be a pattern of 0/1 columns: 'y_*')",
+    "outlier": "The method for anomalies",
+}
+
+
 def _method_list() -> str:
-    lines = ["\b", "Methods (the first of each kind is its default):"]
+    lines = {task: ["\b", f"{title}:"] for task, title in _KINDS.items()}
     for name, method in METHODS.items():
-        params = ", ".join(f"{key}={str(value).lower()}" for key, value in method.defaults.items())
-        lines.append(f"  {name:<11} {method.summary}" + (f" [{params}]" if params else ""))
-    lines.append(f"  {'auto':<11} the set or interval method that does best on some tuning rows")
-    return "\n".join([*lines, "For recall and precision, --label may be a pattern of 0/1 columns, such as 'y_*'."])
+        lines[method.task].append(f"  {name:<11} {method.summary}")
+        if params := ", ".join(f"{key}={str(value).lower()}" for key, value in method.defaults.items()):
+            lines[method.task].append(f"  {'':<11} --param defaults: {params}")
+    return "\n\n".join([*map("\n".join, lines.values()), _AUTO])
 
 
 COMMAND = Command(

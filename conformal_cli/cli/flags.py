@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import Field, fields
+from functools import cached_property
 from typing import Any, Literal, get_args, get_origin
 
-from conformal_cli.cli.running import Invocation
-from conformal_cli.options import RUNNING, Reading, Running, flag, flag_name
+from conformal_cli.cli.running import Invocation, guarded
+from conformal_cli.options import RUNNING, Reading, Running, flag, flag_name, require
 from conformal_cli.records import record
 
 RowFormat = Literal["csv", "tsv", "parquet", "jsonl"]
@@ -35,16 +36,36 @@ class Command:
         for kind, chosen in (*self.options, (Reading, None), (Running, None), (Terminal, None)):
             yield from (spec for spec in fields(kind) if chosen is None or spec.name in chosen)
 
+    def start(self, values: dict[str, Any]) -> int:
+        """Run the command, and return its exit code."""
+
+        def checked(invocation: Invocation) -> int:
+            self._refuse_forgotten_values(values)
+            return self.run(invocation)
+
+        return guarded(checked, dict(values))
+
+    @cached_property
+    def _by_name(self) -> dict[str, Field[Any]]:
+        return {name: spec for spec in self.flags() for names in described(spec)[0] for name in names.split("/")}
+
+    def _refuse_forgotten_values(self, values: dict[str, Any]) -> None:
+        """An unset shell variable leaves a flag with no text, or with the next flag as its value."""
+        for spec in self.flags():
+            name, value = flag_name(spec.name), values.get(spec.name)
+            require(value != "" or spec.metadata["metavar"] != "FILE", f"{name} is empty. Name a file")
+            for text in value if isinstance(value, list) else [value]:
+                require(text not in self._by_name, f"{name} has no value: the flag {text} follows it. Give it one")
+
     def plain_values(self, words: Sequence[str]) -> dict[str, Any] | None:
         """The values, as text, of a whole line of inputs, `--flag`, `--flag VALUE` and `--flag=VALUE`; else None."""
-        specs = {name: spec for spec in self.flags() for names in described(spec)[0] for name in names.split("/")}
         values: dict[str, Any] = {}
         rest = iter(words)
         for word in rest:
             name, equals, attached = word.partition("=") if word.startswith("--") else (word, "", "")
             if word == "-" or not word.startswith("-"):
                 values.setdefault("inputs", []).append(word)
-            elif (spec := specs.get(name)) is None:
+            elif (spec := self._by_name.get(name)) is None:
                 return None
             elif bool in (spec.type, *get_args(spec.type)):
                 if equals:
@@ -54,7 +75,7 @@ class Command:
                 return None
             else:
                 values[spec.name] = [*values.get(spec.name, []), value] if get_origin(spec.type) is tuple else value
-        whole = all(spec.name in values for spec in specs.values() if spec.metadata.get("required"))
+        whole = all(spec.name in values for spec in self.flags() if spec.metadata.get("required"))
         return values if whole else None
 
 

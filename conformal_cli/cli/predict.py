@@ -67,7 +67,13 @@ COMMAND = Command(
     run,
     about="Add prediction sets or intervals to new scores.\n\nRows stream through in order, in flat memory.",
     inputs="The model's output for new rows.",
-    options=[(Files, None), (Predicting, None), (Columns, (*MODEL_OUTPUT, *LABELS, "weight"))],
+    options=[
+        (Files, ("threshold", "output", "to")),
+        (Predicting, None),
+        (Files, ("review", "save")),
+        (Columns, (*MODEL_OUTPUT, *LABELS, "weight")),
+    ],
+    notes="Only --online reads labels, from the input or from --truth.",
     examples=[
         "test.csv -t threshold.json -o sets.csv",
         "test.csv -t threshold.json --review review.csv -o auto.csv",

@@ -10,7 +10,6 @@ from typer.core import TyperCommand
 
 from conformal_cli import __version__
 from conformal_cli.cli.flags import Command, described
-from conformal_cli.cli.running import guarded
 from conformal_cli.options import COLUMNS, COMMON, INPUT, RUNNING
 
 _CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
@@ -64,7 +63,7 @@ def _parameter(spec: Field[Any]) -> inspect.Parameter:
 
 def _register(app: typer.Typer, name: str, command: Command) -> None:
     def call(**values: Any) -> None:
-        raise typer.Exit(guarded(command.run, values))
+        raise typer.Exit(command.start(values))
 
     # Strings rather than paths, which would mangle s3:// and refuse "-".
     inputs = typer.Argument(

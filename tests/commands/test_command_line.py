@@ -57,6 +57,11 @@ def test_other_spellings_run_too(conformal, line):
         ("predict a.csv -t", "requires an argument"),
         ("calibrate a.csv --alph 0.1", "--alpha"),
         ("calibrate a.csv --per-class=no", "does not take a value"),
+        ("calibrate a.csv -o --per-class", "--output has no value: the flag --per-class"),
+        ("calibrate a.csv -qo --per-class", "--output has no value"),
+        ("calibrate a.csv --by --strict", "--by has no value"),
+        ("predict a.csv -t t.json --review ''", "--review is empty"),
+        ("calibrate a.csv --output=", "--output is empty"),
         ("calibrate a.csv --seed x", "--seed takes a whole number"),
     ],
 )
