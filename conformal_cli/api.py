@@ -1,6 +1,8 @@
 """The Python API. Keywords are the flags' names, with underscores; nothing here prints or exits."""
 
 import os
+import sys
+import traceback
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -103,7 +105,10 @@ class ReportKeywords(CommonKeywords, total=False):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, ConformalWarning, stacklevel=2)
+    """Names the caller's line, however deep in the package the cause was found."""
+    packages = (frame.f_globals.get("__package__") or "" for frame, _ in traceback.walk_stack(sys._getframe()))
+    level = next((level for level, name in enumerate(packages, 1) if name.split(".")[0] != __package__), 1)
+    warnings.warn(message, ConformalWarning, stacklevel=level)
 
 
 def checked_keywords(given: Mapping[str, Any], known: Any) -> dict[str, Any]:

@@ -134,3 +134,18 @@ def test_a_dataframe_loses_only_its_rejected_rows():
     with pytest.warns(conformal_cli.ConformalWarning, match="1 bad row"):
         result = conformal_cli.predict(bad, threshold, rejects="bad.csv")
     pd.testing.assert_frame_equal(result, conformal_cli.predict(frame, threshold).drop(index=93))
+
+
+@pytest.mark.parametrize("frame", [regressed, classified])
+def test_every_column_of_a_result_can_be_changed(frame):
+    threshold = conformal_cli.calibrate(frame(300), keep_scores=True)
+    result = conformal_cli.predict(frame(20), threshold, p_values=frame is classified)
+    for name in result.select_dtypes("number"):
+        result.loc[3, name] = 7
+        assert result.loc[3, name] == 7
+
+
+def test_a_warning_names_the_callers_line():
+    with pytest.warns(conformal_cli.ConformalWarning, match="miss rate") as caught:
+        conformal_cli.calibrate(regressed(50), alpha=0.9)
+    assert caught[0].filename == __file__

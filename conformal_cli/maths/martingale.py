@@ -46,7 +46,7 @@ def bins_of(values: Array, draws: Array, edges: Array, edge_draws: Array) -> Arr
     """How many (edge, draw) pairs lie below each (value, draw) pair."""
     # With so few edges, comparing with each is faster than a search.
     bins = (edges[:, None] < values).view(np.int8).sum(axis=0, dtype=np.int8).astype(np.intp)
-    tied = np.flatnonzero(np.append(edges, np.nan)[bins] == values)
+    tied = np.flatnonzero(np.append(edges, np.float32(np.nan))[bins] == values)
     # NumPy orders complex numbers by real part, then imaginary.
     bins[tied] = np.searchsorted(_pairs(edges, edge_draws), _pairs(values[tied], draws[tied]))
     return bins

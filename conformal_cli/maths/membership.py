@@ -40,7 +40,7 @@ class Sets:
 
     def sole_members(self) -> Array:
         """The one member of each set, or -1 where it has none or several."""
-        last = np.append(-1, self.members).astype(np.int32).take(np.cumsum(self.sizes))
+        last = np.append(np.int32(-1), self.members).take(np.cumsum(self.sizes))
         return np.where(self.sizes == 1, last, np.int32(-1))
 
     def filled(self, probs: Array) -> "Sets":

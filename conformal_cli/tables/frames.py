@@ -109,7 +109,7 @@ def with_predictions(frame: Any, passed: Sequence[str], batches: Sequence[pa.Rec
         elif pa.types.is_dictionary(column.type):
             added[name] = column.cast(pa.string()).to_pandas().array
         else:
-            added[name] = column.to_numpy()
+            added[name] = np.require(column.to_numpy(), requirements="W")
     return pd.concat([result, pd.DataFrame(added, index=result.index, copy=False)], axis=1)
 
 

@@ -41,9 +41,14 @@ class JsonLinesReader:
                 continue
         rows = [row for row in rows if isinstance(row, dict)]
         keys = dict.fromkeys(key for row in rows for key in row)
+        if stream.ended and not text.strip():
+            raise DataError(
+                f"{stream.name} is empty, so it names no columns. Check the step that wrote it; where a file may "
+                "have no rows, use CSV or Parquet, which keep their columns"
+            )
         if not keys or (self._bare and not self._head.lstrip().split(b"\n")[0].rstrip().endswith(b"]")):
             raise DataError(
-                f"{stream.name} is empty or is not JSON Lines, which has one whole object on each line. "
+                f"{stream.name} is not JSON Lines, which has one whole object on each line. "
                 "`jq -c '.[]'` converts an array; --from names another format"
             )
         measures = measures_among(keys)

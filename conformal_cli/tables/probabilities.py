@@ -118,7 +118,10 @@ class ProbabilityReader:
         for place in np.flatnonzero(wrong.any(axis=1)):
             name = self._layout.probs[place if self._layout.shape == "wide" else 0]
             missing = np.isnan(probs[place])
-            chunk.fault(missing, name, "lacks a number where one is needed. Fill it in, or remove the row")
+            problem = (
+                "stands where a number is needed" if self._layout.shape in ("wide", "single") else "lacks a number"
+            )
+            chunk.fault(missing, name, f"{problem}. Fill it in, or remove the row")
             chunk.fault(wrong[place] & ~missing, name, reason)
         if fine is not None and (off := ~fine & ~wrong.any(axis=0)).any():
             total = "" if chunk.tolerant else f" but to {probs[:, off.argmax()].sum():.6g}"

@@ -306,3 +306,8 @@ def test_late_labels_pass_through_online_as_text(conformal, expected, output):
     read = {"out.parquet": pl.read_parquet, "out.csv": pl.read_csv, "out.jsonl": pl.read_ndjson}[output]
     assert read(output)["label"].dtype == pl.String
     assert read(output)["label"].to_list() == [None] * 5 + FRAME.label[5:].tolist()
+
+
+def test_empty_json_lines_are_refused_with_the_cause(conformal, expected):
+    conformal(f"predict {save(FRAME[:0], 'none.csv')} -t t.json -o out.jsonl")
+    conformal("report out.jsonl -t t.json", 3, ["names no columns", "CSV or Parquet"])
