@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 from conformal_cli.errors import DataError, listed
 from conformal_cli.tables.arrays import empty_batch, is_text, to_arrow
 from conformal_cli.tables.chunk import Decoded, Piece, Request
-from conformal_cli.tables.parquet_wide import WIDE, cheaper_by_columns, read_by_columns
+from conformal_cli.tables.parquet_wide import LONG, WIDE, cheaper_by_columns, read_by_columns
+from conformal_cli.tables.scan import default_threads
 from conformal_cli.tables.sizes import SAMPLE_ROWS, batch_rows
 from conformal_cli.tables.storage import storage_errors
 
@@ -86,24 +87,29 @@ class ParquetReader:
         stored = [name for name in wanted if not index or name != index["name"]] or self._stored.names[:1]
         with self._errors():
             start = 0
-            for batch in self._stored_batches(stored, self._encoded_leaves(request), size):
+            for batch in self._stored_batches(stored, request, size):
                 if index:
                     ids = index["start"] + index["step"] * np.arange(start, start + batch.num_rows)
                     batch = batch.add_column(0, index["name"], to_arrow(ids))
                 start += batch.num_rows
                 yield batch if batch.schema.names == wanted else batch.select(wanted), start
 
-    def _stored_batches(self, columns: list[str], encoded: list[str], size: int | None) -> Iterator[pa.RecordBatch]:
+    def _stored_batches(self, columns: list[str], request: Request, size: int | None) -> Iterator[pa.RecordBatch]:
         """With no `size`, the whole file is wanted."""
+        encoded = self._encoded_leaves(request)
         # On a narrow file, Arrow's own threads only take memory and cores from the workers.
-        threaded = len(columns) > WIDE and self._parquet.metadata.num_rows >= 2**13 * len(self._groups)
+        threaded = len(columns) > WIDE and self._parquet.metadata.num_rows >= LONG * len(self._groups)
         if size is None:
             width = self._values_per_row(columns)
             size = batch_rows(width)
             if cheaper_by_columns(self._groups, len(columns), width):
-                parquet = self._reopened(encoded, 0)
+                others = range(default_threads() - 1 if threaded else 0)
+                readers = [
+                    self._reopened(encoded, 0),
+                    *(self._open(self._parquet.metadata, encoded, 0) for _ in others),
+                ]
                 for group in range(len(self._groups)):
-                    yield from read_by_columns(parquet, group, columns, threaded).to_batches(size)
+                    yield from read_by_columns(readers, group, columns, set(request.numeric)).to_batches(size)
                 return
         parquet, every = self._reopened(encoded, self._buffer_bytes(len(columns))), list(range(len(self._groups)))
         # Dictionaries differ between row groups, and Arrow cannot join two inside a list.

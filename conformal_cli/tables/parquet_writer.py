@@ -5,12 +5,13 @@ from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from conformal_cli.errors import UsageError
 from conformal_cli.tables import kernels
-from conformal_cli.tables.arrays import conformed, decoded, is_text
+from conformal_cli.tables.arrays import coded, conformed, is_text, text_parts, to_arrow, to_numpy
 from conformal_cli.tables.output import Output
 from conformal_cli.tables.vectors import SPARK_SCHEMA_KEY
 
@@ -38,10 +39,10 @@ class ParquetWriter:
         self._writing: deque[Future[None]] = deque()
 
     def encode(self, batch: pa.RecordBatch) -> Any:
-        # Parquet has codes for the members of a list, but not for whole lists.
+        # Sets of few classes come as codes for whole lists, which Parquet has only for their members.
         for place, kind in enumerate(batch.schema.types):
             if pa.types.is_dictionary(kind) and pa.types.is_list(kind.value_type):
-                batch = batch.set_column(place, batch.field(place).name, decoded(batch.column(place)))
+                batch = batch.set_column(place, batch.field(place).name, _each_rows_list(batch.column(place)))
         return batch
 
     def write(self, encoded: pa.RecordBatch) -> None:
@@ -115,6 +116,15 @@ class ParquetWriter:
             max_rows_per_page=2**17,
             store_schema=False,
         )
+
+
+def _each_rows_list(sets: pa.DictionaryArray) -> pa.Array:
+    """Arrow takes strings twice as fast as lists, so each distinct set goes as a string of a byte for each member."""
+    members = sets.dictionary.values
+    codes = pa.py_buffer(to_numpy(members.indices).astype(np.int8))
+    strings = pa.Array.from_buffers(pa.binary(), len(sets.dictionary), [None, sets.dictionary.buffers()[1], codes])
+    data, offsets = text_parts(kernels.take(strings, sets.indices))
+    return pa.ListArray.from_arrays(to_arrow(offsets), coded(data.view(np.int8), members.dictionary))
 
 
 def _repeats(column: pa.Array) -> bool:

@@ -12,7 +12,7 @@ from support import calibrate, classified
 import conformal_cli
 
 CLASSES = [f"c{j}" for j in range(100)]
-FRAME = classified(20_000, 1, CLASSES, sharp=5)
+FRAME = classified(35_001, 1, CLASSES, sharp=5)
 
 
 @pytest.fixture(scope="module")
@@ -20,16 +20,20 @@ def threshold():
     return calibrate(classified(500, 0, CLASSES, sharp=5))
 
 
-@pytest.mark.parametrize("group_rows", [20_000, 11_000, 6000, 500])
+@pytest.mark.parametrize("group_rows", [35_001, 33_333, 11_000, 6000, 500])
 def test_any_row_groups_give_the_frames_rows(threshold, group_rows):
     table = pa.table(FRAME).replace_schema_metadata()
     table = table.append_column("extra", pa.array(np.arange(len(FRAME)) / 8, mask=FRAME.id.to_numpy() % 7 == 0))
+    table = table.cast(pa.schema([f.with_type(pa.float32()) if f.name.endswith("7") else f for f in table.schema]))
     pq.write_table(table, "a.parquet", row_group_size=group_rows)
-    assert conformal_cli.predict("a.parquet", threshold, keep="*") == conformal_cli.predict(table, threshold, keep="*")
+    for keep in ("id,extra,p_c5", "*"):
+        assert conformal_cli.predict("a.parquet", threshold, keep=keep) == conformal_cli.predict(
+            table, threshold, keep=keep
+        )
 
 
 def test_a_missing_value_is_named_by_row_and_column(threshold):
-    FRAME.assign(p_c70=FRAME.p_c70.mask(FRAME.id == 12_345)).to_parquet("a.parquet", row_group_size=11_000)
+    FRAME.assign(p_c70=FRAME.p_c70.mask(FRAME.id == 12_345)).to_parquet("a.parquet")
     with pytest.raises(conformal_cli.DataError, match="row 12346, column 'p_c70'"):
         conformal_cli.predict("a.parquet", threshold)
 
