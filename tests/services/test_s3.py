@@ -7,7 +7,7 @@ from manual import run_page
 from support import ROOT, classified, save, shell, write
 
 import conformal_cli
-from conformal_cli.tables import output
+from conformal_cli.tables.upload import Upload
 
 pytestmark = pytest.mark.services
 
@@ -53,8 +53,8 @@ def test_a_failed_run_keeps_the_good_object(conformal, bucket, small_chunks, mon
         upload(self)
         raise OSError("the connection was reset")
 
-    upload = output._Upload.prepare
-    monkeypatch.setattr(output._Upload, "prepare", broken_upload)
+    upload = Upload.prepare
+    monkeypatch.setattr(Upload, "prepare", broken_upload)
     conformal("predict cal.csv -t t.json -o s3://scores/out.parquet", 1, "cannot write")
     assert (keys(bucket), content(bucket, "out.parquet")) == (["out.parquet"], b"previous")
 

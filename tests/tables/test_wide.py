@@ -40,7 +40,13 @@ def test_a_missing_value_is_named_by_row_and_column(threshold):
 
 def test_arrow_holds_no_pages_beside_the_values():
     pq.write_table(pa.table(classified(12_000, 0, [f"c{j}" for j in range(400)], sharp=5)), "a.parquet")
-    code = "import conformal_cli as c, pyarrow; c.calibrate('a.parquet', threads=1); "
-    code += "print(pyarrow.default_memory_pool().max_memory())"
+    code = """
+import pyarrow
+from conformal_cli.tables.chunk import Request
+from conformal_cli.tables.parquet_reader import ParquetReader
+for piece in ParquetReader("a.parquet", "a").pieces(Request()):
+    pass
+print(pyarrow.default_memory_pool().max_memory())
+"""
     peak = int(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
     assert peak < 2 * 8 * 12_000 * 400
