@@ -258,6 +258,7 @@ def test_the_terminal_table_is_safe_fits_and_leads_with_the_worst(conformal):
         "predict cal.csv -t t.json -o new.parquet",
         "predict pets.parquet -t pets.json",
         "calibrate pets.parquet --method aps --by site",
+        "report big.csv -t t.json",
         "report big.csv -t t.json --check",
         "calibrate pets.parquet --param temperature=fit",
         "predict pets.parquet -t pets.json -o new.parquet",
@@ -269,6 +270,15 @@ def test_start_up_loads_no_heavy_module_that_it_does_not_need(conformal, command
         [sys.executable, "-X", "importtime", *COMMAND[1:], *command.split()], capture_output=True, text=True
     )
     loaded = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
-    assert result.returncode in (0, 4)
+    assert result.returncode == 0
     assert "pyarrow" in loaded
-    assert not loaded & {"pandas", "typer", "rich", "matplotlib", "scipy", "pyarrow.compute", "pyarrow.dataset"}
+    assert not loaded & {
+        "pandas",
+        "typer",
+        "pydantic",
+        "rich",
+        "matplotlib",
+        "scipy",
+        "pyarrow.compute",
+        "pyarrow.dataset",
+    }
