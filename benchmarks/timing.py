@@ -24,7 +24,7 @@ class Timing:
 
 
 class Bench:
-    """In a line, `conformal` is the product `peer` is benchmarks.peers and `api` is benchmarks.through_api.
+    """In a line, `conformal` is the product, `peer` is benchmarks.peers and `api` is benchmarks.through_api.
 
     Files named out* are scratch.
     """

@@ -1,6 +1,6 @@
 from conformal_cli.cli.flags import LABELS, MODEL_OUTPUT, Command
 from conformal_cli.cli.running import Invocation
-from conformal_cli.maths.methods import METHODS
+from conformal_cli.maths.methods import DEFAULT_METHOD, METHODS
 from conformal_cli.options import Calibrating, Columns, flag, require
 from conformal_cli.records import record
 
@@ -32,8 +32,8 @@ def run(invocation: Invocation) -> int:
 
 _AUTO = "auto picks the set or interval method that does best on some tuning rows."
 _KINDS = {
-    "classification": "Methods for sets (default: lac)",
-    "regression": "Methods for intervals (default: absolute)",
+    "classification": f"Methods for sets (default: {DEFAULT_METHOD['classification']})",
+    "regression": f"Methods for intervals (default: {DEFAULT_METHOD['regression']})",
     "risk": "Methods that control risk (--label may be a pattern of 0/1 columns: 'y_*')",
     "outlier": "The method for anomalies",
 }

@@ -120,6 +120,10 @@ class Cells:
         places = Categories(np.arange(len(groups.keys)), groups.keys).places_in(self._group_keys)
         return (np.where(places < 0, len(self.groups), places).astype(np.int64) * self.width).take(groups.codes)
 
+    def unseen_rows(self, first_cells: Array | None) -> int:
+        """How many rows are of a group that calibration never saw."""
+        return 0 if first_cells is None else int(np.count_nonzero(first_cells == self.known))
+
     def grid(self, first_cells: Array | None) -> Grid:
         return Grid(first_cells, self.slots)
 

@@ -40,6 +40,11 @@ def width_bins(intervals: Intervals) -> Array:
     return np.where(intervals.empty, EMPTY_WIDTH, bins) if intervals.empty.any() else bins
 
 
+def item_counts(unlabelled: Array, positive: Array, kept: Array) -> Array:
+    """The counts that `item_outcome` takes, where each example is one item."""
+    return np.stack([np.ones(len(kept), bool), unlabelled, positive, kept, kept & positive]).view(np.int8)
+
+
 def item_outcome(counts: Array) -> Outcome:
     """`counts` has, for each example, its items, unlabelled items, positives, kept items and kept positives."""
     items, unlabelled, positives, kept, hits = counts

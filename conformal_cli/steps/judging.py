@@ -15,7 +15,7 @@ from conformal_cli.maths.membership import Sets
 from conformal_cli.records import mutable, record
 from conformal_cli.steps.additions import Additions, Issue
 from conformal_cli.steps.cells import Cells, groups_of, recipe_groups
-from conformal_cli.steps.figures import interval_outcome, item_outcome, set_outcome, width_bins
+from conformal_cli.steps.figures import interval_outcome, item_counts, item_outcome, set_outcome, width_bins
 from conformal_cli.steps.identity import category_keys
 from conformal_cli.steps.issued import labels_held
 from conformal_cli.steps.label_sets import judge_label_sets
@@ -103,8 +103,8 @@ class Judge:
         elif self.cells is not None:
             first_cells = self.cells.first_cells(recipe_groups(self.cells.recipe, rows.by))
         cells = self.additions.rule.cells if self.additions else self.cells
-        if first_cells is not None and cells is not None and not chunk.faulty:
-            chunk.tally["unseen"] = int(np.count_nonzero(first_cells == cells.known))
+        if cells is not None and not chunk.faulty:
+            chunk.tally["unseen"] = cells.unseen_rows(first_cells)
         if self.cells is not None and self.kind != "sets":
             slices["cells"] = by_number(self.cells.of_truth(first_cells, None, rows.count))
         if self.kind == "sets":
@@ -180,17 +180,12 @@ class Judge:
                 totals.tables[level, "classes"], counts = judge_label_sets(self.reader, chunk, rows, *sets)
             else:
                 kept = issue.flags[level].reshape(-1) if issue else self.issued[level].flags(chunk)
-                counts = _item_counts(rows, kept)
+                positive = np.zeros(rows.count, bool) if rows.marks is None else rows.marks[0]
+                unlabelled = np.ones(rows.count, bool) if rows.labelled is None else ~rows.labelled
+                counts = item_counts(unlabelled, positive, kept)
             if rows.example is None:
                 self._add(totals, level, item_outcome(counts), slices)
                 continue
             for name, own in slices.items():
                 keys = rows.example if name == "overall" else combine(rows.example, category_keys(own))
                 totals.tables[level, name] = ExampleCounts([keys], [counts], [own]).reduced()
-
-
-def _item_counts(rows: Rows, kept: Array) -> Array:
-    """Where each row is one item."""
-    positive = np.zeros(rows.count, bool) if rows.marks is None else rows.marks[0]
-    unlabelled = np.ones(rows.count, bool) if rows.labelled is None else ~rows.labelled
-    return np.stack([np.ones(rows.count, bool), unlabelled, positive, kept, kept & positive]).view(np.int8)

@@ -4,7 +4,7 @@ import numpy as np
 
 from conformal_cli.maths import Array
 from conformal_cli.maths.membership import Sets
-from conformal_cli.steps.figures import item_outcome
+from conformal_cli.steps.figures import item_counts, item_outcome
 from conformal_cli.steps.sums import Sums
 from conformal_cli.tables.arrays import nulls
 from conformal_cli.tables.chunk import Chunk
@@ -34,7 +34,7 @@ def judge_label_sets(
     first = np.append(True, entries[1:] >> 1 != entries[:-1] >> 1)[: len(entries)]
     positive, is_kept = entries[first] & 1 == 0, entries[np.roll(first, -1)] & 1 == 1
     row, item = np.divmod(entries[first] >> 1, width)
-    each = np.stack([np.ones(len(row), bool), ~labelled[row], positive, is_kept, positive & is_kept]).view(np.int8)
+    each = item_counts(~labelled[row], positive, is_kept)
     by_label = item_outcome(each).summed(Categories(item, vocabulary.keys))
     per_row = [np.bincount(row, flags, rows.count).astype(np.int64) for flags in each[2:]]
     return by_label, np.stack([np.full(rows.count, len(reader.classes)), ~labelled, *per_row])

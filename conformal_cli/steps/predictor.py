@@ -1,6 +1,5 @@
 """The work of `predict` on one chunk."""
 
-import numpy as np
 import pyarrow as pa
 
 from conformal_cli.maths import Array
@@ -27,8 +26,7 @@ class Predictor:
     def issue(self, chunk: Chunk, rows: Rows) -> tuple[Array | None, Issue]:
         rule = self.additions.rule
         first_cells = rule.first_cells(rows)
-        if first_cells is not None:
-            chunk.tally["unseen"] += int(np.count_nonzero(first_cells == rule.cells.known))
+        chunk.tally["unseen"] += rule.cells.unseen_rows(first_cells)
         return first_cells, self.additions.issue(rows, first_cells)
 
     def output(self, chunk: Chunk, rows: Rows, first_cells: Array | None, issue: Issue) -> pa.RecordBatch:

@@ -98,8 +98,11 @@ class Finder:
         """The id, unless its values repeat as a series name's do: rows that share an id would share random draws."""
         if (name := self.role("id")) is None:
             return None
-        rows = len(self.samples([name])[0])
-        return None if rows >= 20 and 0 < 4 * len(self.distinct(name)) <= rows else name
+        return None if len(self.samples([name])[0]) >= 20 and self.repeats(name) else name
+
+    def repeats(self, name: str) -> bool:
+        """Whether the first rows hold each value four times or more, on average."""
+        return 0 < 4 * len(self.distinct(name)) <= len(self.samples([name])[0])
 
     def needed(self, role: str, what: str, common: Sequence[str] | None = None) -> str:
         if (found := self.role(role, common)) is None:

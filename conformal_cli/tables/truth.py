@@ -39,7 +39,9 @@ class JoinedSource(Source):
         if self._id is not None and truth_id is None:
             raise other.error(f"there is no column {quoted(self._id)} to join on. Give both files the id column")
         columns = _label_columns(other, truth_id)
-        self._load(truth_id, columns, {name for name in columns if _repeats(other, name)}, run)
+        # Text labels are kept as codes, which are smaller and far faster to pick out in no order.
+        repetitive = {name for name in columns if is_text(truth.schema.field(name).type) and other.repeats(name)}
+        self._load(truth_id, columns, repetitive, run)
         self._names = ["label"] if truth.headerless and flags.label is None else columns
         roles = set(known.ROLES["label"]) if known.plain(self._names[0]) in known.ROLES["label"] else set()
         # The late labels replace any that the file has.
@@ -158,12 +160,6 @@ class JoinedSource(Source):
             )
         distinct = self._rows if self._index is None else self._index.distinct
         tally["unused_labels"] = distinct - int(np.count_nonzero(self._used))
-
-
-def _repeats(finder: Finder, name: str) -> bool:
-    """Text labels are kept as codes, which are smaller and far faster to pick out in no order."""
-    sample = finder.samples([name])[0]
-    return is_text(sample.type) and 4 * len(finder.distinct(name)) <= len(sample)
 
 
 def _gathered(parts: Sequence[pa.Array]) -> pa.Array:
