@@ -2,6 +2,7 @@ import argparse
 import compileall
 import os
 import platform
+import sysconfig
 from importlib.metadata import version
 from pathlib import Path
 
@@ -18,8 +19,9 @@ chosen = list(SUITES) if arguments.suites == ["all"] else arguments.suites or li
 if unknown := set(chosen) - set(SUITES):
     parser.error(f"no such suite: {', '.join(unknown)}")
 
-# As an installed package would be.
-compileall.compile_dir(ROOT / "conformal_cli", quiet=1)
+# pip compiles what it installs, but uv does not. Compiling anew at every start would double the time of a short line.
+for code in (ROOT / "conformal_cli", ROOT / "benchmarks", sysconfig.get_path("purelib")):
+    compileall.compile_dir(code, quiet=2)
 packages = ", ".join(
     f"{name} {version(name)}" for name in ("pyarrow", "numpy", "pandas", "mapie", "crepes", "polars", "duckdb")
 )
