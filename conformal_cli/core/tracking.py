@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from math import ceil, exp, inf
+from math import ceil, exp, floor, inf
 from typing import Self
 
 import numpy as np
@@ -35,6 +35,8 @@ _SPARE_SCORES = 64
 # A label as it arrives: its score as compared with a limit; which of the limits so far its row was issued; the move
 # after a hit and after a miss; and its score.
 Arrival = tuple[float, int, float, float, float]
+_NO_SCORE = float("nan")
+_STANDSTILL: Arrival = (0.0, 0, 0.0, 0.0, _NO_SCORE)
 
 
 def window_size(alpha: float) -> int:
@@ -180,11 +182,11 @@ class LogTracker(Tracker):
                 self._widen_to(arrival[-1])
             limits.append(self.limit)
         assert self.floor is not None
-        position, floor = self.position, self.floor
+        position, lowest = self.position, self.floor
         for judged, issued, hit, miss, _ in arrivals:
             position += hit if judged <= limits[issued] else miss
-            if position < floor:
-                position = floor
+            if position < lowest:
+                position = lowest
             limits.append(exp(position if position < _HIGHEST else _HIGHEST))
         self.position, self.limit = position, limits[-1]
         return limits
@@ -238,15 +240,8 @@ class LevelTracker(Tracker):
         self._highest = ordered[bisect_left(ordered, self._bar) :]
 
     def limit_at(self, position: float) -> float:
-        size = len(self.window)
-        from_top = size + 1 - ceil((size + 1.0) * (1.0 - position) - 1e-9)
-        if from_top < 1:
-            return inf
-        if from_top > len(self._highest):
-            if from_top > size:
-                return -inf
-            self._sort_highest(from_top / size)
-        return self._highest[-from_top]
+        _, limits = self._walk(position, [_STANDSTILL])
+        return limits[-1]
 
     def at_least_as_wide_as(self, looser: Self) -> None:
         self.move_to(min(self.position, looser.position))
@@ -256,22 +251,43 @@ class LevelTracker(Tracker):
         return (self.alpha - missed) * np.minimum(0.5 / (delay + 1), 0.005)
 
     def follow(self, arrivals: Iterable[Arrival]) -> list[float]:
-        window, full = self.window, self.window.maxlen
-        level = self.position
-        limits = [self.limit]
-        for judged, issued, hit, miss, score in arrivals:
-            level += hit if judged <= limits[issued] else miss
-            if len(window) == full and window[0] >= self._bar:
-                del self._highest[bisect_left(self._highest, window[0])]
-            window.append(score)
-            if score >= self._bar:
-                insort(self._highest, score)
-            limits.append(self.limit_at(level))
-        self.position, self.limit = level, limits[-1]
-        if len(limits) > len(window):
+        self.position, limits = self._walk(self.position, arrivals)
+        self.limit = limits[-1]
+        if len(limits) > len(self.window):
             # All scores are new, and the bar may be far lower than they need.
             self._sort_highest(self.alpha)
         return limits
+
+    def _walk(self, level: float, arrivals: Iterable[Arrival]) -> tuple[float, list[float]]:
+        """The last level, and the limits as `follow` gives them. A method call for each row would add half again."""
+        window, highest, bar = self.window, self._highest, self._bar
+        # The gaps around the window's scores, into which a new one can fall.
+        gaps = len(window) + 1.0
+        is_full = len(window) == window.maxlen
+        limits = [self.limit]
+        for judged, issued, hit, miss, score in arrivals:
+            level += hit if judged <= limits[issued] else miss
+            if score is not _NO_SCORE:
+                if not is_full:
+                    gaps += 1
+                    is_full = len(window) + 1 == window.maxlen
+                elif (oldest := window.popleft()) >= bar:
+                    del highest[bisect_left(highest, oldest)]
+                window.append(score)
+                if score >= bar:
+                    insort(highest, score)
+            from_top = floor(gaps * level + 1e-9)
+            if from_top < 1:
+                limits.append(inf)
+            elif from_top <= len(highest):
+                limits.append(highest[-from_top])
+            elif from_top > len(window):
+                limits.append(-inf)
+            else:
+                self._sort_highest(from_top / len(window))
+                highest, bar = self._highest, self._bar
+                limits.append(highest[-from_top])
+        return level, limits
 
     def _trusted_range(self, position: float) -> tuple[float, float]:
         return self.limit_at(position + self.alpha / 2), self.limit_at(position - self.alpha / 2)
