@@ -17,12 +17,18 @@ _LARGEST_TIDIED = 2e7
 
 def with_tie_slack(limits: Array, unit: float = 0.0) -> Array:
     """Limits that admit a score's twin in another format. `unit` is the size of the terms in a difference."""
-    return limits + SLACK * np.maximum(np.abs(np.where(np.isfinite(limits), limits, 0)), unit)
+    return limits + SLACK * _size(limits, unit)
 
 
 def below_ties(limits: Array, unit: float = 0.0) -> Array:
     """Limits that keep out what ties with these, even with the slack."""
-    return limits - 3 * SLACK * np.maximum(np.abs(np.where(np.isfinite(limits), limits, 0)), max(unit, 1e-300))
+    return limits - 3 * SLACK * _size(limits, max(unit, 1e-300))
+
+
+def _size(limits: Array, least: float) -> Array:
+    """Never infinite, so that an infinite limit stays as it is."""
+    size = np.abs(limits)
+    return size.clip(least, np.finfo(size.dtype).max)
 
 
 def to_float64(values: Array) -> Array:
