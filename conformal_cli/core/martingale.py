@@ -1,5 +1,6 @@
 """A conformal test martingale: urn p-values against a small reference, and a mixture of restarted bets."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,15 +54,15 @@ def first_counts(n: int) -> Array:
     return np.diff(evenly_ranked(n, BINS - 1), prepend=0, append=n + 1)
 
 
-def bins_of(values: Array, draws: Array, edges: Array, edge_draws: Array) -> Array:
-    """How many (edge, draw) pairs lie below each (value, draw) pair."""
+def bins_of(values: Array, draws_at: Callable[[Array], Array], edges: Array, edge_draws: Array) -> Array:
+    """How many (edge, draw) pairs lie below each (value, draw) pair. Only a value that ties needs its draw."""
     # With so few edges, comparing with each is faster than a search.
     edge_is_below = edges[:, None] < values
     bins = edge_is_below.view(np.int8).sum(axis=0, dtype=np.int8).astype(np.intp)
     upper_edges = np.append(edges, np.float32(np.nan))
     tied = np.flatnonzero(upper_edges[bins] == values)
     # NumPy orders complex numbers by real part, then imaginary.
-    bins[tied] = np.searchsorted(_pairs(edges, edge_draws), _pairs(values[tied], draws[tied]))
+    bins[tied] = np.searchsorted(_pairs(edges, edge_draws), _pairs(values[tied], draws_at(tied)))
     return bins
 
 

@@ -13,7 +13,7 @@ from conformal_cli.core import Array
 # Within a block, wealth may grow or shrink by the exponential of this, whose square still fits in float64.
 _LOG_RANGE = 300
 # NumPy takes a step for all blocks at once, and Python steps through a block's rows.
-LONGEST_BLOCK = 128
+LONGEST_BLOCK = 64
 
 
 def block_rows(lowest_payoff: float, highest_payoff: float) -> int:
@@ -47,12 +47,14 @@ class Restarts:
         payoffs = payoffs_of(_in_blocks(values, block))
         if in_last_block := self._rows % block:
             payoffs[in_last_block:, :, -1] = 1
-        # As one array, this memory is reused by the next call. As three, glibc returns it and must fault it in again.
-        self._growth, self._discounted, self._staked = np.empty((3, *payoffs.shape))
+        self._growth = payoffs
+        # As one array, this memory is reused by the next call. As two, glibc returns it and must fault it in again.
+        self._discounted, self._staked = np.empty((2, *payoffs.shape))
         # Each stake is discounted to the start of its block, so that all of them grow by the same product.
         _accumulate(np.multiply, payoffs, self._growth)
-        np.multiply(payoffs, _in_blocks(stakes, block), out=self._discounted)
-        self._discounted /= self._growth
+        stakes = _in_blocks(stakes, block)
+        self._discounted[0] = stakes[0]
+        np.divide(stakes[1:], self._growth[:-1], out=self._discounted[1:])
         _accumulate(np.add, self._discounted, self._staked)
 
         # These have an entry for the start of each block, and one for the end of the last.

@@ -79,7 +79,10 @@ class Watch:
         first, seed = self._wealth.rows, self._seed
         # Draws follow the row's number, so that one run and the same rows in several runs agree.
         numbers = np.arange(first, first + len(values), dtype=np.uint64)
-        tie_draws = uniform(seed, Purpose.DRIFT_TIE, numbers)
+
+        def tie_draws(places: Array) -> Array:
+            return uniform(seed, Purpose.DRIFT_TIE, numbers[places])
+
         bins = martingale.bins_of(values, tie_draws, self._edge_values, self._edge_draws)
         p_values = martingale.urn_p_values(bins, uniform(seed, Purpose.DRIFT_SMOOTHING, numbers), self._counts)
         wealth, evidence = self._wealth.bet(p_values)

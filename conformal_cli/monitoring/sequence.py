@@ -9,7 +9,8 @@ import numpy as np
 from conformal_cli.core import Array
 from conformal_cli.core.draws import stable_order
 
-_SLAB_ROWS = 2**17
+# The monitors wait for each other after every slab.
+_SLAB_ROWS = 2**19
 _SAMPLE_STRIDE = 256
 
 

@@ -132,7 +132,7 @@ def test_urn_p_values_are_uniform_even_when_nearly_all_values_tie():
     rng, p = np.random.default_rng(0), []
     for seed in range(300):
         old, new = (martingale.to_float32(rng.random(size) < 0.1) for size in (50, 20))
-        bins = martingale.bins_of(new, rng.random(20), *martingale.reference(old, seed))
+        bins = martingale.bins_of(new, rng.random(20).take, *martingale.reference(old, seed))
         p += martingale.urn_p_values(bins, rng.random(20), martingale.first_counts(50)).tolist()
     assert stats.kstest(p, "uniform").pvalue > 0.01
 
