@@ -91,7 +91,7 @@ class Backtest(ForecastFitted):
     def known(self, rows: ForecastRows) -> Known:
         dates = self._with_origins(rows.dates)
         moments = rows.date_codes.spread(self._scales.moments(dates.origins))
-        scales = self._scales.of_rows(rows.series_codes.each(), self._series.find(rows.series_keys), moments)
+        scales = self._scales.of_rows(rows.series_codes.each(), self._series.find(rows.series.keys), moments)
         if rows.first_cells is None:
             keys = self._keys(dates.origins, None, dates.steps)
             blocks = rows.date_codes.spread(places_among(self._asked, keys))

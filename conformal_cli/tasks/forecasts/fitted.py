@@ -17,7 +17,6 @@ from conformal_cli.schema.calibration import Calibration
 from conformal_cli.tasks.cells import Cells
 from conformal_cli.tasks.fitted import Fitted
 from conformal_cli.tasks.forecasts.grid import HISTORIES, NEW, StepGrid, histories_of
-from conformal_cli.tasks.forecasts.known_series import last_label_times
 from conformal_cli.tasks.forecasts.reader import ForecastRows
 from conformal_cli.tasks.forecasts.scales import BEFORE_ALL, Scales
 from conformal_cli.tasks.forecasts.stored import stored_errors
@@ -80,11 +79,6 @@ class ForecastFitted(Fitted):
         self.by_block = BlockLimits(task, limit_tables(entry_limits, self.grid.count, task.unseen_limit))
 
     @lazy
-    def last_times(self) -> Array:
-        assert self.threshold.series_history is not None
-        return last_label_times(self.threshold.series_history)
-
-    @lazy
     def latest(self) -> tuple[Array, Array]:
         """Each series' scale, then that of an unknown one; and the typical error."""
         assert self.threshold.series_history is not None
@@ -96,7 +90,7 @@ class ForecastFitted(Fitted):
 
     def known(self, rows: ForecastRows) -> Known:
         scales, typical = self.latest
-        of_series = scales.take(rows.series_places)
+        of_series = scales.take(rows.series.places)
         blocks = rows.date_codes.spread(self.grid.blocks_of(None, rows.dates.steps))
         if rows.first_cells is not None:
             blocks += self.grid.blocks_of(rows.first_cells, np.zeros(1, int))
@@ -104,8 +98,8 @@ class ForecastFitted(Fitted):
 
     def count_doubts(self, rows: ForecastRows, tally: Counter[str]) -> None:
         """Rows that were forecast before a label that the threshold has seen, and rows of series that it has not."""
-        is_new = rows.series_places < 0
-        last_times = np.where(is_new, BEFORE_ALL, self.last_times.take(rows.series_places))
+        is_new = rows.series.places < 0
+        last_times = np.where(is_new, BEFORE_ALL, rows.series.last_times)
         tally["hindsight"] += int(np.count_nonzero(rows.origins < rows.series_codes.spread(last_times)))
         new_rows = int(np.count_nonzero(rows.series_codes.spread(is_new))) if is_new.any() else 0
         tally["of new series"] += new_rows

@@ -1,5 +1,7 @@
 """The series that a threshold has seen, and names that only seem to be new."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,8 +23,8 @@ class KnownSeries:
         self._index = KeyIndex(keys_of_series(self._names))
         self.last_times = last_label_times(history)
 
-    def places(self, names: pa.Array) -> Array:
-        return self._index.find(keys_of_series(names))
+    def places(self, keys: Array) -> Array:
+        return self._index.find(keys)
 
     def are_respelt(self, names: pa.Array, places: Array) -> Array:
         """Which names are new, but differ from a known one only in letter case or leading zeros."""
@@ -37,6 +39,28 @@ class KnownSeries:
         # Where the history itself has such pairs, case and zeros do tell series apart.
         has_pairs = len(np.unique(keys)) < len(keys)
         return KeyIndex(keys[:0] if has_pairs else keys)
+
+
+@dataclass(frozen=True)
+class ChunkSeries:
+    """The series that a chunk's rows name, each once. Nothing is `known` at calibration."""
+
+    names: pa.Array
+    known: KnownSeries | None
+
+    @lazy
+    def keys(self) -> Array:
+        return keys_of_series(self.names)
+
+    @lazy
+    def places(self) -> Array:
+        assert self.known is not None
+        return self.known.places(self.keys)
+
+    @lazy
+    def last_times(self) -> Array:
+        assert self.known is not None
+        return self.known.last_times.take(self.places)
 
 
 def last_label_times(history: ForecastHistory) -> Array:

@@ -44,7 +44,7 @@ class ForecastMeasure(IntervalMeasure):
         if regions is not None and isinstance(self.fitted, ForecastFitted):
             self.fitted.count_doubts(rows, chunk.tally)
         if self.reader.layout.series:
-            slices["series"] = Categories(rows.series_codes.each(), series_names(rows.series_names))
+            slices["series"] = Categories(rows.series_codes.each(), series_names(rows.series.names))
         if self.reader.has_steps:
             slices["steps"] = _by_date(rows, rows.dates.steps)
         if self.reader.has_origins:

@@ -98,9 +98,9 @@ class Past:
         def read(chunk: Chunk) -> tuple[Part, Dates, pa.Array, Array]:
             rows = chunk.checked(reader.extract)
             watch.see(chunk, rows)
-            part = Part.of(task, request.alphas, rows, series.find(rows.series_keys))
+            part = Part.of(task, request.alphas, rows, series.find(rows.series.keys))
             is_new = part.series_of_code < 0
-            return part, rows.dates, pc.filter(rows.series_names, to_arrow(is_new)), rows.series_keys[is_new]
+            return part, rows.dates, pc.filter(rows.series.names, to_arrow(is_new)), rows.series.keys[is_new]
 
         parts, own_dates, new_keys = [], [], []
         for part, dates, names, keys in scan(request.source, reader.request(*watch.columns), read, run):

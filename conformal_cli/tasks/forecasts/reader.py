@@ -23,9 +23,8 @@ from conformal_cli.layout import Layout
 from conformal_cli.schema.forecast import Period
 from conformal_cli.sources.chunk import Chunk
 from conformal_cli.tasks.forecasts.dates import Dates, distinct_rows
-from conformal_cli.tasks.forecasts.known_series import KnownSeries
+from conformal_cli.tasks.forecasts.known_series import ChunkSeries, KnownSeries
 from conformal_cli.tasks.forecasts.periods import origins_before, steps_between
-from conformal_cli.tasks.forecasts.series import keys_of_series
 from conformal_cli.tasks.sums import whole
 from conformal_cli.values.buffers import coded, text_parts, to_arrow, to_numpy
 from conformal_cli.values.formatting import decoded
@@ -46,13 +45,12 @@ _STEP_ZERO = (
 
 @dataclass(kw_only=True)
 class ForecastRows(Rows):
-    """Each row has a code for one of the `series_names`, and a code for one of the `dates`."""
+    """Each row has a code for one of the `series`, and a code for one of the `dates`."""
 
     series_codes: Codes
-    series_names: pa.Array
+    series: ChunkSeries
     date_codes: Codes
     dates: Dates
-    known: KnownSeries | None
 
     @lazy
     def times(self) -> Array:
@@ -65,17 +63,6 @@ class ForecastRows(Rows):
     @lazy
     def steps(self) -> Array:
         return self.date_codes.spread(self.dates.steps)
-
-    @lazy
-    def series_keys(self) -> Array:
-        """For each of `series_names`."""
-        return keys_of_series(self.series_names)
-
-    @lazy
-    def series_places(self) -> Array:
-        """For each of `series_names`, its place among the threshold's series, or -1."""
-        assert self.known is not None
-        return self.known.places(self.series_names)
 
 
 @dataclass(frozen=True)
@@ -107,35 +94,23 @@ class ForecastReader(RowReader):
         if plain.label is not None and self.layout.label is not None:
             _note_too_large(chunk, self.layout.label, plain.label)
 
-        series = self._series(chunk)
-        places = self._places(chunk, series)
-        date_codes, dates = self._coded_dates(chunk, series.codes, places)
+        names = self._series_names(chunk)
+        series = ChunkSeries(names.keys, self.known)
+        if self.known is not None and (respelt := self.known.are_respelt(series.names, series.places)).any():
+            chunk.fault(respelt.take(names.codes), self.layout.series[-1], _RESPELT)
+        date_codes, dates = self._coded_dates(chunk, names.codes, series)
         common = {spec.name: getattr(plain, spec.name) for spec in fields(plain)}
-        return ForecastRows(
-            **common,
-            series_codes=Codes.in_runs(series.codes),
-            series_names=series.keys,
-            date_codes=date_codes,
-            dates=dates,
-            known=self.known,
-        )
+        series_codes = Codes.in_runs(names.codes)
+        return ForecastRows(**common, series_codes=series_codes, series=series, date_codes=date_codes, dates=dates)
 
-    def _series(self, chunk: Chunk) -> Categories:
+    def _series_names(self, chunk: Chunk) -> Categories:
         columns = [Categories.of(_with_few_unused(chunk.batch.column(name))) for name in self.layout.series]
         for name, column in zip(self.layout.series, columns, strict=True):
             if (empty := np.diff(text_parts(column.keys)[1]) == 0).any():
                 chunk.fault(empty[column.codes], name, "stands where a series is needed. Fill it in, or remove the row")
         return reduce(Categories.crossed, columns) if columns else whole(len(chunk))
 
-    def _places(self, chunk: Chunk, series: Categories) -> Array:
-        if self.known is None:
-            return np.full(len(series.keys), -1)
-        places = self.known.places(series.keys)
-        if (respelt := self.known.are_respelt(series.keys, places)).any():
-            chunk.fault(respelt.take(series.codes), self.layout.series[-1], _RESPELT)
-        return places
-
-    def _coded_dates(self, chunk: Chunk, series_codes: Array, places: Array) -> tuple[Codes, Dates]:
+    def _coded_dates(self, chunk: Chunk, series_codes: Array, series: ChunkSeries) -> tuple[Codes, Dates]:
         layout = self.layout
         batch = chunk.batch.select([name for name in (layout.time, layout.origin, layout.step) if name is not None])
         columns = batch.columns
@@ -143,7 +118,7 @@ class ForecastReader(RowReader):
         if layout.origin_at is not None:
             implied = np.full(len(chunk), layout.origin_at)
         elif layout.origin is None and not layout.is_told_steps and self.known is not None:
-            implied = self.known.last_times.take(places).take(series_codes)
+            implied = series.last_times.take(series_codes)
             columns.append(to_arrow(implied))
 
         with suppress(DataError, pa.ArrowNotImplementedError):

@@ -43,7 +43,7 @@ class SeenForecasts:
 
     @classmethod
     def of(cls, rows: ForecastRows) -> "SeenForecasts":
-        placed = Placed(rows.series_codes.narrowed(), rows.series_keys, rows.date_codes.narrowed(), np.empty(0, int))
+        placed = Placed(rows.series_codes.narrowed(), rows.series.keys, rows.date_codes.narrowed(), np.empty(0, int))
         return cls(placed, replace(rows.dates, steps=np.zeros_like(rows.dates.steps)))
 
 

@@ -34,7 +34,7 @@ def sketch_series(source: Source, measure: IntervalMeasure, level: dict[str, Any
         else:
             assert fitted is not None
             intervals = fitted.predict(fitted.cells.placed(rows))[0]
-        which = rows.series_codes.spread(places_in(series_names(rows.series_names), texts(list(titles))))
+        which = rows.series_codes.spread(places_in(series_names(rows.series.names), texts(list(titles))))
         labels = np.full(rows.count, np.nan) if rows.label is None else rows.label
         return np.stack([which, rows.times, rows.steps, labels, intervals.lower, intervals.upper])[:, which >= 0]
 

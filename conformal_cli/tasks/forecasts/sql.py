@@ -19,6 +19,7 @@ from conformal_cli.roles import SIGMA
 from conformal_cli.schema.forecast import ForecastHistory
 from conformal_cli.tasks.forecasts.fitted import ForecastFitted
 from conformal_cli.tasks.forecasts.grid import HISTORIES, KNOWN, NEW, histories_of
+from conformal_cli.tasks.forecasts.known_series import last_label_times
 from conformal_cli.tasks.forecasts.periods_sql import COUNTED_UNITS, can_read_times, steps_term, time_term
 from conformal_cli.tasks.forecasts.reader import LARGEST_FORECAST, time_column
 from conformal_cli.tasks.forecasts.typical import scale_from_level
@@ -106,7 +107,7 @@ class ForecastForm(IntervalForm):
     @cached_property
     def _implied_origins(self) -> Array | None:
         """For each series, where the table has no origins."""
-        last_labels = self.fitted.last_times
+        last_labels = last_label_times(self._history)
         if (when := self.flags.origin_at) is not None:
             origin = flagged_time("--origin-at", when, time_column(self.layout, self._time_column))
             return np.full(len(last_labels), origin)
