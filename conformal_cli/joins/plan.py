@@ -12,6 +12,7 @@ from conformal_cli.joins.listed_class import listed_class
 from conformal_cli.joins.renamed_keys import renamed_key
 from conformal_cli.layout import Layout
 from conformal_cli.options import ColumnOptions, require
+from conformal_cli.sources.scan import Run
 from conformal_cli.sources.source import Source
 
 _LABEL_PREFIX = "true_"
@@ -34,7 +35,9 @@ class JoinPlan:
     layout: Layout
 
 
-def plan_join(source: Source, truth_source: Source, flags: ColumnOptions, remembered: Layout | None) -> JoinPlan:
+def plan_join(
+    source: Source, truth_source: Source, flags: ColumnOptions, remembered: Layout | None, run: Run
+) -> JoinPlan:
     scores = Finder(source, flags, remembered)
     truth = TruthFinder(truth_source, replace(flags, id=()))
     remembered = remembered or Layout()
@@ -75,7 +78,7 @@ def plan_join(source: Source, truth_source: Source, flags: ColumnOptions, rememb
             may_be_key = {*comparable, *(name for name in kept if _may_be_unnamed_key(scores, name))}
             spare = [name for name in kept if name in may_be_key]
             truth_spare = [name for name in truth.names if name not in truth_labels]
-            shared = _with_key(shared, renamed_key(scores, truth, spare, truth_spare))
+            shared = _with_key(shared, renamed_key(scores, truth, spare, truth_spare, run))
     elif flags.time is not None:
         # Where ids recur, the time shows that a label is that of another day's row.
         time, truth_time = scores.lookup(flags.time), truth.lookup(flags.time)

@@ -5,6 +5,7 @@ First rows only point to such a key. Its columns must then agree on every row, o
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 from itertools import combinations, product
 from typing import TypeAlias
@@ -14,17 +15,17 @@ import pyarrow as pa
 
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.ids import count_repeats
+from conformal_cli.columns.survey import Survey
 from conformal_cli.core import Array
 from conformal_cli.core.draws import combine
 from conformal_cli.core.search import is_among
-from conformal_cli.formats.pieces import Request
 from conformal_cli.formats.sizes import SAMPLE_ROWS
 from conformal_cli.joins.advice import truth_file_advice
 from conformal_cli.joins.by_position import as_array
 from conformal_cli.joins.key_columns import Pair
 from conformal_cli.names import is_index, is_place, plain
 from conformal_cli.sources.chunk import Chunk
-from conformal_cli.sources.scan import Run, scan
+from conformal_cli.sources.scan import Run
 from conformal_cli.values.formatting import NoText
 from conformal_cli.values.key_values import key_values
 
@@ -38,7 +39,9 @@ _SHARE_IN_COMMON = 0.9
 _Columns: TypeAlias = dict[str, Array]
 
 
-def renamed_key(scores: Finder, truth: Finder, names: Sequence[str], truth_names: Sequence[str]) -> list[Pair]:
+def renamed_key(
+    scores: Finder, truth: Finder, names: Sequence[str], truth_names: Sequence[str], run: Run
+) -> list[Pair]:
     """The fewest of these columns, or hidden indexes, that tell rows apart in both files by the same values."""
     if all(map(is_index, [*names, *truth_names])):
         return []
@@ -49,7 +52,7 @@ def renamed_key(scores: Finder, truth: Finder, names: Sequence[str], truth_names
     if not pairs:
         return []
     with truth_file_advice():
-        theirs = _all_values(truth, {truth_name for _, truth_name in pairs})
+        theirs = _all_values(truth, {truth_name for _, truth_name in pairs}, run)
     ordered = {name: np.sort(tokens) for name, tokens in theirs.items()}
     pairs = [(name, truth_name) for name, truth_name in pairs if _mostly_among(ours[name], ordered[truth_name])]
     for width in range(1, _WIDEST_KEY + 1):
@@ -78,7 +81,7 @@ def _first_values(finder: Finder, names: Sequence[str]) -> _Columns:
     return columns if rows > 1 else {}
 
 
-def _all_values(truth: Finder, names: Collection[str]) -> _Columns:
+def _all_values(truth: Finder, names: Collection[str], run: Run) -> _Columns:
     stored = [name for name in truth.names if name in names]
 
     def tokens_in(chunk: Chunk) -> list[Array]:
@@ -86,7 +89,7 @@ def _all_values(truth: Finder, names: Collection[str]) -> _Columns:
 
     columns = {}
     if stored:
-        chunks = scan(truth.source, Request(stored), tokens_in, Run(lambda warning: None))
+        chunks = Survey(truth.source, replace(run, reject=None)).answers(stored, tokens_in)
         columns = dict(zip(stored, map(np.concatenate, zip(*chunks, strict=True)), strict=True))
     for name, index in truth.source.hidden_index().items():
         if name in names and name not in stored:

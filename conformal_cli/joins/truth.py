@@ -43,7 +43,7 @@ class JoinedSource(Source):
         self._remembered = remembered
         self._run = run
         self._warnings: set[str] = set()
-        self._plan = plan_join(inner, truth, with_qrels_defaults(inner, truth, flags), remembered)
+        self._plan = plan_join(inner, truth, with_qrels_defaults(inner, truth, flags), remembered, run)
         self._key = [name for name, _ in self._plan.key]
         self._table = TruthTable(inner, truth, self._plan, run)
         self._labels = self._table.labels
