@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -11,15 +12,21 @@ from conformal_cli.core.ranks import evenly_ranked
 from conformal_cli.core.restarts import LONGEST_BLOCK, Restarts
 
 BINS = 32
-# One kind of bet pays 1 + slope * (p - 1/2). The other stakes a share on p falling in the lowest tail.
+# One kind of bet pays 1 + slope * (p - 1/2).
 _SLOPES = np.array([-1.2, -0.4, -0.1, 0.1, 0.4, 1.2])
+# Another stakes a share on p falling in the lowest tail. For each share, its payoff outside the tail and inside.
 _TAIL = 0.1
 _TAIL_SHARES = np.array([0.15, 0.3])
-# For each such bet, its payoff outside the tail and inside.
 _TAIL_PAYOFFS = np.column_stack([(1 - _TAIL_SHARES) / (1 - _TAIL), _TAIL_SHARES / _TAIL])
-# Whether each bet wins when values rise, which makes p-values small.
-BETS_ON_RISE = [bool(slope < 0) for slope in _SLOPES] + [True] * len(_TAIL_SHARES)
-_EQUAL_SHARES = np.full(len(BETS_ON_RISE), 1 / len(BETS_ON_RISE))
+# The last stakes a share on p avoiding both tails, as when a model's outputs collapse towards their middle.
+_MIDDLE_SHARE = 0.9
+_MIDDLE_PAYOFFS = np.array([(1 - _MIDDLE_SHARE) / (2 * _TAIL), _MIDDLE_SHARE / (1 - 2 * _TAIL)])
+
+Direction: TypeAlias = Literal["up", "down", "inward"]
+# How the values have moved if each bet wins. Values that rise make p-values small.
+DIRECTIONS: list[Direction] = ["up" if slope < 0 else "down" for slope in _SLOPES]
+DIRECTIONS += ["up", "up", "inward"]
+_EQUAL_SHARES = np.full(len(DIRECTIONS), 1 / len(DIRECTIONS))
 # Counters of 16 bits can count this many.
 STEP_ROWS = 2**16 - 1
 # Column b adds one to the counters of bins 0 to b. Four 16-bit counters share a word, so one sum advances all four.
@@ -93,12 +100,13 @@ def urn_p_values(bins: Array, draws: Array, counts: Array) -> Array:
 def _payoffs(p: Array) -> Array:
     """What each bet multiplies its wealth by. The middle axis is for the bets."""
     rows, _, blocks = p.shape
-    payoffs = np.empty((rows, len(BETS_ON_RISE), blocks))
+    payoffs = np.empty((rows, len(DIRECTIONS), blocks))
     sloped = np.multiply(_SLOPES[:, None], p - 0.5, out=payoffs[:, : len(_SLOPES)])
     sloped += 1
     in_tail = (p[:, 0] <= _TAIL).astype(np.intp)
     for place, own in enumerate(_TAIL_PAYOFFS, len(_SLOPES)):
         payoffs[:, place] = own.take(in_tail)
+    payoffs[:, -1] = _MIDDLE_PAYOFFS.take(np.abs(p[:, 0] - 0.5) < 0.5 - _TAIL)
     return payoffs
 
 
@@ -113,7 +121,7 @@ class Wealth:
 
     @classmethod
     def fresh(cls) -> "Wealth":
-        nothing = np.full(len(BETS_ON_RISE), -np.inf)
+        nothing = np.full(len(DIRECTIONS), -np.inf)
         return cls(0, nothing, nothing, np.zeros(len(nothing), np.int64))
 
     def bet(self, p: Array) -> tuple["Wealth", Array]:

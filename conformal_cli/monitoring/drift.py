@@ -12,11 +12,12 @@ import numpy as np
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.times import TimeColumn
 from conformal_cli.core import martingale
-from conformal_cli.errors import DataError
+from conformal_cli.errors import DataError, UsageError
 from conformal_cli.monitoring.ledger import Ledger
 from conformal_cli.monitoring.losses import watch_losses
 from conformal_cli.monitoring.monitors import Watch
 from conformal_cli.monitoring.sequence import Series, in_sequence
+from conformal_cli.monitoring.trackers import Trackers
 from conformal_cli.monitoring.verdict import Drift, Finding
 from conformal_cli.monitoring.watched import read_series
 from conformal_cli.options import ColumnOptions, DriftOptions, require
@@ -28,8 +29,6 @@ from conformal_cli.sources.source import Source
 from conformal_cli.tasks.table import task_of
 from conformal_cli.threads import in_order
 from conformal_cli.threshold import Threshold
-
-_REMEDY = "Calibrate on recent rows, or run `conformal adapt` nightly."
 
 
 def identity(threshold: Threshold) -> str:
@@ -80,7 +79,10 @@ def watch_for_drift(
     after = {name: monitor for name, monitor in after.items() if monitor.rows}
     watched = {"scores": "the scores", "outputs": task_of(threshold).output_name}
     findings = [_finding(name, watched[name], monitor, before.get(name)) for name, monitor in after.items()]
-    return Drift(state.changed(monitors=after), findings, round(log_alarm / math.log(10), 3), _advice(findings))
+    if not run.tally["rows"]:
+        run.warn(f"{source.name} has no rows to watch, so nothing new was tested")
+    advice = _advice(findings, threshold)
+    return Drift(state.changed(monitors=after), findings, round(log_alarm / math.log(10), 3), advice)
 
 
 def _jobs(watches: Mapping[str, Watch], parts: Sequence[Series]) -> Iterator[Callable[[], None] | None]:
@@ -102,20 +104,29 @@ def _finding(name: str, watches: str, monitor: Monitor, before: Monitor | None) 
         new_rows=monitor.rows - (before.rows if before else 0),
         log10_evidence=monitor.log10_evidence,
         log10_peak=monitor.log10_peak,
-        leaning="up" if martingale.BETS_ON_RISE[leading_bet] else "down",
+        leaning=martingale.DIRECTIONS[leading_bet],
         alarm=monitor.alarm,
         history=monitor.history,
     )
 
 
-def _advice(findings: Sequence[Finding]) -> str:
+def _remedy(threshold: Threshold) -> str:
+    try:
+        Trackers(threshold)
+    except UsageError:
+        return "Calibrate on recent rows."
+    return "Calibrate on recent rows, or run `conformal adapt` nightly."
+
+
+def _advice(findings: Sequence[Finding], threshold: Threshold) -> str:
     scores = next((finding for finding in findings if finding.name == "scores"), None)
     if scores is not None and scores.alarm is not None:
+        remedy = _remedy(threshold)
         if scores.leaning == "up":
-            return f"Errors have grown, so coverage is likely below target. {_REMEDY}"
+            return f"Errors have grown, so coverage is likely below target. {remedy}"
         if scores.alarm.direction == "up":
-            return f"Errors grew for a time, so coverage likely fell below target. {_REMEDY}"
-        return f"Errors have shrunk or shifted, so coverage is likely off target. {_REMEDY}"
+            return f"Errors grew for a time, so coverage likely fell below target. {remedy}"
+        return f"Errors have shrunk or shifted, so coverage is likely off target. {remedy}"
     if any(finding.alarm for finding in findings):
         return (
             "The model's outputs have changed, which may or may not cost coverage. Look at the inputs, label "

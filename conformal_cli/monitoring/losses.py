@@ -82,7 +82,7 @@ def watch_losses(
     ]
     if not len(observations.rows):
         run.warn(f"{finder.source.name} has no labelled rows, so nothing was tested")
-    return Drift(state, findings, round(log_alarm / math.log(10), 3), _advice(findings, tolerance), tolerance)
+    return Drift(state, findings, round(log_alarm / math.log(10), 3), _advice(findings, tolerance, kept), tolerance)
 
 
 def _missed(history: History | Outcomes, labels: Array | None, count: int, fitted: Fitted) -> list[Array]:
@@ -192,12 +192,13 @@ def _finding(
     )
 
 
-def _advice(findings: Sequence[Finding], tolerance: float) -> str:
+def _advice(findings: Sequence[Finding], tolerance: float, kept: bool) -> str:
     for finding in findings:
         if finding.alarm is not None and finding.alpha is not None:
-            since = finding.alarm.began.time or f"row {finding.alarm.began.row:,}"
+            since = f" from about {finding.alarm.began.time}" if finding.alarm.began.time else ""
+            reset = "Then delete the --state file, and leave" if kept else "Leave"
             return (
-                f"Coverage fell below {(1 - finding.alpha - tolerance) * 100:.4g}% from about {since}. Look at the "
-                "model and its inputs, then calibrate on recent rows. --since leaves a mended stretch out."
+                f"Coverage fell below {(1 - finding.alpha - tolerance) * 100:.4g}%{since}. Look at the model and "
+                f"its inputs, and calibrate on recent rows. {reset} a mended stretch out with --since."
             )
     return "Nothing to do."

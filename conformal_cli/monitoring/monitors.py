@@ -48,7 +48,10 @@ class Watch:
         if len(before.counts) != len(self._edge_values) + 1:
             raise DataError("the --state file does not fit the threshold's reference. Delete it to start anew")
         self._counts = np.array(before.counts)
-        total, best, start = zip(*((bet.total, bet.best, bet.start.row - 1) for bet in before.bets), strict=True)
+        # A bet that the state lacks starts with nothing. That lowers the evidence, so the level still holds.
+        unplaced = Bet(total=-math.inf, best=-math.inf, start=before.bets[0].start)
+        bets = before.bets + [unplaced] * (len(martingale.DIRECTIONS) - len(before.bets))
+        total, best, start = zip(*((bet.total, bet.best, bet.start.row - 1) for bet in bets), strict=True)
         self._wealth = martingale.Wealth(before.rows, np.array(total), np.array(best), np.array(start))
         self._earlier_moments = {bet.start.row - 1: bet.start for bet in before.bets}
         self._alarm = before.alarm
@@ -102,7 +105,7 @@ class Watch:
         return Alarm(
             raised=self._moment(wealth.rows - 1),
             began=self._moment(int(wealth.best_start[winner])),
-            direction="up" if martingale.BETS_ON_RISE[winner] else "down",
+            direction=martingale.DIRECTIONS[winner],
         )
 
     def monitor(self, ledger: Ledger) -> Monitor:

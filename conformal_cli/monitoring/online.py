@@ -13,6 +13,7 @@ from conformal_cli.core.conformal import LevelLimits
 from conformal_cli.core.draws import Purpose, value_keys
 from conformal_cli.core.limits import Widest
 from conformal_cli.core.rows import Rows
+from conformal_cli.errors import counted
 from conformal_cli.monitoring.first_ledger import FirstPrints, not_yet_counted
 from conformal_cli.monitoring.identity import RowPrints, output_keys
 from conformal_cli.monitoring.label_stream import NO_LABEL, LabelStream
@@ -42,7 +43,7 @@ class Online:
             refuse_replayed(prediction.threshold)
         self._ledger = Ledger(prediction.threshold.remembered)
         self._file = 0
-        self._new_labels = 0
+        self._new_labels = self._earlier_labels = 0
         # The latest rows of this file, which the ledger does not compare with each other.
         self._recent: set[int] = set()
         self._less_recent: set[int] = set()
@@ -69,6 +70,11 @@ class Online:
             yield encode(predictor.batch(chunk, rows, regions))
         self._ledger.end_file()
         self._ledger.warn(self._run)
+        if self._earlier_labels:
+            self._run.warn(
+                f"the threshold had already learned from {counted(self._earlier_labels, 'row')} of "
+                f"{self._source.name}, so their results here have seen their own labels. Judge the first ones instead"
+            )
         predictor.warn(tally, self._run)
 
     def _limits(self, rows: Rows, usable: Array) -> list[LevelLimits]:
@@ -103,6 +109,7 @@ class Online:
         fresh[fresh] = self._ledger.sift(prints[fresh], chunk.file)
         self._ledger.refuse_doubt()
         self._new_labels += int(fresh.sum())
+        self._earlier_labels += int(rows.labelled.sum() - fresh.sum())
         return fresh
 
     def _first_in_this_file(self, prints: Array) -> list[bool]:

@@ -91,6 +91,8 @@ def drift_view(result: dict[str, Any]) -> View:
         )
         if monitor["leaning"] != alarm["direction"]:
             view.append(Note(f"Since then, the evidence has come to point {monitor['leaning']}.", alert=True))
-    if not any(monitor["monitor"] != "outputs" and monitor["rows"] for monitor in result["monitors"]):
+    if any(monitor["alarm"]["raised"].get("time") is None for monitor in alarms):
+        view.append(Note("With no --time, each run's rows are shuffled, so those numbers are no places in a file."))
+    if rows and not any(monitor["monitor"] != "outputs" and monitor["rows"] for monitor in result["monitors"]):
         view.append(Note("No labels were seen, so this shows changed outputs, not lost coverage."))
     return [*view, Note(result["advice"], strong=True)] if alarms else view

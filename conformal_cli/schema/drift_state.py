@@ -21,7 +21,7 @@ class Moment(Strict, frozen=True, kw_only=True):
 class Alarm(Strict, frozen=True, kw_only=True):
     raised: Moment
     began: Moment
-    direction: Literal["up", "down"]
+    direction: Literal["up", "down", "inward"]
 
 
 class Bet(Strict, frozen=True, kw_only=True):
@@ -37,7 +37,8 @@ class Point(Moment, frozen=True, kw_only=True):
 class Monitor(Strict, frozen=True, kw_only=True):
     rows: Count
     counts: list[Count]
-    bets: Annotated[list[Bet], Meta(min_length=8, max_length=8)]
+    # Format 1 began with eight.
+    bets: Annotated[list[Bet], Meta(min_length=8, max_length=9)]
     log10_evidence: Finite
     log10_peak: Finite
     alarm: Alarm | None = None

@@ -113,12 +113,13 @@ def test_stored_scores_search_each_cell_apart():
 def test_the_martingale_equals_its_recurrence():
     rng = np.random.default_rng(0)
     bins, u = np.concatenate([rng.integers(0, 32, 700), rng.integers(20, 32, 900)]), rng.random(1600)
-    counts, sums, expected = martingale.first_counts(200), np.zeros(8), []
+    counts, sums, expected = martingale.first_counts(200), np.zeros(9), []
     for t, (own, draw) in enumerate(zip(bins, u, strict=True), 1):
         p = (counts[own + 1 :].sum() + draw * counts[own]) / counts.sum()
         counts[own] += 1
         bets = [1 + slope * (p - 0.5) for slope in (-1.2, -0.4, -0.1, 0.1, 0.4, 1.2)]
         bets += [a / 0.1 if p <= 0.1 else (1 - a) / 0.9 for a in (0.15, 0.3)]
+        bets += [0.9 / 0.8 if 0.1 < p < 0.9 else 0.1 / 0.2]
         sums = (sums + 1 / (t * (t + 1))) * bets
         expected.append(np.log(sums.mean() + 1 / (t + 1)))
     counts, wealth, found = martingale.first_counts(200), martingale.Wealth.fresh(), []

@@ -248,3 +248,13 @@ def test_with_no_id_ties_count_and_what_could_be_copies_stops_the_run():
     assert counted(adapt([save(distinct, "a.csv"), save(distinct, "b.csv")], threshold, **by_day)) == 200
     with pytest.raises(DataError, match="many are there twice"):
         adapt(pd.concat([distinct, distinct]), threshold, **by_day)
+
+
+def test_an_online_retry_says_that_its_results_have_seen_their_labels(conformal):
+    conformal(f"calibrate {save(regressed(200), 'cal.csv')} -o t.json")
+    save(regressed(300, seed=1, noise=3, first_id=200), "new.csv")
+    line = "predict new.csv -t t.json --online --save t.json -o out.csv"
+    conformal(f"{line} --strict")
+    first = Path("out.csv").read_text()
+    conformal(f"{line} --strict", 3, "already learned from 300 rows")
+    assert Path("out.csv").read_text() == first

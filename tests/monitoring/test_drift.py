@@ -129,3 +129,26 @@ def test_ready_made_scores_stay_calm_before_and_after_adapting(conformal, flags)
     for threshold in ("t.json", "next.json"):
         (monitor,) = conformal(f"drift new.csv -t {threshold} --json").json["monitors"]
         assert (monitor["rows"], monitor["alarm"]) == (1000, None)
+
+
+@pytest.mark.parametrize("collapse", [lambda pred: pred / 2, lambda pred: pred.clip(-0.7, 0.7), lambda pred: pred * 0])
+def test_outputs_that_collapse_towards_their_middle_raise_the_alarm(collapse):
+    rng = np.random.default_rng(0)
+    threshold = calibrate(stream(rng, np.ones(3000)))
+    alarm = drift({"pred": collapse(rng.normal(size=500))}, threshold).state.monitors["outputs"].alarm
+    assert alarm.direction == "inward"
+
+
+def test_an_empty_window_is_not_taken_for_calm(conformal):
+    conformal(f"calibrate {save(regressed(200), 'cal.csv')} -o t.json")
+    line = f"drift {save(regressed(200, seed=1).assign(day='2024-01-01'), 'new.csv')} -t t.json --time day --strict"
+    conformal(line)
+    conformal(f"{line} --since 2030-01-01", 3, "nothing new was tested")
+
+
+@pytest.mark.parametrize(("options", "adapts"), [("", True), ("--each site", False), ("--half-life 500", False)])
+def test_adapting_is_advised_only_where_it_works(conformal, options, adapts):
+    conformal(f"calibrate {save(regressed(1000), 'cal.csv')} {options} -o t.json")
+    result = conformal(f"drift {save(regressed(1000, seed=1, noise=3), 'new.csv')} -t t.json", 4, "Errors have grown")
+    assert ("conformal adapt" in result.err) == adapts
+    assert "no places in a file" in result.out

@@ -1,6 +1,7 @@
 """Threshold and state files of each released format must open whole, and give the results that they gave then."""
 
 import json
+import math
 import shutil
 from pathlib import Path
 
@@ -44,4 +45,5 @@ def test_states_carry_on(conformal):
     expected = json.loads(Path("expected/drift.txt").read_text())["monitors"]
     for found, then in zip(monitors, expected, strict=True):
         assert (found["new_rows"], found["alarm"]) == (40, then["alarm"])
-        assert found["log10_evidence"] == pytest.approx(then["log10_evidence"], abs=1e-5)
+        # The eight bets of that release now hold eight ninths of the stakes, and the new one has won little.
+        assert math.log10(8 / 9) - 1e-5 <= found["log10_evidence"] - then["log10_evidence"] <= 0.01
