@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -55,6 +56,7 @@ class FoldColumns(IntervalColumns):
                 f"cv+ needs a prediction from each fold's model, and there is no column {listed(missing)}. One "
                 "refitted model cannot stand in for them. If their names start otherwise, pass that start as --pred"
             )
+        _refuse_further_fold(finder, stem, layout.folds)
         return replace(layout, fold=None, fold_preds=tuple(finder.present(wanted))).with_roles({PRED: None})
 
     def usable_flags(self, threshold: Calibration) -> set[str]:
@@ -79,6 +81,16 @@ class FoldColumns(IntervalColumns):
 def _column_of_fold(finder: Finder, name: str) -> str:
     """A fold that was the float 1.0 is known as 1, but a script names its column `pred_1.0`."""
     return finder.lookup(name) or finder.lookup(f"{name}.0") or name
+
+
+def _refuse_further_fold(finder: Finder, stem: str | None, folds: Sequence[str]) -> None:
+    if not all(map(str.isdecimal, folds)):
+        return
+    if further := finder.lookup(_column_of_fold(finder, f"{stem}_{max(map(int, folds)) + 1}")):
+        raise finder.error(
+            f"{quoted(further)} is of a fold that calibration did not have, so these may be the models of another "
+            "cross-validation. Calibrate on its errors or, if the column is something else, rename it"
+        )
 
 
 def _fold_names(finder: Finder, column: str) -> tuple[str, ...]:

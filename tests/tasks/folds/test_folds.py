@@ -243,3 +243,8 @@ def test_folds_that_were_floats_may_name_their_columns_so(conformal, files):
 def test_several_targets_are_refused_by_name(conformal, files):
     save(files[0].assign(z=1.5, pred_z=2.5), "two.csv")
     conformal("calibrate two.csv --label y,z --pred pred,pred_z --fold fold", 2, "cv+ takes one target")
+
+
+def test_the_models_of_a_longer_cross_validation_are_refused(conformal):
+    conformal(f"calibrate {save(tables(folds=4)[0], 'old.csv')} --method cv+ -o t.json")
+    conformal(f"predict {save(tables(folds=6)[1], 'new.csv')} -t t.json", 3, "'pred_4' is of a fold")
