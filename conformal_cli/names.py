@@ -38,7 +38,9 @@ NOT_CLASSES = (".pred_class", ".pred_lower", ".pred_upper")
 # What pandas calls an index with no name: in CSV, after reading that CSV back, and in Parquet.
 INDEX_NAMES = ("", "Unnamed: 0", "__index_level_0__")
 PREDICTION_SET = "prediction_set"
-_OWN_OUTPUT = (PREDICTION_SET, "set_size", "interval_lower", "interval_upper", "p_value")
+INTERVAL_ENDS = ("interval_lower", "interval_upper")
+COVERAGE_IN_NAME = r"(\d+(?:\.\d+)?)"
+_OWN_OUTPUT = (PREDICTION_SET, "set_size", *INTERVAL_ENDS, "p_value")
 _KNOWN = {name for names in ROLES.values() for name in names} | {*SINGLE_PROBABILITY, *ANOMALY_SCORES, *SCORES}
 
 

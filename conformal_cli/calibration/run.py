@@ -60,6 +60,12 @@ def calibrate_source(source: Source, flags: ColumnOptions, options: CalibrateOpt
     if model is not None:
         threshold = threshold.changed(columns=with_models(threshold.columns, model, run.tally, source.name, run))
     warn_of_look_alikes((entry.group for entry in threshold.thresholds), run)
+    if repeats := threshold.provenance.repeated_ids:
+        run.warn(
+            f"{counted(repeats, 'row')} of {source.name} repeat the {listed(threshold.columns.key)} of another, and "
+            "copies or related rows skew the threshold. Remove copies, name related rows with --example COL or, if "
+            "the rows are independent, pass --id none"
+        )
     if unlabelled := threshold.provenance.unlabelled_rows:
         where = "" if flags.truth is None else " in --truth"
         run.warn(f"left out {counted(unlabelled, 'row')} of {source.name} that had no label{where}")

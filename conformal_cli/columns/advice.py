@@ -35,8 +35,7 @@ def or_intervals(finder: Finder) -> str:
 
 def _numeric(finder: Finder, taken: Collection[str]) -> dict[str, Array]:
     """The first values of each free column that holds numbers."""
-    unusable = {*taken, *finder.source.repeated, *filter(known.is_index, finder.names)}
-    free = [name for name in finder.names if name not in unusable][:_MOST_COLUMNS]
+    free = finder.spare({*taken, *finder.source.repeated})[:_MOST_COLUMNS]
     finder.samples(free)
     numbers = {name: finder.numbers(name) for name in free}
     return {name: values for name, values in numbers.items() if values is not None and not np.isnan(values).all()}

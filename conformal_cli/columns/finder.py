@@ -28,6 +28,7 @@ _MOST_SUGGESTIONS = 3
 _MOST_LOOK_ALIKES = 20
 _LEAST_LIKENESS = 0.7
 # The roles that a threshold remembers by the name of one column, and that one column cannot share.
+_CENTRE_AND_ENDS = ("pred", "lower", "upper")
 _SINGLE_ROLES = ("label", "candidates", "pred", "sigma", "lower", "upper", "score_column", "weight")
 
 
@@ -174,6 +175,10 @@ class Finder:
                 raise self.error(f"no column matches {quoted(item)} for {flag}")
         return list(dict.fromkeys(columns))
 
+    def spare(self, taken: Collection[str | None]) -> list[str]:
+        """The columns that could still hold a model's output or a label. An index never does."""
+        return [name for name in self.names if name not in taken and not is_index(name)]
+
     def named(self, candidates: Iterable[str]) -> list[str]:
         return [name for candidate in candidates for name in self._by_plain_name.get(candidate, [])]
 
@@ -182,7 +187,8 @@ class Finder:
         flag = flag_name(role)
         if (given := getattr(self.flags, role)) is not None:
             return self.column(given, flag)
-        if remembered := self.present([getattr(self.remembered, role)]):
+        remembered = self.present([getattr(self.remembered, role)])
+        if remembered and remembered[0] not in self._model_output(role):
             return remembered[0]
         if common is None:
             common = ROLES.get(role, ())
@@ -201,7 +207,9 @@ class Finder:
         """Columns that are known to hold the model's output, and so cannot be the label, whatever their names."""
         if role != "label":
             return []
-        return self.present([self.remembered.pred, self.remembered.lower, self.remembered.upper])
+        # At calibration, a flag that names the label gets a refusal of its own.
+        flags = self.flags if self.remembered.label is not None else ColumnOptions()
+        return self.present(getattr(flags, name) or getattr(self.remembered, name) for name in _CENTRE_AND_ENDS)
 
     def key(self) -> tuple[str, ...]:
         """The columns that tell rows apart: those of --id, else those remembered, else one named id."""

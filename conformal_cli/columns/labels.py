@@ -204,6 +204,7 @@ def yes_or_no(chunk: Chunk, name: str) -> tuple[Array, Array]:
             return numbers == 1, ~nulls(column)
     values = Categories.of(column)
     answers = values.places_in(texts(["", *_YES, *_NO]))
-    chunk.fault(answers < 0, name, f"is not one of {listed(_YES + _NO)}. Correct it, or pass --positive CLASS")
+    remedy = "Correct it, turn grades into 0 and 1, or name a positive class other than 1 with --positive CLASS"
+    chunk.fault(answers < 0, name, f"is not one of {listed(_YES + _NO)}. {remedy}")
     is_yes = (answers > 0) & (answers <= len(_YES))
     return is_yes, answers != 0

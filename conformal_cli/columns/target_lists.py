@@ -1,7 +1,10 @@
 """Flags that name a column for each of several targets, as `--label A,B --pred P,Q` does."""
 
+import re
+
 from conformal_cli.columns.finder import Finder, split_list
 from conformal_cli.layout import Layout
+from conformal_cli.names import COVERAGE_IN_NAME, INTERVAL_ENDS, plain
 from conformal_cli.options import PROBABILITY_FLAGS, flag_name
 from conformal_cli.roles import REGRESSION_ROLES
 
@@ -39,3 +42,17 @@ def target_names(layout: Layout) -> list[str]:
     if len(in_truth) == len(layout.targets) > 1:
         return in_truth
     return list(layout.truth_columns)
+
+
+def interval_suffixes(finder: Finder) -> list[str]:
+    """What follows `interval_lower_` in the file's names: a level, a target, or both."""
+    prefix = f"{INTERVAL_ENDS[0]}_"
+    return [plain(name).removeprefix(prefix) for name in finder.names if plain(name).startswith(prefix)]
+
+
+def names_with_intervals(finder: Finder) -> list[str]:
+    """The plain names that the targets of the file's intervals could have."""
+    names = []
+    for suffix in interval_suffixes(finder):
+        names += [suffix, re.sub(rf"_{COVERAGE_IN_NAME}$", "", suffix)]
+    return list(dict.fromkeys(names))

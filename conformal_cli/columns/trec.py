@@ -2,11 +2,8 @@
 
 from dataclasses import replace
 
-from conformal_cli.columns.ids import repeats_in
-from conformal_cli.errors import DataError, counted
 from conformal_cli.names import TREC_QRELS, TREC_RUN
 from conformal_cli.options import ColumnOptions
-from conformal_cli.sources.scan import Run
 from conformal_cli.sources.source import Source
 
 _KEY = ("query", "doc")
@@ -21,12 +18,8 @@ def with_trec_defaults(source: Source, flags: ColumnOptions) -> ColumnOptions:
     return replace(flags, example=flags.example or "query") if _is_run(source) else flags
 
 
-def refuse_repeated_documents(source: Source, run: Run) -> None:
-    if _is_run(source) and (repeats := repeats_in(source, _KEY, run)):
-        raise DataError(
-            f"{source.name}: {counted(repeats, 'row')} repeat the query and document of another, as when two runs "
-            "are joined. Keep one run, with each document once for a query"
-        )
+def document_key(source: Source) -> tuple[str, ...]:
+    return _KEY if _is_run(source) else ()
 
 
 def is_qrels(truth: Source) -> bool:

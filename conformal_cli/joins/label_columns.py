@@ -5,7 +5,7 @@ from collections.abc import Collection
 from conformal_cli import names as known
 from conformal_cli.columns.find_probs import family
 from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.target_lists import listed_columns, names_several
+from conformal_cli.columns.target_lists import listed_columns, names_several, names_with_intervals
 from conformal_cli.errors import pasted, quoted
 from conformal_cli.joins.key_columns import id_flag
 from conformal_cli.layout import Layout
@@ -48,7 +48,7 @@ def find_labels(
     """Empty, if the file holds only ids. `outputs` come from `model_output`."""
     if truth.flags.label is not None:
         return truth.matching(truth.flags.label, "--label")
-    candidates = [name for name in truth.names if name not in truth_key and not known.is_index(name)]
+    candidates = truth.spare(truth_key)
     if not candidates:
         return []
     if labels := _as_at_calibration(truth, remembered, candidates):
@@ -76,7 +76,9 @@ def _as_at_calibration(truth: Finder, remembered: Layout, candidates: list[str])
 
 
 def _without_a_flag(scores: Finder, truth: Finder, candidates: list[str]) -> list[str]:
-    """A column with a common name, else the only column, else a 0/1 column for each class."""
+    """The targets that the input has intervals for, a common name, the only column, or a 0/1 column for each class."""
+    if len(targets := [name for name in truth.named(names_with_intervals(scores)) if name in candidates]) > 1:
+        return targets
     common = [name for name in truth.named(known.ROLES["label"]) if name in candidates]
     if len(common) > 1:
         raise truth.ambiguous("--label", common)
@@ -89,10 +91,15 @@ def _without_a_flag(scores: Finder, truth: Finder, candidates: list[str]) -> lis
         if indicators.count > 1:
             return indicators.columns
     problem = "no column holds the labels. Name it with --label COL"
-    if not truth.source.headerless and all(map(scores.lookup, truth.names)):
+    if not truth.source.headerless and all(map(scores.lookup, truth.names)) and not _holds_fractions(truth):
         key = id_flag([(name, name) for name in truth.names])
         problem += f" or, if it lists the positives, pass {key} --missing-label 0"
     raise truth.error(problem)
+
+
+def _holds_fractions(finder: Finder) -> bool:
+    """Those are measurements, and no part of a key."""
+    return any(numbers is not None and (numbers % 1 > 0).any() for numbers in map(finder.numbers, finder.names))
 
 
 def _refuse_another_target(truth: Finder, remembered: Layout, labels: list[str]) -> None:

@@ -55,7 +55,9 @@ def plan_join(
 
     outputs = model_output(scores, truth)
     other_roles = _columns_with_other_roles(key, flags, remembered)
-    truth_labels = find_labels(scores, truth, remembered, truth_key, outputs)
+    example = _example_beside_key(scores, truth, key)
+    no_labels = [*truth_key, *(truth_name for _, truth_name in example)]
+    truth_labels = find_labels(scores, truth, remembered, no_labels, outputs)
     refuse_output_as_its_own_label(scores, truth, truth_labels, outputs)
     listed_label = None
     if not truth_labels:
@@ -70,7 +72,7 @@ def plan_join(
     labels = [prefix + name for name in labels]
     kept = _kept_columns(scores, labels, taken)
 
-    shared = []
+    shared = example
     if not key:
         comparable = [name for name in kept if known.plain(name) not in outputs and not is_output_name(name)]
         shared = shared_columns(scores, truth, comparable, truth_labels)
@@ -83,7 +85,7 @@ def plan_join(
         # Where ids recur, the time shows that a label is that of another day's row.
         time, truth_time = scores.lookup(flags.time), truth.lookup(flags.time)
         if time in kept and time is not None and truth_time is not None and truth_time not in truth_key:
-            shared = [(time, truth_time)]
+            shared = list(dict.fromkeys([*example, (time, truth_time)]))
 
     layout = Layout(missing_label=missing_label)
     if any(known.plain(name) != known.plain(truth_name) for name, truth_name in key):
@@ -92,6 +94,17 @@ def plan_join(
         layout = replace(layout, truth_label=_label_flag(truth_labels, "", flags, remembered))
     label_flag = _label_flag(labels, prefix, flags, remembered)
     return JoinPlan(key, shared, truth_labels, listed_label, kept, labels, label_flag, layout)
+
+
+def _example_beside_key(scores: Finder, truth: Finder, key: Sequence[Pair]) -> list[Pair]:
+    """An item may be listed for several examples, so a label must be that of the row's own."""
+    name = scores.flags.example or scores.remembered.example
+    if not key or name is None:
+        return []
+    ours, theirs = scores.lookup(name), truth.lookup(name)
+    if ours is None or theirs is None or any(ours == own or theirs == other for own, other in key):
+        return []
+    return [(ours, theirs)]
 
 
 def _may_be_unnamed_key(scores: Finder, name: str) -> bool:

@@ -47,6 +47,8 @@ class JoinedSource(Source):
         self._key = [name for name, _ in self._plan.key]
         self._table = TruthTable(inner, truth, self._plan, run)
         self._labels = self._table.labels
+        # The truth file of a long table is meant to have the positives that the input lacks.
+        self._lists_more_items = is_qrels(truth) or flags.example is not None
 
         self.label = self._plan.label_flag
         self.join = self._plan.layout
@@ -144,8 +146,7 @@ class JoinedSource(Source):
             self._refuse_positives_only(unmatched)
         unused = tally["unused_labels"] = int(np.count_nonzero(self._table.unused()))
         # Without --missing-label, a key that fails to match shows as a row with no label.
-        # Qrels always judge documents that a run lacks.
-        if unused and self.join.missing_label is not None and self._remembered is None and not is_qrels(self._truth):
+        if unused and self.join.missing_label is not None and self._remembered is None and not self._lists_more_items:
             self._warn_once(
                 f"{counted(unused, 'key')} in {self._truth.name} matched no row of {self.name}. If those rows are "
                 f"there under another spelling, they were wrongly given the label {quoted(self.join.missing_label)}"

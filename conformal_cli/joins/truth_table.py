@@ -62,9 +62,9 @@ class TruthTable:
         self.labels = dict(zip(plan.labels, labels, strict=True))
 
         self._pairs = plan.key
-        self._times: dict[Pair, pa.Array] = {}
+        self._shared: dict[Pair, pa.Array] = {}
         if plan.key:
-            self._times = {pair: pa.concat_arrays(columns.pop()) for pair in plan.shared}
+            self._shared = {pair: pa.concat_arrays(columns.pop()) for pair in reversed(plan.shared)}
             self.matcher = ByKey(plan.key, columns, truth.name)
             self._near_misses = NearMisses(self.matcher, self.rows, self._read_key_again)
         else:
@@ -143,23 +143,23 @@ class TruthTable:
             unmatched = rows == UNMATCHED
             if unmatched.any():
                 self._near_misses.note(key, unmatched)
-            for pair, times in self._times.items():
-                self._refuse_other_times(chunk, rows, pair, times)
+            for pair, values in self._shared.items():
+                self._refuse_disagreement(chunk, rows, pair, values)
         all_matched = rows.min(initial=0) >= 0
         self._used[rows if all_matched else rows[rows >= 0]] = True
         return rows
 
-    def _refuse_other_times(self, chunk: Chunk, rows: Array, pair: Pair, times: pa.Array) -> None:
+    def _refuse_disagreement(self, chunk: Chunk, rows: Array, pair: Pair, values: pa.Array) -> None:
         matched = np.flatnonzero(rows >= 0)
         ours = pc.take(decoded(chunk.batch.column(pair[0])), to_arrow(matched))
-        theirs = pc.take(times, to_arrow(rows[matched]))
+        theirs = pc.take(values, to_arrow(rows[matched]))
         differing = disagreements(ours, theirs, chunk.decimal, self._truth.decimal)
         if len(differing):
             place = int(differing[0])
             raise DataError(
                 f"{chunk.place(int(matched[place]))}: {quoted(pair[0])} is {quoted(ours[place])}, but "
                 f"{quoted(theirs[place])} for that id in {self._truth.name}. If ids recur, join on both with "
-                f"{id_flag([*self._pairs, pair])}. If it is when the label arrived, rename that column"
+                f"{id_flag([*self._pairs, pair])}. If that column means something else there, rename it"
             )
 
     def any_used(self) -> bool:

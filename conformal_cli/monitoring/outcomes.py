@@ -28,6 +28,7 @@ from conformal_cli.sources.source import Source
 from conformal_cli.tasks.binding import bind, group_columns
 from conformal_cli.tasks.cells import recipe_groups
 from conformal_cli.tasks.columns import Misses, TaskColumns
+from conformal_cli.tasks.intervals.echoes import refuse_echoed_labels
 from conformal_cli.tasks.level_columns import LevelColumns, route_columns
 from conformal_cli.tasks.table import columns_of, task_of
 from conformal_cli.threshold import Threshold
@@ -88,6 +89,7 @@ class OutcomeReader:
                 columns.with_truth(finder).without_model_output(), by=group_columns(finder, threshold)
             )
             reader = replace(columns.reader(without_output, "optional"), draws=None)
+        refuse_echoed_labels(finder, reader.layout.truth_columns, levels)
         routes = route_columns(finder, levels, always_routed=threshold.auto_lane is not None)
         return cls(threshold, columns, reader, levels, time, routes[0] if routes else None, layout is not None)
 

@@ -10,6 +10,7 @@ from conformal_cli.layout import Layout
 from conformal_cli.options import PROBABILITY_FLAGS, flag_name, require
 from conformal_cli.roles import NUMBER_ROLES, WEIGHT
 from conformal_cli.schema.calibration import Calibrated, Calibration
+from conformal_cli.tasks.refusals import refuse_output_as_label
 from conformal_cli.tasks.table import columns_of
 
 _OUTPUT_FLAGS = (*PROBABILITY_FLAGS, "quantile_columns", "fold", *(role.name for role in NUMBER_ROLES))
@@ -37,8 +38,12 @@ def bind(threshold: Calibrated, finder: Finder, labelled: bool) -> tuple[Calibra
     if columns.task.ready_made:
         from conformal_cli.tasks.ready_made.binding import bind_ready_made
 
-        return bind_ready_made(threshold, finder, layout)
-    return threshold, columns.locate(finder, layout)
+        threshold, layout = bind_ready_made(threshold, finder, layout)
+    else:
+        layout = columns.locate(finder, layout)
+    if labelled:
+        refuse_output_as_label(finder, layout)
+    return threshold, layout
 
 
 def group_columns(finder: Finder, threshold: Calibration) -> tuple[str, ...]:

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.labels import yes_or_no
 from conformal_cli.columns.numbers import finite_numbers
-from conformal_cli.columns.target_lists import names_several
+from conformal_cli.columns.target_lists import interval_suffixes, names_several, names_with_intervals
 from conformal_cli.core import Array
 from conformal_cli.core.membership import Sets, SmallSets
-from conformal_cli.names import PREDICTION_SET, plain
+from conformal_cli.names import COVERAGE_IN_NAME, INTERVAL_ENDS, PREDICTION_SET, plain
 from conformal_cli.sources.chunk import Chunk
 from conformal_cli.values.buffers import coded, lists, nulls, texts, to_arrow
 from conformal_cli.values.keys import Categories
@@ -24,12 +24,11 @@ from conformal_cli.values.set_text import split_sets
 
 SET, SIZE = PREDICTION_SET, "set_size"
 QUANTILE = "quantile_"
-INTERVAL_LOWER, INTERVAL_UPPER = "interval_lower", "interval_upper"
+INTERVAL_LOWER, INTERVAL_UPPER = INTERVAL_ENDS
 KEEP, OUTLIER, P_VALUE = "keep", "outlier", "p_value"
 ROUTE, DECISION = "route", "decision"
 AUTO, REVIEW = "auto", "review"
 SET_TYPE = pa.list_(pa.field("element", pa.string()))
-_COVERAGE = r"(\d+(?:\.\d+)?)"
 
 
 def percent(alpha: float) -> str:
@@ -91,7 +90,7 @@ class LevelColumns:
 def find_levels(finder: Finder, kinds: tuple[str, ...] = (SET, INTERVAL_LOWER, OUTLIER, KEEP)) -> list[LevelColumns]:
     """One entry for each level of the first kind of prediction that the file has."""
     for kind in kinds:
-        pattern = re.compile(rf"{kind}(?:[_ ]{_COVERAGE})?", re.IGNORECASE)
+        pattern = re.compile(rf"{kind}(?:[_ ]{COVERAGE_IN_NAME})?", re.IGNORECASE)
         matches = filter(None, map(pattern.fullmatch, finder.names))
         if levels := [_level(finder, kind, match[0], match[1]) for match in matches]:
             return sorted(levels, key=lambda level: -(level.alpha or 0))
@@ -117,17 +116,9 @@ def target_ends(target: str, suffix: str) -> tuple[str, str]:
     return f"{INTERVAL_LOWER}_{target}{suffix}", f"{INTERVAL_UPPER}_{target}{suffix}"
 
 
-def interval_suffixes(finder: Finder) -> list[str]:
-    """What follows `interval_lower_` in the file's names: a level, a target, or both."""
-    prefix = f"{INTERVAL_LOWER}_"
-    return [plain(name).removeprefix(prefix) for name in finder.names if plain(name).startswith(prefix)]
-
-
 def written_targets(finder: Finder) -> list[str]:
     """The columns that have intervals named after them."""
-    suffixes = interval_suffixes(finder)
-    names = dict.fromkeys(name for suffix in suffixes for name in (suffix, re.sub(rf"_{_COVERAGE}$", "", suffix)))
-    return finder.named(names)
+    return finder.named(names_with_intervals(finder))
 
 
 def is_about_targets(finder: Finder) -> bool:
@@ -142,7 +133,7 @@ def is_about_targets(finder: Finder) -> bool:
     named = written_targets(finder)
     if flags.label is not None:
         return names_several(finder, "label") or finder.lookup(flags.label) in named
-    has_only_levels = all(re.fullmatch(_COVERAGE, suffix) for suffix in interval_suffixes(finder))
+    has_only_levels = all(re.fullmatch(COVERAGE_IN_NAME, suffix) for suffix in interval_suffixes(finder))
     if has_only_levels:
         return len(named) > 1
     return bool(named) or not find_levels(finder)
@@ -150,7 +141,7 @@ def is_about_targets(finder: Finder) -> bool:
 
 def target_levels(finder: Finder, targets: Sequence[str]) -> list[LevelColumns]:
     """The levels that every target has. Each one's columns are the two ends of each target in turn."""
-    pattern = re.compile(rf"{re.escape(plain(targets[0]))}(?:_{_COVERAGE})?")
+    pattern = re.compile(rf"{re.escape(plain(targets[0]))}(?:_{COVERAGE_IN_NAME})?")
     levels = []
     for coverage in {match[1] for match in map(pattern.fullmatch, interval_suffixes(finder)) if match}:
         ends = [target_ends(target, f"_{coverage}" if coverage else "") for target in targets]

@@ -9,6 +9,7 @@ from conformal_cli.columns.found import top_class_only
 from conformal_cli.columns.quantiles import lies_above
 from conformal_cli.core import Array
 from conformal_cli.errors import DataError, pasted, quoted
+from conformal_cli.layout import Layout
 
 _BINARY = ({"0", "1"}, {"false", "true"})
 # Counting distinct values stops here; no classifier has more classes.
@@ -125,3 +126,12 @@ def _two_readings(finder: Finder, column: str, flag: str, meaning: str) -> DataE
         f"{quoted(column)} beside a 0/1 label is ambiguous. Pass --probs {pasted(column)} if it is the probability "
         f"of the positive class, or {flag} {pasted(column)} if it is {meaning}"
     )
+
+
+def refuse_output_as_label(finder: Finder, layout: Layout) -> None:
+    outputs = finder.present(name for own in layout.per_target for name in (*own.roles.values(), *own.quantiles))
+    for label in layout.truth_columns:
+        if label in outputs:
+            raise finder.error(
+                f"{quoted(label)} is the model's output, so it cannot be a label. Join the labels with --truth FILE"
+            )

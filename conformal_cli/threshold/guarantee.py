@@ -64,7 +64,7 @@ def unseen_groups_warning(threshold: Calibration, rows: int) -> str:
         effect += " and the route review"
     return (
         f"{counted(rows, 'row')} had a group of {listed(threshold.columns.by)} that calibration never saw, and "
-        f"got {effect}. Calibrate again with rows from those groups"
+        f"got {effect}. Spell the groups as calibration did, or calibrate again with rows from them"
     )
 
 

@@ -85,3 +85,11 @@ def test_the_calibration_file_is_known_through_a_pipe(conformal, to):
     conformal(f"calibrate {save(regressed(3000), 'cal.csv')} -o t.json")
     result = shell(f"conformal predict cal.csv -t t.json --to {to} | conformal report -t t.json")
     assert (result.returncode, "no test" in result.stderr) == (0, True)
+
+
+def test_rows_that_share_an_id_get_a_warning(conformal):
+    rows = classified(300)
+    line = f"calibrate {save(pd.concat([rows, rows[:40]]), 'a.csv')} --strict"
+    conformal(line, 3, "40 rows of a.csv repeat the 'id'")
+    conformal(f"{line} --id none")
+    conformal(f"{line} --example id")

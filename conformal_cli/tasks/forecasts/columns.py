@@ -75,7 +75,7 @@ def _with_prediction(finder: Finder, layout: Layout) -> Finder:
     if finder.flags.quantile_columns or finder.role(PRED.name) or finder.role(LOWER.name):
         return finder
     taken = {*layout.forecast_columns, *layout.taken, *layout.by}
-    others = [name for name in finder.names if name not in taken and not known.is_index(name)]
+    others = finder.spare(taken)
     models = [name for name in others if finder.numbers(name) is not None and not re.search(_INTERVAL_END, name)]
     if len(models) == 1:
         return finder.with_flags(pred=models[0])
@@ -146,7 +146,10 @@ class ForecastColumns(IntervalColumns):
             return reader
         # Predictions that are read back may be older than this threshold, so its last labels say nothing of them.
         known_series = KnownSeries(history) if layout.roles or layout.quantiles else None
-        return replace(reader, period=history.period, known=known_series)
+        # A column of steps that calibration had too may skip a holiday.
+        is_new_claim = layout.fixed_step is not None or self.recipe.columns.step is None
+        checks_steps = history.period_gives_steps and is_new_claim
+        return replace(reader, period=history.period, known=known_series, checks_steps=checks_steps)
 
     def check_file(self, file: Calibration) -> None:
         super().check_file(file)

@@ -37,6 +37,7 @@ _RESPELT = (
     "names a new series, but one in the history differs from it only in letter case or leading zeros. Spell it as "
     "the history does or, if it is another series, rename it"
 )
+_OTHER_STEP = "lies another number of periods after its origin than --step says. Leave --step out, to count them"
 _STEP_ZERO = (
     "is not a step, since the first period after the origin is step 1. If the column counts steps from 0, add 1 to "
     "it; if it numbers the folds of a backtest, count the periods within each fold"
@@ -69,6 +70,8 @@ class ForecastRows(Rows):
 class ForecastReader(RowReader):
     period: Period | None = None
     known: KnownSeries | None = None
+    # Whether a step that the file is told must be the one that its origin and time show.
+    checks_steps: bool = False
 
     def request(self, *others: str | None, passed: Collection[str] = ()) -> Request:
         request = super().request(*others, *self.layout.forecast_columns, passed=passed)
@@ -141,8 +144,11 @@ class ForecastReader(RowReader):
         steps = self._steps(chunk)
         if chunk.faulty:
             period = None
-        if period is not None and origins is not None and steps is None:
-            steps = steps_between(period, origins, times)
+        if period is not None and origins is not None:
+            if steps is None:
+                steps = steps_between(period, origins, times)
+            elif self.checks_steps:
+                chunk.fault(steps != steps_between(period, origins, times), layout.time, _OTHER_STEP)
         if period is not None and origins is None and steps is not None:
             origins = origins_before(period, times, steps)
         unknown = np.zeros(len(times), np.int64)

@@ -1,6 +1,5 @@
 """Outliers as a table."""
 
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,6 +11,7 @@ from conformal_cli.columns.finder import Finder, choices
 from conformal_cli.columns.negatives import with_negatives
 from conformal_cli.columns.rows import RowReader
 from conformal_cli.core import Array
+from conformal_cli.core.order import clearly_lower
 from conformal_cli.core.rows import Rows
 from conformal_cli.errors import DataError, quoted
 from conformal_cli.layout import Layout
@@ -24,7 +24,6 @@ from conformal_cli.tasks.level_columns import OUTLIER, P_VALUE, LevelColumns, fi
 from conformal_cli.tasks.outliers.task import OutlierTask
 from conformal_cli.values.keys import keys_of
 
-_CLEAR_Z = 2.5
 _SUGGESTED_AMONG = 50
 
 
@@ -66,7 +65,7 @@ class OutlierColumns(TaskColumns):
             return
         normal, anomalous = (np.concatenate(parts) for parts in zip(*signs, strict=True))
         name = finder.source.name
-        if _clearly_lower(anomalous, normal):
+        if clearly_lower(anomalous, normal):
             side, direction = ("higher", "high") if self.task.low_is_odd else ("lower", "low")
             raise DataError(
                 f"{name}: the rows marked as anomalies have {side} {quoted(reader.layout.score_column)} than the "
@@ -96,18 +95,7 @@ def anomaly_labels(finder: Finder) -> tuple[str | None, str | None]:
 
 
 def _no_scores(finder: Finder, taken: Collection[str | None]) -> DataError:
-    free = [name for name in finder.names if name not in taken and not known.is_index(name)][:_SUGGESTED_AMONG]
+    free = finder.spare(taken)[:_SUGGESTED_AMONG]
     numeric = [name for name in free if finder.numbers(name) is not None]
     likely = choices("--score-column", numeric[-3:]) or "--score-column COL"
     return finder.error(f"no column holds the anomaly scores. Name it with {likely}")
-
-
-def _clearly_lower(values: Array, others: Array) -> bool:
-    """The Mann-Whitney test, and a margin that makes the difference matter."""
-    if not len(values) or not len(others):
-        return False
-    others = np.sort(others)
-    twice_the_ranks = np.searchsorted(others, values) + np.searchsorted(others, values, side="right")
-    share_below = twice_the_ranks.mean() / 2 / len(others)
-    spread = math.sqrt((len(others) + len(values) + 1) / (12 * len(others) * len(values)))
-    return bool(share_below < min(0.4, 0.5 - _CLEAR_Z * spread))

@@ -1,25 +1,34 @@
 """Risk control as a table: a binary file, a multi-label file, or a long table of items."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from conformal_cli.columns.finder import Finder
+from conformal_cli.columns.ids import repeats_in
 from conformal_cli.columns.locate_classes import locate_classes
 from conformal_cli.columns.rows import RowReader
-from conformal_cli.columns.trec import refuse_repeated_documents
+from conformal_cli.core import Array
+from conformal_cli.core.order import clearly_lower
 from conformal_cli.core.ranks import numbered
+from conformal_cli.core.rows import Rows
 from conformal_cli.errors import DataError, listed
 from conformal_cli.layout import Layout
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.sources.scan import Run
 from conformal_cli.tasks.columns import Discovery, TaskColumns
 from conformal_cli.tasks.level_columns import KEEP, SET, LevelColumns, find_levels
-from conformal_cli.tasks.risk.finding import find_items, indicator_columns
+from conformal_cli.tasks.risk.finding import find_items, indicator_columns, refuse_one_label_for_each_example
 from conformal_cli.tasks.risk.methods import RISK_METHODS
+from conformal_cli.tasks.risk.repeats import item_key, refuse_repeated_items, repeats_remedy
 from conformal_cli.tasks.risk.task import RiskTask
 from conformal_cli.tasks.risk.unlisted import unlisted_positives
 from conformal_cli.tasks.scored import Scored
+
+# Of each chunk.
+_ITEMS_TO_COMPARE = 2000
 
 
 class RiskColumns(TaskColumns):
@@ -38,6 +47,7 @@ class RiskColumns(TaskColumns):
 
     def with_truth(self, finder: Finder) -> Layout:
         before = self.recipe.columns
+        refuse_one_label_for_each_example(finder, before.example and finder.role("example"))
         chosen = finder.flags.label
         if chosen is not None and "*" in chosen and finder.lookup(chosen) is None:
             indicators = indicator_columns(finder, chosen, self.recipe.classes or [])
@@ -47,10 +57,28 @@ class RiskColumns(TaskColumns):
             return super().with_truth(finder)
         return replace(before, label=None, indicators=indicators).with_key(finder.key())
 
+    def signs(self, rows: Rows) -> tuple[Array, Array] | None:
+        """Some scores of positive items, and some of the others."""
+        if rows.probs is None or rows.marks is None:
+            return None
+        some = np.s_[:, :: max(rows.probs.size // _ITEMS_TO_COMPARE, 1) | 1]
+        scores, marks = rows.probs[some], rows.marks[some]
+        return scores[marks], scores[~marks]
+
+    def confirm_reading(self, finder: Finder, reader: RowReader, signs: Sequence[Any], run: Run) -> None:
+        if any(signs) and clearly_lower(*map(np.concatenate, zip(*signs, strict=True))):
+            run.warn(
+                f"the positive items of {finder.source.name} score lower than the others, but the highest scores are "
+                "kept. Negate a distance or a rank, or check --positive"
+            )
+
     def completed(self, scored: Scored, finder: Finder, reader: RowReader, run: Run) -> Scored:
+        self._require_negatives(scored, finder.source.name, run)
         if "example" not in scored.scores:
             return scored
-        refuse_repeated_documents(finder.source, run)
+        if key := item_key(finder, reader.layout.example, self.task.method.controlled):
+            repeats = repeats_in(finder.source, key, run)
+            refuse_repeated_items(finder.source.name, key, repeats, repeats_remedy(finder))
         scored = _whole_examples(scored, run)
         if self.task.method.controlled == "recall":
             by = {name: self.recipe.bins.get(name) for name in self.recipe.columns.by}
@@ -62,6 +90,18 @@ class RiskColumns(TaskColumns):
                 "the promise would not cover whole ones. Group by a column that is the same in all rows of an example"
             )
         return scored
+
+    def _require_negatives(self, scored: Scored, name: str, run: Run) -> None:
+        """Only negatives make a cut strict, so where they have been lost it keeps everything."""
+        controlled = self.task.method.controlled
+        if controlled == "recall" or not (controlled == "precision" or run.tally["rejected"]):
+            return
+        marks, labelled = scored.scores["marks"], scored.scores.get("labelled", True)
+        if scored.count and not (~marks & labelled).any():
+            raise DataError(
+                f"{name}: every labelled item is positive, so nothing shows where to cut. Keep the negative items too; "
+                "if an empty label means negative, fill it in"
+            )
 
     def written(self, finder: Finder) -> list[LevelColumns]:
         return find_levels(finder, (SET,) if self.recipe.columns.positive is None else (KEEP,))

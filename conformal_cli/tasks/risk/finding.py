@@ -29,6 +29,7 @@ def find_items(finder: Finder, layout: Layout, method: RiskMethod) -> tuple[Layo
         f"{name} needs --example COL, the answer or query that each row belongs to",
     )
     layout = replace(layout, example=finder.role("example"))
+    refuse_one_label_for_each_example(finder, layout.example)
     pattern = _indicator_pattern(finder)
     label = None if pattern else finder.needed("label", "the truth", known.ROLES["label"] + known.TRUTH_MARKS)
     taken = {*layout.key, layout.example, label, *(family(finder.names, pattern).columns if pattern else ())}
@@ -56,6 +57,14 @@ def find_items(finder: Finder, layout: Layout, method: RiskMethod) -> tuple[Layo
     layout, classes = name_classes(finder, layout, found, [])
     layout = replace(layout, label=label, label_is_position=False)
     return replace(layout, indicators=indicator_columns(finder, pattern, classes)) if pattern else layout, classes
+
+
+def refuse_one_label_for_each_example(finder: Finder, example: str | None) -> None:
+    if finder.flags.truth is not None and example is not None and finder.key() == (example,):
+        raise finder.error(
+            f"--truth is joined on {quoted(example)} alone, so all of its items would get one label. Add the column "
+            f"that names the item, as in --id {example},COL"
+        )
 
 
 def _is_binary(finder: Finder, found: Found, label: str) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from conformal_cli.columns.categories import category_keys
 from conformal_cli.columns.finder import Finder
+from conformal_cli.columns.ids import count_repeats, keys_to_count
 from conformal_cli.columns.numbers import finite_numbers
 from conformal_cli.core import Array, Side
 from conformal_cli.core.draws import combine
@@ -24,6 +25,7 @@ from conformal_cli.tasks.level_columns import KEEP, SET, LevelColumns, find_leve
 from conformal_cli.tasks.measure import Measure, Measured, Shown, Slice, Slices, Totals, add_sums, coverage_columns
 from conformal_cli.tasks.risk.label_sets import judge_label_sets
 from conformal_cli.tasks.risk.left_out import LEFT_OUT, warn_of_left_out
+from conformal_cli.tasks.risk.repeats import item_key, refuse_repeated_items, repeats_remedy
 from conformal_cli.tasks.risk.task import has_single_items
 from conformal_cli.tasks.risk.unlisted import unlisted_positives
 from conformal_cli.tasks.sums import ExampleCounts, Sums, by_number, whole
@@ -40,14 +42,19 @@ class RiskMeasure(Measure):
         # For a binary file read with no threshold, each level's set size, which its `keep` must agree with.
         self._sizes = sizes_beside(finder, self.written) if self.fitted is None else ()
         self._classes = Categories(np.empty(0, int), self.reader.label_reader.keys)
+        self._item_key = item_key(finder, self.reader.layout.example, self.controlled)
+        self._repeats_remedy = repeats_remedy(finder)
 
     def request(self) -> Request:
         request = super().request()
         sets = request.repetitive if self._multi_label else ()
-        return Request([*(request.columns or ()), *self._sizes], [*request.numeric, *self._sizes], sets)
+        columns = [*(request.columns or ()), *self._sizes, *self._item_key]
+        return Request(columns, [*request.numeric, *self._sizes], sets)
 
     def add(self, chunk: Chunk, rows: Rows, regions: Sequence[Array] | None, slices: Slices, totals: Totals) -> None:
         slices |= self.gate_cells(rows) | {"overall": whole(rows.count)}
+        if self._item_key:
+            totals.notes.append(keys_to_count(chunk, self._item_key))
         for level in range(len(self.measured.alphas)):
             if not self._multi_label:
                 counts = marked_counts(rows, self._read_flags(chunk, level) if regions is None else regions[level][0])
@@ -128,6 +135,7 @@ class RiskMeasure(Measure):
         return {"unit": "row" if has_single_items(self.reader.layout) else "example"}
 
     def review(self, content: dict[str, Any], totals: Totals, name: str, run: Run) -> None:
+        refuse_repeated_items(name, self._item_key, count_repeats(totals.notes), self._repeats_remedy)
         if content.get("unit") != "example":
             return
         left_out = LEFT_OUT[self.controlled]
@@ -155,7 +163,7 @@ class RiskMeasure(Measure):
         else:
             positives = Shown("positives", "positives", "count")
             shown = [
-                Shown("rows", "rows", "count"),
+                Shown(f"{report.get('unit', 'row')}s", "rows", "count"),
                 *coverage_columns(report, overall, report["controlled"], positives),
             ]
         if overall["rows"] > overall["unlabelled"]:

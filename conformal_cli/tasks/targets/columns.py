@@ -6,8 +6,8 @@ from typing import Any
 
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.rows import Labels, RowReader
-from conformal_cli.columns.target_lists import target_names
-from conformal_cli.errors import listed, quoted
+from conformal_cli.columns.target_lists import interval_suffixes, target_names
+from conformal_cli.errors import listed
 from conformal_cli.layout import Layout
 from conformal_cli.names import plain
 from conformal_cli.roles import Check, Role
@@ -15,7 +15,8 @@ from conformal_cli.schema.calibration import Calibration
 from conformal_cli.schema.strict import must
 from conformal_cli.tasks.columns import Discovery, TaskColumns
 from conformal_cli.tasks.intervals.columns import IntervalColumns
-from conformal_cli.tasks.level_columns import LevelColumns, interval_suffixes, target_levels
+from conformal_cli.tasks.level_columns import LevelColumns, target_levels
+from conformal_cli.tasks.refusals import refuse_output_as_label
 from conformal_cli.tasks.targets.finding import discover_targets, later_columns
 from conformal_cli.tasks.targets.reader import TargetsReader
 from conformal_cli.tasks.targets.rows import LABEL, ROLE_NAMES
@@ -35,7 +36,6 @@ class TargetsColumns(TaskColumns):
         calibrated = self.recipe.columns
         roles = [role for role in ROLE_NAMES if role in calibrated.targets[0]]
         layout = _with_lists(layout, {role: later_columns(finder, calibrated, role) for role in roles})
-        _refuse_output_as_label(finder, layout)
         return replace(layout, label=None)
 
     def usable_flags(self, threshold: Calibration) -> set[str]:
@@ -45,8 +45,8 @@ class TargetsColumns(TaskColumns):
     def with_truth(self, finder: Finder) -> Layout:
         calibrated = self.recipe.columns
         layout = _with_lists(calibrated, {LABEL: later_columns(finder, calibrated, LABEL)})
-        if not any(getattr(finder.flags, role) for role in ROLE_NAMES):
-            _refuse_output_as_label(finder, layout)
+        if finder.flags.label is not None and not any(getattr(finder.flags, role) for role in ROLE_NAMES):
+            refuse_output_as_label(finder, layout)
         return layout.with_key(finder.key())
 
     def check_file(self, file: Calibration) -> None:
@@ -88,13 +88,3 @@ def _with_lists(layout: Layout, lists: Mapping[str, Sequence[str]]) -> Layout:
         kept = {role: name for role, name in target.items() if role not in lists}
         targets.append(kept | {role: columns[place] for role, columns in lists.items() if columns})
     return replace(layout, targets=tuple(targets))
-
-
-def _refuse_output_as_label(finder: Finder, layout: Layout) -> None:
-    if finder.flags.label is None:
-        return
-    outputs = finder.present(name for target in layout.targets for role, name in target.items() if role != LABEL)
-    for name in set(outputs) & set(layout.truth_columns):
-        raise finder.error(
-            f"{quoted(name)} is the model's output, so it cannot be a label. Join the labels with --truth FILE"
-        )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from conformal_cli.columns.finder import Finder, joined_list
-from conformal_cli.columns.target_lists import target_names
+from conformal_cli.columns.target_lists import interval_suffixes, target_names
 from conformal_cli.errors import listed, pasted
 from conformal_cli.layout import Layout
 from conformal_cli.options import require
@@ -12,7 +12,6 @@ from conformal_cli.tasks.level_columns import (
     INTERVAL_LOWER,
     LevelColumns,
     find_levels,
-    interval_suffixes,
     target_levels,
     written_targets,
 )

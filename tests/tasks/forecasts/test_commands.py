@@ -85,7 +85,7 @@ def test_darts_names_its_forecasts_as_the_actuals_and_saves_no_origin(conformal)
     conformal("calibrate forecasts.csv --step 3 --pred y --label y --truth actuals.csv -o t.json")
     assert limits() == json.loads(calibrate(third.assign(h=3), series="unique_id", step="h").to_json())["thresholds"]
     conformal("predict forecasts.csv -t t.json --step 3 -o out.csv")
-    conformal("report out.csv", 3, "in the very middle")
+    conformal("report out.csv", 3, "keeps the same place")
     write("new.csv", "ds,y\n2024-03-06,9\n")
     conformal("predict new.csv -t t.json", 2, "--step")
     assert "inf" not in conformal("predict new.csv -t t.json --step 3").out

@@ -155,3 +155,15 @@ def test_a_backtest_warns_of_origins_inside_a_period(conformal):
     save(rows.assign(cutoff=rows.cutoff + pd.Timedelta("2D")), "rows.csv")
     conformal("calibrate rows.csv --series unique_id -o t.json")
     conformal("predict rows.csv -t t.json --online", says="origins fall inside periods")
+
+
+def test_a_step_that_the_origins_contradict_is_refused(conformal):
+    rows = forecast_panel()
+    save(rows.assign(horizon=3), "rows.csv")
+    line = "calibrate rows.csv --series unique_id --pred Model -o t.json"
+    conformal(f"{line} --step 3", 3, "several rows from one origin")
+    conformal(line)
+    for step in ("1", "horizon"):
+        conformal(f"predict rows.csv -t t.json --step {step}", 3, "Leave --step out")
+    third = save(rows[(rows.ds - rows.cutoff).dt.days == 3], "third.csv")
+    assert conformal(f"predict {third} -t t.json --step 3").out == conformal(f"predict {third} -t t.json").out

@@ -178,5 +178,5 @@ def test_two_runs_in_one_file_are_refused(conformal):
     lines = [f"q{query} Q0 d1 1 {query}.5 {run}\n" for run in ("bm25", "dense") for query in range(20)]
     write("a.qrels", "".join(f"q{query} 0 d1 1\n" for query in range(20)))
     write("a.run", "".join(lines))
-    conformal("calibrate a.run --truth a.qrels --method hit", 3, "20 rows repeat the query and document")
+    conformal("calibrate a.run --truth a.qrels --method hit", 3, "20 rows repeat the 'query', 'doc'")
     conformal("calibrate a.run", 2, "--method hit")
