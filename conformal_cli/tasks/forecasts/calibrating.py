@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from conformal_cli.columns.ids import count_repeats
 from conformal_cli.core import Array
 from conformal_cli.core.ranks import exact, numbered, rows_needed
 from conformal_cli.errors import DataError, abridged
@@ -90,26 +89,12 @@ def _with_steps_and_origins(past: Past, layout: Layout) -> tuple[Past, Period, b
         dates = replace(dates, origins=origins_of_steps(period, dates.times, dates.steps, np.unique(dates.times)))
         # With a single step, the times may be several periods apart.
         return replace(past, dates=dates), period, bool(np.isin([1, 2], dates.steps).all())
-    if layout.fixed_step is not None and len(np.unique(dates.origins)) < len(dates.origins):
-        _refuse_one_step_for_several(past, layout)
     period = period_of_forecasts(dates.origins, dates.times, calendar)
     period = period.changed(on_grid=not off_the_period(period, dates.origins, dates.times).any())
     steps = steps_between(period, dates.origins, dates.times)
     if not layout.is_told_steps:
         return replace(past, dates=replace(dates, steps=steps)), period, True
     return past, period, bool((steps == dates.steps).all())
-
-
-def _refuse_one_step_for_several(past: Past, layout: Layout) -> None:
-    """Series may share an origin and differ in their times, but one forecast of one step has one time."""
-    places, origins = numbered(past.dates.origins)
-    first_keys = np.arange(len(past.names)) * len(origins)
-    forecasts = list(past.each(lambda part: part.summed(first_keys, places)))
-    if count_repeats(forecasts):
-        raise DataError(
-            f"--step {layout.fixed_step} gives every row that step, but a series has several rows from one origin. "
-            "Leave --step out to count the steps, and name every column that tells series apart in --series"
-        )
 
 
 def _times_of_one_series(past: Past) -> tuple[Array, Array]:

@@ -146,9 +146,8 @@ class ForecastColumns(IntervalColumns):
             return reader
         # Predictions that are read back may be older than this threshold, so its last labels say nothing of them.
         known_series = KnownSeries(history) if layout.roles or layout.quantiles else None
-        # A column of steps that calibration had too may skip a holiday.
-        is_new_claim = layout.fixed_step is not None or self.recipe.columns.step is None
-        checks_steps = history.period_gives_steps and is_new_claim
+        # Steps that calibration was told may follow a calendar of their own, which skips holidays.
+        checks_steps = not self.recipe.columns.is_told_steps
         return replace(reader, period=history.period, known=known_series, checks_steps=checks_steps)
 
     def check_file(self, file: Calibration) -> None:

@@ -25,6 +25,7 @@ from conformal_cli.sources.chunk import Chunk
 from conformal_cli.tasks.forecasts.dates import Dates, distinct_rows
 from conformal_cli.tasks.forecasts.known_series import ChunkSeries, KnownSeries
 from conformal_cli.tasks.forecasts.periods import origins_before, steps_between
+from conformal_cli.tasks.forecasts.step_order import rows_out_of_step
 from conformal_cli.tasks.sums import whole
 from conformal_cli.values.buffers import coded, text_parts, to_arrow, to_numpy
 from conformal_cli.values.formatting import decoded
@@ -38,6 +39,10 @@ _RESPELT = (
     "the history does or, if it is another series, rename it"
 )
 _OTHER_STEP = "lies another number of periods after its origin than --step says. Leave --step out, to count them"
+_OUT_OF_STEP = (
+    "is later than another time of its series and origin, but its step is no higher. Give each row its own step, "
+    "counted from 1 after the origin, or calibrate without --step to have them counted"
+)
 _STEP_ZERO = (
     "is not a step, since the first period after the origin is step 1. If the column counts steps from 0, add 1 to "
     "it; if it numbers the folds of a backtest, count the periods within each fold"
@@ -102,6 +107,9 @@ class ForecastReader(RowReader):
         if self.known is not None and (respelt := self.known.are_respelt(series.names, series.places)).any():
             chunk.fault(respelt.take(names.codes), self.layout.series[-1], _RESPELT)
         date_codes, dates = self._coded_dates(chunk, names.codes, series)
+        if self.layout.is_told_steps and self.layout.origin is not None and not chunk.faulty:
+            assert self.layout.time is not None
+            chunk.stop_at(rows_out_of_step(names.codes, date_codes, dates), self.layout.time, _OUT_OF_STEP)
         common = {spec.name: getattr(plain, spec.name) for spec in fields(plain)}
         series_codes = Codes.in_runs(names.codes)
         return ForecastRows(**common, series_codes=series_codes, series=series, date_codes=date_codes, dates=dates)
@@ -148,7 +156,7 @@ class ForecastReader(RowReader):
             if steps is None:
                 steps = steps_between(period, origins, times)
             elif self.checks_steps:
-                chunk.fault(steps != steps_between(period, origins, times), layout.time, _OTHER_STEP)
+                chunk.stop_at(steps != steps_between(period, origins, times), layout.time, _OTHER_STEP)
         if period is not None and origins is None and steps is not None:
             origins = origins_before(period, times, steps)
         unknown = np.zeros(len(times), np.int64)

@@ -157,13 +157,30 @@ def test_a_backtest_warns_of_origins_inside_a_period(conformal):
     conformal("predict rows.csv -t t.json --online", says="origins fall inside periods")
 
 
-def test_a_step_that_the_origins_contradict_is_refused(conformal):
-    rows = forecast_panel()
-    save(rows.assign(horizon=3), "rows.csv")
+@pytest.mark.parametrize("step", ["3", "horizon", "falling"])
+def test_steps_must_rise_within_a_forecast(conformal, step):
+    rows = forecast_panel().sample(frac=1, random_state=0)
+    days = (rows.ds - rows.cutoff).dt.days
+    save(rows.assign(horizon=3, falling=4 - days, right=days), "rows.csv")
     line = "calibrate rows.csv --series unique_id --pred Model -o t.json"
-    conformal(f"{line} --step 3", 3, "several rows from one origin")
-    conformal(line)
-    for step in ("1", "horizon"):
-        conformal(f"predict rows.csv -t t.json --step {step}", 3, "Leave --step out")
-    third = save(rows[(rows.ds - rows.cutoff).dt.days == 3], "third.csv")
-    assert conformal(f"predict {third} -t t.json --step 3").out == conformal(f"predict {third} -t t.json").out
+    conformal(f"{line} --step {step}", 3, "its step is no higher")
+    conformal(f"{line} --step right")
+    conformal(f"predict rows.csv -t t.json --step {step} --keep y", 3, "its step is no higher")
+
+
+def test_series_may_have_calendars_of_their_own(conformal):
+    rows = forecast_panel()
+    rows["step"] = (rows.ds - rows.cutoff).dt.days
+    rows.loc[rows.unique_id == "s0", "ds"] += pd.Timedelta("1D")
+    conformal(f"calibrate {save(rows, 'rows.csv')} --series unique_id --pred Model --step step")
+
+
+def test_a_told_step_must_agree_only_with_steps_that_were_counted(conformal):
+    rows = forecast_panel()
+    third = rows[(rows.ds - rows.cutoff).dt.days == 3]
+    conformal(f"calibrate {save(rows, 'rows.csv')} --series unique_id -o counted.json")
+    conformal(f"calibrate {save(third, 'third.csv')} --series unique_id --step 3 -o told.json")
+    conformal("predict third.csv -t counted.json --step 3")
+    save(third.assign(ds=third.ds + pd.Timedelta("1D")), "after_a_holiday.csv")
+    conformal("predict after_a_holiday.csv -t counted.json --step 3", 3, "Leave --step out")
+    assert "inf" not in conformal("predict after_a_holiday.csv -t told.json --step 3").out
