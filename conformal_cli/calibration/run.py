@@ -16,6 +16,7 @@ from conformal_cli.calibration.own_pass import by_own_pass
 from conformal_cli.calibration.planning import Plan, plan_calibration
 from conformal_cli.calibration.provenance import provenance
 from conformal_cli.calibration.tuning import affordable, draw_sample, learned_bins, with_own_keys
+from conformal_cli.columns.copied_labels import warn_of_perfect_model
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.ids import count_repeats, dependent_rows, keys_to_count
 from conformal_cli.columns.models import model_column
@@ -60,16 +61,26 @@ def calibrate_source(source: Source, flags: ColumnOptions, options: CalibrateOpt
     if model is not None:
         threshold = threshold.changed(columns=with_models(threshold.columns, model, run.tally, source.name, run))
     warn_of_look_alikes((entry.group for entry in threshold.thresholds), run)
-    if repeats := threshold.provenance.repeated_ids:
-        run.warn(
-            f"{counted(repeats, 'row')} of {source.name} repeat the {listed(threshold.columns.key)} of another, and "
-            "copies or related rows skew the threshold. Remove copies, name related rows with --example COL or, if "
-            "the rows are independent, pass --id none"
-        )
+    _warn_of_repeated_ids(threshold, source.name, flags, run)
+    warn_of_perfect_model(threshold.columns.truth_columns, run)
     if unlabelled := threshold.provenance.unlabelled_rows:
         where = "" if flags.truth is None else " in --truth"
         run.warn(f"left out {counted(unlabelled, 'row')} of {source.name} that had no label{where}")
     return threshold.changed(guarantee=guarantee(threshold))
+
+
+def _warn_of_repeated_ids(threshold: Threshold, name: str, flags: ColumnOptions, run: Run) -> None:
+    if not (repeats := threshold.provenance.repeated_ids):
+        return
+    warning = (
+        f"{counted(repeats, 'row')} of {name} repeat the {listed(threshold.columns.key)} of another, and copies or "
+        "related rows skew the threshold. Remove any copies"
+    )
+    if kind_of(threshold).measure.has_each and threshold.columns.fold is None:
+        warning += ". Name related rows with --example COL"
+    if flags.truth is None:
+        warning += ". If the rows are independent, pass --id none"
+    run.warn(warning)
 
 
 def _by_scores(plan: Plan, options: CalibrateOptions, run: Run, model: str | None) -> Threshold:

@@ -154,7 +154,7 @@ class Finder:
     def _stand_ins(self, role: str, likely: Sequence[str]) -> str:
         """The flags to try for a column that is missing. One that calibration used for another role is left out."""
         others = [getattr(self.remembered, other) for other in _SINGLE_ROLES if other != role]
-        taken = set(self.present([*others, *self.remembered.probs]))
+        taken = set(self.present([*others, *self.remembered.probs, *self._model_output(role)]))
         columns = self._suggestions(role, likely, taken)
         return choices(flag_name(role), columns) or f"{flag_name(role)} COL"
 

@@ -104,7 +104,8 @@ def _refuse_lost_point(name: str) -> None:
 
 def located_quantiles(finder: Finder, layout: Layout, calibrated: Layout) -> Layout:
     if finder.flags.quantile_columns is None:
-        names = (finder.column(name, "--quantile-columns") for name in calibrated.quantiles)
+        purpose = "the threshold's quantiles. If they have other names here, list them all with --quantile-columns"
+        names = (finder.column(name, purpose) for name in calibrated.quantiles)
         return replace(layout, quantiles=tuple(names))
     layout = with_quantiles(finder, layout, finder.flags.quantile_columns)
     if layout.quantile_levels != calibrated.quantile_levels:

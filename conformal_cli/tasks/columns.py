@@ -1,5 +1,6 @@
 """One kind of prediction as a table: where its columns are, how they are read, and what their values can refuse."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -103,7 +104,14 @@ class TaskColumns(ABC):
             categorical=tuple(name for name, calibrated_as in features if calibrated_as in recipe.categories),
             breaks_ties=recipe.breaks_ties,
             checks=self.checks(),
+            expects_errors=self._has_seen_errors(),
         )
+
+    def _has_seen_errors(self) -> bool:
+        """Of several targets, the threshold does not say which ones had errors."""
+        if not isinstance(self.recipe, Calibration) or self.recipe.columns.targets:
+            return False
+        return all(0 < entry.threshold < math.inf for entry in self.recipe.thresholds)
 
     # What the labels say of the reading
 

@@ -53,6 +53,8 @@ class Task(ABC, Generic[Made, Chosen]):
     why_no_drift = "drift cannot watch a long table, since the rows of one example are not independent"
     # Whether a row's region depends on other rows of the input, which `take_first_pass` must then see.
     needs_first_pass = False
+    # In a long table, whether an item that is listed twice would change the result.
+    counts_items = False
     # For a score that is a difference, the size of its terms, on which the slack for ties is based.
     slack_unit = 0.0
     # Whether scores are negative numbers whose ratios matter, so that --each should add effects to their logarithm.

@@ -93,3 +93,41 @@ def test_rows_that_share_an_id_get_a_warning(conformal):
     conformal(line, 3, "40 rows of a.csv repeat the 'id'")
     conformal(f"{line} --id none")
     conformal(f"{line} --example id")
+
+
+@pytest.mark.parametrize(("yes", "no"), [("cat", "other"), ("1", "0")])
+def test_a_cut_is_not_applied_to_the_other_classs_score(conformal, yes, no):
+    rows = classified(500)
+    labels = rows.label.eq("cat").map({True: yes, False: no})
+    save(pd.DataFrame({"label": labels, f"p_{yes}": rows.p_cat}), "a.csv")
+    save(pd.DataFrame({f"p_{no}": 1 - rows.p_cat, "renamed": rows.p_cat}), "b.csv")
+    conformal("calibrate a.csv --method recall -o t.json")
+    conformal(f"predict b.csv -t t.json --probs p_{no}", 3, f"speaks of the class '{no}'")
+    conformal(f"predict b.csv -t t.json --probs renamed --positive {no}", 2, "Leave --positive out")
+    conformal(f"predict b.csv -t t.json --probs renamed --positive {yes}")
+
+
+@pytest.mark.parametrize(("then", "now"), [((1, -1), (0, 1)), ((0, 1), (1, -1)), (("ok", "fraud"), ("ok", "theft"))])
+def test_a_later_file_may_mark_its_anomalies_otherwise(conformal, then, now):
+    for name, labels in (("a.csv", then), ("b.csv", now)):
+        save(pd.DataFrame({"score": np.arange(100), "label": np.repeat(labels, [90, 10])}), name)
+    conformal(f"calibrate a.csv --method outlier --positive={then[1]} -o t.json")
+    overall = conformal(f"report b.csv -t t.json --positive={now[1]} --json").json["levels"][0]["overall"]
+    assert (overall["anomalies"], overall["found"]) == (10, 10)
+
+
+def test_one_missing_label_column_is_named(conformal):
+    rows = classified(300)
+    rows = rows.join(pd.get_dummies(rows.label, prefix="y", dtype=int)).drop(columns="label")
+    conformal(f"calibrate {save(rows, 'a.csv')} --method recall --positive 0", 2, "Leave --positive out")
+    conformal("calibrate a.csv --method recall -o t.json")
+    conformal(f"report {save(rows.drop(columns='y_cat'), 'b.csv')} -t t.json", 3, "no column 'y_cat'")
+
+
+def test_a_feature_with_no_known_value_gets_a_warning(conformal):
+    rows = regressed(3000)
+    rows["y"] = rows.pred + (rows.y - rows.pred) * np.where(rows.site == "north", 5, 1)
+    conformal(f"calibrate {save(rows, 'a.csv')} --pred pred --features site -o t.json")
+    conformal("predict a.csv -t t.json --strict")
+    save(rows.assign(site=rows.site.str.upper()), "b.csv")
+    conformal("predict b.csv -t t.json", says="no row has a value of the feature 'site'")

@@ -54,3 +54,19 @@ def test_several_targets_are_no_exception(conformal):
     without, with_threshold = (conformal(line).json["levels"][0] for line in lines)
     assert without["targets"] == with_threshold["targets"]
     assert without["overall"]["covered"] == with_threshold["overall"]["covered"] < 400
+
+
+def test_a_copy_of_the_prediction_is_no_label(conformal, small_chunks):
+    small_chunks(rows=50, size=2000)
+    conformal("calibrate cal.csv --pred pred -o t.json")
+    rows = rows_of(1)
+    save(rows.assign(y=rows.pred), "copy.csv")
+    conformal("calibrate copy.csv --pred pred -o perfect.json", says="Check that it is no copy")
+    conformal("report copy.csv -t perfect.json")
+    lines = ["predict copy.csv -t t.json --online --save next.json -o out.csv"]
+    lines += [f"{command} copy.csv -t t.json" for command in ("report", "drift")]
+    for line in lines:
+        conformal(line, 3, "equals the prediction on every row")
+    assert not Path("next.json").exists()
+    save(rows.assign(y=rows.pred + (rows.id == 399)), "nearly.csv")
+    conformal("report nearly.csv -t t.json")

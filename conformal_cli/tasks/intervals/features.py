@@ -39,6 +39,17 @@ def feature_numbers(recipe: Recipe, rows: Rows) -> dict[str, Array]:
     return numbers
 
 
+def known_values(recipe: Recipe, rows: Rows) -> dict[str, bool]:
+    """For each feature, whether any row has a number, or a category that has a place."""
+    known = {}
+    for name, column in zip(recipe.columns.features, rows.features, strict=False):
+        if isinstance(column, Categories):
+            known[name] = bool((column.places_in(texts(recipe.categories[name])) >= 0).any())
+        else:
+            known[name] = not np.isnan(column).all()
+    return known
+
+
 def refuse_copies_of_label(recipe: Recipe, tuning: Rows) -> None:
     """Such a feature would give tiny intervals, and not be there when it is needed."""
     assert tuning.label is not None

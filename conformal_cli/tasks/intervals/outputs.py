@@ -12,17 +12,20 @@ from conformal_cli.core.calibrators import RESIDUALS, WEIGHTS
 from conformal_cli.core.ranks import exact
 from conformal_cli.core.rows import Rows
 from conformal_cli.core.ties import Reach
-from conformal_cli.errors import counted
+from conformal_cli.errors import counted, listed
 from conformal_cli.options import PredictOptions, require
 from conformal_cli.roles import LOWER, UPPER
 from conformal_cli.sources.scan import Run
 from conformal_cli.tasks.fitted import Fitted, cells_of_rows
 from conformal_cli.tasks.intervals.bands import Band, Intervals
+from conformal_cli.tasks.intervals.features import known_values
 from conformal_cli.tasks.intervals.quantiles import CorrectedQuantiles
 from conformal_cli.tasks.intervals.task import IntervalTask
 from conformal_cli.tasks.level_columns import INTERVAL_LOWER, INTERVAL_UPPER, QUANTILE
 from conformal_cli.tasks.outputs import Column, OutputColumns
 from conformal_cli.values.buffers import to_arrow
+
+_TELLING_ROWS = 100
 
 
 class IntervalOutputs(OutputColumns):
@@ -105,6 +108,9 @@ class IntervalOutputs(OutputColumns):
         tally["empty intervals"] += int(np.count_nonzero(narrowest.empty))
         if LOWER.name in rows.numbers and UPPER.name in rows.numbers:
             tally["crossed quantiles"] += int(np.count_nonzero(rows.numbers[LOWER.name] > rows.numbers[UPPER.name]))
+        for name, known in known_values(self.threshold, rows).items():
+            tally[f"known {name}"] += known
+        tally["with features"] += rows.count if rows.features else 0
         if not self.may_be_unbounded(rows):
             return
         if (side := self.threshold.side) is not None:
@@ -124,13 +130,22 @@ class IntervalOutputs(OutputColumns):
             run.warn(
                 f"{counted(crossed, 'row')} had crossed quantiles, the low one above the high one. Check the model"
             )
+        unknown = [name for name in self.threshold.columns.features if not tally[f"known {name}"]]
+        if unknown and tally["with features"] >= _TELLING_ROWS:
+            run.warn(
+                f"no row has a value of the feature {listed(unknown)} that calibration knew, so it did not shape the "
+                "intervals. Write its values as they were then"
+            )
         # Rows of unseen groups have a warning of their own.
         if (unbounded := tally["unbounded intervals"]) > tally["unseen"]:
             run.warn(f"{counted(unbounded, 'row')} got an unbounded interval, since {self._why_unbounded()}")
 
     def _why_unbounded(self) -> str:
         if self.threshold.columns.weight is not None:
-            return "the calibration rows weigh too little beside such a row. Calibrate on more rows like it"
+            return (
+                "the calibration rows weigh too little beside such a row. Give the weights the scale that they had "
+                "then, or calibrate on more rows like it"
+            )
         if not self.as_calibrated:
             return "its cell has too few labels or too many recent misses"
         return "its cell had too few calibration rows. Calibrate on more"

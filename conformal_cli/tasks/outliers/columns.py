@@ -53,6 +53,14 @@ class OutlierColumns(TaskColumns):
     def locate(self, finder: Finder, layout: Layout) -> Layout:
         return layout.with_roles({SCORE: finder.needed(SCORE.name, SCORE.meaning, known.ANOMALY_SCORES)})
 
+    def with_truth(self, finder: Finder) -> Layout:
+        """The scores do not depend on how the labels are spelt, so a later file may mark anomalies otherwise."""
+        layout = super().with_truth(finder)
+        if finder.flags.positive is None:
+            return layout
+        positive = keys_of([finder.flags.positive])[0]
+        return layout if positive == layout.positive else replace(layout, positive=positive, negatives=())
+
     def signs(self, rows: Rows) -> tuple[Array, Array] | None:
         """The oddness of the normal rows, and of the anomalies."""
         if rows.marks is None:

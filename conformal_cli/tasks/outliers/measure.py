@@ -73,8 +73,8 @@ class OutlierMeasure(Measure):
         if self.has_target(tally):
             return gate(tests, level)
         return not_applied(
-            "the flags were not cut at alpha, as happens with --fdr, whose promise is an average over runs that no "
-            "one run can refute. To test the p-values, report on the raw scores"
+            "the flags were not cut at alpha. They are of another threshold, or of --fdr, whose promise is an average "
+            "over runs that no one run can refute. To test the p-values, report on the raw scores"
         )
 
     @staticmethod

@@ -33,6 +33,7 @@ class HitTask(RiskTask):
         super().__init__(recipe, method)
         self._merit = MERITS.get(str(recipe.params[SCORE.name]))
         self.needs_first_pass = self._merit is not None
+        self.counts_items = self._merit is MERITS["rank"]
         self._leaders: tuple[Leaders, KeyIndex] | None = None
 
     def take_first_pass(self, first_pass: FirstPass[list[Leaders]], tables: LimitTables) -> None:

@@ -22,6 +22,7 @@ from conformal_cli.tasks.columns import Discovery, TaskColumns
 from conformal_cli.tasks.level_columns import KEEP, SET, LevelColumns, find_levels
 from conformal_cli.tasks.risk.finding import find_items, indicator_columns, refuse_one_label_for_each_example
 from conformal_cli.tasks.risk.methods import RISK_METHODS
+from conformal_cli.tasks.risk.positives import refuse_another_positive, refuse_score_of_another_class
 from conformal_cli.tasks.risk.repeats import item_key, refuse_repeated_items, repeats_remedy
 from conformal_cli.tasks.risk.task import RiskTask
 from conformal_cli.tasks.risk.unlisted import unlisted_positives
@@ -40,19 +41,22 @@ class RiskColumns(TaskColumns):
         return Discovery("risk", method, *find_items(finder, layout, RISK_METHODS[method]))
 
     def locate(self, finder: Finder, layout: Layout) -> Layout:
-        return locate_classes(finder, layout, self.recipe.classes or [], layout.taken)
+        located = locate_classes(finder, layout, self.recipe.classes or [], layout.taken)
+        refuse_score_of_another_class(finder, self.recipe.columns, located)
+        return located
 
     def usable_flags(self, threshold: Calibration) -> set[str]:
         return super().usable_flags(threshold) - {"partial"}
 
     def with_truth(self, finder: Finder) -> Layout:
         before = self.recipe.columns
+        refuse_another_positive(finder, before)
         refuse_one_label_for_each_example(finder, before.example and finder.role("example"))
         chosen = finder.flags.label
         if chosen is not None and "*" in chosen and finder.lookup(chosen) is None:
             indicators = indicator_columns(finder, chosen, self.recipe.classes or [])
-        elif chosen is None and before.indicators and all(map(finder.lookup, before.indicators)):
-            indicators = tuple(finder.column(name, "--label") for name in before.indicators)
+        elif chosen is None and finder.present(before.indicators):
+            indicators = tuple(finder.column(name, "one of the threshold's labels") for name in before.indicators)
         else:
             return super().with_truth(finder)
         return replace(before, label=None, indicators=indicators).with_key(finder.key())
@@ -61,8 +65,12 @@ class RiskColumns(TaskColumns):
         """Some scores of positive items, and some of the others."""
         if rows.probs is None or rows.marks is None:
             return None
-        some = np.s_[:, :: max(rows.probs.size // _ITEMS_TO_COMPARE, 1) | 1]
+        some = np.s_[..., : max(_ITEMS_TO_COMPARE // len(rows.probs), 1)]
         scores, marks = rows.probs[some], rows.marks[some]
+        if rows.example is not None:
+            # Each example's scores may have a level of their own.
+            codes, _ = numbered(rows.example[some])
+            scores = scores - (np.bincount(codes, scores[0]) / np.bincount(codes)).take(codes)
         return scores[marks], scores[~marks]
 
     def confirm_reading(self, finder: Finder, reader: RowReader, signs: Sequence[Any], run: Run) -> None:
@@ -76,7 +84,7 @@ class RiskColumns(TaskColumns):
         self._require_negatives(scored, finder.source.name, run)
         if "example" not in scored.scores:
             return scored
-        if key := item_key(finder, reader.layout.example, self.task.method.controlled):
+        if key := item_key(finder, reader.layout.example, self.task.counts_items):
             repeats = repeats_in(finder.source, key, run)
             refuse_repeated_items(finder.source.name, key, repeats, repeats_remedy(finder))
         scored = _whole_examples(scored, run)
@@ -94,7 +102,8 @@ class RiskColumns(TaskColumns):
     def _require_negatives(self, scored: Scored, name: str, run: Run) -> None:
         """Only negatives make a cut strict, so where they have been lost it keeps everything."""
         controlled = self.task.method.controlled
-        if controlled == "recall" or not (controlled == "precision" or run.tally["rejected"]):
+        # Recall and a hit rest on the positives, though a hit also needs the examples that have none.
+        if controlled == "recall" or (self.task.method.name == "hit" and not run.tally["rejected"]):
             return
         marks, labelled = scored.scores["marks"], scored.scores.get("labelled", True)
         if scored.count and not (~marks & labelled).any():

@@ -31,6 +31,7 @@ def find_items(finder: Finder, layout: Layout, method: RiskMethod) -> tuple[Layo
     layout = replace(layout, example=finder.role("example"))
     refuse_one_label_for_each_example(finder, layout.example)
     pattern = _indicator_pattern(finder)
+    require(not (pattern and flags.positive), "each label has a 0/1 column of its own. Leave --positive out")
     label = None if pattern else finder.needed("label", "the truth", known.ROLES["label"] + known.TRUTH_MARKS)
     taken = {*layout.key, layout.example, label, *(family(finder.names, pattern).columns if pattern else ())}
     labels = finder.survey.distinct(label, enough=2) if label is not None else []

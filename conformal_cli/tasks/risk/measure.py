@@ -42,7 +42,8 @@ class RiskMeasure(Measure):
         # For a binary file read with no threshold, each level's set size, which its `keep` must agree with.
         self._sizes = sizes_beside(finder, self.written) if self.fitted is None else ()
         self._classes = Categories(np.empty(0, int), self.reader.label_reader.keys)
-        self._item_key = item_key(finder, self.reader.layout.example, self.controlled)
+        counts_items = self.fitted is None or self.fitted.task.counts_items
+        self._item_key = item_key(finder, self.reader.layout.example, counts_items)
         self._repeats_remedy = repeats_remedy(finder)
 
     def request(self) -> Request:

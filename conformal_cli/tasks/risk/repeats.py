@@ -1,20 +1,19 @@
-"""An item that a long table lists twice would count twice in its example's recall or precision."""
+"""An item that a long table lists twice would count twice in its example's recall, precision or ranks."""
 
 from collections.abc import Sequence
 
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.trec import document_key
 from conformal_cli.errors import DataError, counted, listed
-from conformal_cli.tasks.risk.left_out import LEFT_OUT
 
 
-def item_key(finder: Finder, example: str | None, controlled: str) -> tuple[str, ...]:
+def item_key(finder: Finder, example: str | None, counts_items: bool) -> tuple[str, ...]:
     """The columns that must tell the items apart. Empty where they have no ids, or where a repeat changes nothing."""
     if example is None:
         return ()
     if key := document_key(finder.source):
         return key
-    if controlled not in LEFT_OUT:
+    if not counts_items:
         return ()
     ids = [name for name in finder.key() if name != example]
     return (example, *ids) if ids else ()

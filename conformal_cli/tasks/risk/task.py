@@ -32,6 +32,7 @@ class RiskTask(Task[Array, RiskMethod]):
         super().__init__(recipe, method)
         self.unseen_limit = method.unseen_limit
         self.default_delta = method.default_delta
+        self.counts_items = method.controlled in ("recall", "precision")
 
     @property
     def rows_are_items(self) -> bool:

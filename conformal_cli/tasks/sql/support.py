@@ -48,6 +48,7 @@ def form_for(threshold: Calibration) -> type[SqlForm]:
     form = _form(threshold.task)
     require(not threshold.breaks_ties, f"ties=random needs random draws, which SQL cannot repeat. {_REMEDY}")
     require(threshold.columns.weight is None, f"with --weight each row has its own limit, which SQL lacks. {_REMEDY}")
+    require(not threshold.columns.quantiles, f"--quantile-columns has no SQL form. {_REMEDY}")
     content = threshold.to_dict()
     unset = vars(Layout())
     columns = [key for key, value in vars(threshold.columns).items() if value != unset[key]]

@@ -63,3 +63,20 @@ def test_scores_that_point_the_other_way_get_a_warning(conformal, rows):
     line = "--method hit --example query --strict"
     conformal(f"calibrate {save(rows, 'a.csv')} {line}")
     conformal(f"calibrate {save(rows.assign(score=-rows.score), 'a.csv')} {line}", 3, "score lower than the others")
+
+
+def test_each_examples_own_level_says_nothing_of_the_direction(conformal, rows):
+    level = -40 * rows.groupby("query").label.transform("sum")
+    line = "--method hit --param score=relative --example query --strict"
+    conformal(f"calibrate {save(rows.assign(score=level + rows.score), 'a.csv')} {line}")
+    conformal(f"calibrate {save(rows.assign(score=-level - rows.score), 'a.csv')} {line}", 3, "score lower")
+
+
+def test_a_repeated_item_matters_to_a_hit_only_by_its_rank(conformal, rows):
+    line = f"calibrate {save(pd.concat([rows] * 2), 'a.csv')} --method hit --example query --id doc --param"
+    conformal(f"{line} score=rank", 3, "would count twice")
+    conformal(f"{line} score=raw")
+
+
+def test_an_export_of_true_claims_alone_is_refused(conformal, rows):
+    conformal(f"calibrate {save(rows[rows.label == 1], 'a.csv')} --method claims --example query", 3, "is positive")
