@@ -47,3 +47,6 @@ def test_states_carry_on(conformal):
         assert (found["new_rows"], found["alarm"]) == (40, then["alarm"])
         # The eight bets of that release now hold eight ninths of the stakes, and the new one has won little.
         assert math.log10(8 / 9) - 1e-5 <= found["log10_evidence"] - then["log10_evidence"] <= 0.01
+    carried_on = DriftState.load("drift_state.json").monitors
+    for name, totals in json.loads(Path("expected/drift_bets.json").read_text()).items():
+        assert [bet.total for bet in carried_on[name].bets[:8]] == pytest.approx(totals, abs=1e-9)
