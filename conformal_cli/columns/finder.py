@@ -28,8 +28,8 @@ _MOST_SUGGESTIONS = 3
 _MOST_LOOK_ALIKES = 20
 _LEAST_LIKENESS = 0.7
 # The roles that a threshold remembers by the name of one column, and that one column cannot share.
-_CENTRE_AND_ENDS = ("pred", "lower", "upper")
 _SINGLE_ROLES = ("label", "candidates", "pred", "sigma", "lower", "upper", "score_column", "weight")
+_CENTRE_AND_ENDS = ("pred", "lower", "upper")
 
 
 def split_list(text: str) -> list[str]:

@@ -25,7 +25,8 @@ _MIDDLE_PAYOFFS = np.array([(1 - _MIDDLE_SHARE) / (2 * _TAIL), _MIDDLE_SHARE / (
 Direction: TypeAlias = Literal["up", "down", "inward"]
 # How the values have moved if each bet wins. Values that rise make p-values small.
 DIRECTIONS: list[Direction] = ["up" if slope < 0 else "down" for slope in _SLOPES]
-DIRECTIONS += ["up", "up", "inward"]
+DIRECTIONS += ["up" for _ in _TAIL_SHARES]
+DIRECTIONS += ["inward"]
 _EQUAL_SHARES = np.full(len(DIRECTIONS), 1 / len(DIRECTIONS))
 # Counters of 16 bits can count this many.
 STEP_ROWS = 2**16 - 1

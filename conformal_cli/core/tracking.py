@@ -36,6 +36,7 @@ _SPARE_SCORES = 64
 # after a hit and after a miss; and its score.
 Arrival = tuple[float, int, float, float, float]
 _NO_SCORE = float("nan")
+# Changes neither the level nor the window, so that `limit_at` can share the loop that follows labels.
 _STANDSTILL: Arrival = (0.0, 0, 0.0, 0.0, _NO_SCORE)
 
 

@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
+from conformal_cli.core.martingale import Direction
 from conformal_cli.schema.counted import CountedFile, CountedRows
 from conformal_cli.schema.document import Document
 from conformal_cli.schema.strict import Count, Finite, Number, Share, Strict
@@ -21,7 +22,7 @@ class Moment(Strict, frozen=True, kw_only=True):
 class Alarm(Strict, frozen=True, kw_only=True):
     raised: Moment
     began: Moment
-    direction: Literal["up", "down", "inward"]
+    direction: Direction
 
 
 class Bet(Strict, frozen=True, kw_only=True):

@@ -104,7 +104,7 @@ class TaskColumns(ABC):
             categorical=tuple(name for name, calibrated_as in features if calibrated_as in recipe.categories),
             breaks_ties=recipe.breaks_ties,
             checks=self.checks(),
-            expects_errors=self._has_seen_errors(),
+            expects_errors=self.truth == "number" and labels != "unused" and self._has_seen_errors(),
         )
 
     def _has_seen_errors(self) -> bool:

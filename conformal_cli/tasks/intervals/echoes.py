@@ -16,9 +16,11 @@ _TOLERANCE = 1e-5
 
 def refuse_echoed_labels(finder: Finder, labels: Sequence[str], levels: Sequence[LevelColumns]) -> None:
     """Such a label is covered every time. There is one for each target, or none."""
-    if finder.flags.label is not None or not levels or levels[0].kind != INTERVAL_LOWER:
+    if finder.flags.label is not None or not labels or not levels or levels[0].kind != INTERVAL_LOWER:
         return
     ends = levels[0].columns
+    # So that the first rows are read once, not once for each column.
+    finder.samples([*labels, *ends])
     for columns in zip(labels, ends[::2], ends[1::2], strict=False):
         values, lower, upper = map(finder.numbers, columns)
         if values is None or lower is None or upper is None or not _echoes(values, lower, upper):
