@@ -1,6 +1,7 @@
 """Finding the columns that place a forecast: its series, time, origin and step."""
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
 
 from conformal_cli import names as known
@@ -71,10 +72,12 @@ def with_forecast_flags(finder: Finder) -> ColumnOptions:
     return replace(flags, id=(*(joined_list([name]) for name in key if name not in named), *flags.id))
 
 
-def forecast_hint(finder: Finder) -> str | None:
-    """For a file that has the column names of forecasts."""
-    series, origins = finder.named(known.SERIES), finder.named(known.ORIGINS)
-    if not finder.named(known.TIMES) or not (series or origins):
-        return None
-    flag = f"--series {pasted(series[0])}" if series else f"--series {NO_KEY}"
-    return f"its columns are those of forecasts. For intervals by series and step, pass {flag}"
+def refuse_unasked_forecasts(finder: Finder, by: Collection[str]) -> None:
+    """Rows that are named as forecasts depend on each other, so the promise for exchangeable rows is not theirs."""
+    series = finder.named(known.SERIES)
+    places = {*series, *finder.named(known.ORIGINS)} - set(by)
+    if places and finder.named(known.TIMES) and finder.flags.example is None:
+        raise finder.error(
+            "its columns are those of forecasts. For intervals by series and step, calibrate with "
+            f"--series {pasted(series[0]) if series else NO_KEY}"
+        )

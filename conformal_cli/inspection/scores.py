@@ -7,7 +7,6 @@ from conformal_cli.calibration.planning import plan_calibration
 from conformal_cli.columns.finder import NO_KEY, Finder, joined_list
 from conformal_cli.columns.models import KnownModels, model_column
 from conformal_cli.columns.rows import RowReader
-from conformal_cli.columns.series import forecast_hint
 from conformal_cli.layout import Layout
 from conformal_cli.options import CalibrateOptions, ColumnOptions, as_flags, flag_name
 from conformal_cli.roles import NUMBER_ROLES
@@ -57,8 +56,6 @@ def inspect_scores(
         recipe, layout = bind(threshold, finder, labelled=True)
         models = KnownModels.find(finder, threshold.columns, needed=False)
         layout = replace(layout, model=models.column if models else None)
-    if threshold is None and layout.time is None and (hint := forecast_hint(finder)):
-        run.warn(f"{source.name}: {hint}")
     columns = columns_of(recipe)
     labelled = _check_rows(finder, columns, columns.reader(layout, "optional"), run, confirm=threshold is None)
     to_calibrate = None if threshold else _flags(recipe, typed, options)

@@ -12,7 +12,7 @@ from conformal_cli.columns.find_probs import check_class_names, find_probabiliti
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.found import Found, top_class_only
 from conformal_cli.columns.quantiles import quantiles_hint, refuse_long_form
-from conformal_cli.columns.series import asks_for_forecasts, forecast_hint
+from conformal_cli.columns.series import asks_for_forecasts, refuse_unasked_forecasts
 from conformal_cli.columns.target_lists import asks_for_targets
 from conformal_cli.errors import pasted
 from conformal_cli.layout import Layout
@@ -49,6 +49,8 @@ def discover(finder: Finder, options: CalibrateOptions, by: tuple[str, ...]) -> 
         require(method == "cv+", f"--fold is for --method cv+, and has no meaning for {method}")
     kind = kind_with(method)
     if kind in (None, INTERVALS) and asks_for_targets(finder):
+        if not asks_for_forecasts(finder.flags):
+            refuse_unasked_forecasts(finder, by)
         return kind_named("multi_target").columns.find(finder, layout, method)
     if asks_for_forecasts(finder.flags):
         return kind_named("forecast").columns.find(finder, layout, method)
@@ -103,12 +105,14 @@ def _sets_or_intervals(finder: Finder, layout: Layout, options: CalibrateOptions
         if method in SETS.methods and SETS.methods[method].ordered:
             refuse_doubtful_order(finder, layout, classes)
         return Discovery(SETS.name, method, layout, classes)
+    if asked_for is not SETS:
+        refuse_unasked_forecasts(finder, layout.by)
     if asked_for is INTERVALS or (asked_for is None and (finder.role(PRED.name) or finder.role(LOWER.name))):
         has_ends = any(option is not None for option in (options.min, options.max, options.side))
         return _intervals(finder, layout, method or implied_method(finder), asked_for is INTERVALS or has_ends)
     if asked_for is SETS and (predicted := _predicted_classes(finder)):
         raise top_class_only(finder, predicted[0])
-    if hint := quantiles_hint(finder, layout.taken) or forecast_hint(finder):
+    if hint := quantiles_hint(finder, layout.taken):
         raise finder.error(hint)
     raise no_model_output(finder, layout.label, labels, layout.taken)
 

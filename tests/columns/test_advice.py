@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from support import advice, classified, regressed, save, write
+from support import advice, classified, forecast_panel, regressed, save, write
 
 NUMBERS = regressed(60)[["y", "pred", "pred_lo", "pred_hi"]]
 
@@ -97,3 +97,16 @@ def test_a_score_beside_a_binary_label_may_be_an_anomaly_score(conformal):
 def test_forecasts_with_a_column_for_each_origin_are_told_to_melt(conformal):
     write("a.csv", "month,2020-01,2020-02\n2020-02,1.5,\n2020-03,2.5,3.5\n")
     conformal("calibrate a.csv --series none", 3, "melt")
+
+
+@pytest.mark.parametrize("command", ["calibrate", "compare", "inspect"])
+@pytest.mark.parametrize("flags", ["", "--pred Model", "--pred Model --by unique_id", "--lower Model --upper high"])
+def test_forecasts_never_get_the_promise_of_exchangeable_rows(conformal, command, flags):
+    save(forecast_panel().assign(high=lambda own: own.Model + 1), "a.csv")
+    conformal(f"{command} a.csv {flags}", 3, "those of forecasts. For intervals by series and step")
+
+
+def test_the_advice_for_forecasts_works(conformal):
+    line = f"calibrate {save(forecast_panel().rename(columns={'Model': 'pred'}), 'a.csv')}"
+    assert conformal(f"{line} {advice(conformal(line, 3))[0]}").json["task"] == "forecast"
+    assert conformal(f"{line} --example unique_id").json["task"] == "regression"

@@ -68,7 +68,7 @@ def test_prophet_has_one_series_and_forecasts_the_past_too(conformal):
     one = forecast_panel(1, 60).rename(columns={"Model": "yhat"}).drop(columns="unique_id")
     save(one.assign(yhat_lower=one.yhat - 1, yhat_upper=one.yhat + 1), "cv.csv")
     save(pd.DataFrame({"ds": pd.date_range("2024-01-01", "2024-03-06"), "yhat": 9.0}), "future.csv")
-    conformal("inspect cv.csv", says="--series none")
+    conformal("inspect cv.csv", 3, "--series none")
     conformal("calibrate cv.csv --series none -o t.json")
     conformal("predict future.csv -t t.json", 3, "--since")
     conformal("predict future.csv -t t.json --since 2024-03-04 -o out.csv")
