@@ -25,6 +25,14 @@ class DataError(ConformalError):
     exit_code = 3
 
 
+class CheckError(DataError):
+    """A named check suspects well-formed data. `allow=check` lets it pass."""
+
+    def __init__(self, message: str, check: str = "") -> None:
+        super().__init__(message)
+        self.check = check
+
+
 class ConformalWarning(UserWarning):
     """The result is valid, but perhaps not what was wanted."""
 

@@ -107,6 +107,11 @@ class Provenance(Strict, forbid_unknown_fields=False, frozen=True, kw_only=True)
     repeated_ids: Count = 0
     # Options that the calibration rows suggest.
     hints: list[str] = []
+    # The checks that --allow let pass, in later runs too.
+    allowed: list[str] = []
+    # Of so many sampled rows, how many had another label than the model's own decision.
+    sampled_rows: Count = 0
+    sampled_errors: Count = 0
 
 
 class Calibration(Recipe, frozen=True, kw_only=True):

@@ -1,0 +1,221 @@
+"""Every suspicion about well-formed values, as functions of arrays and counts.
+
+A mistake that makes a model look worse keeps the promise, and only makes its results large. One that makes it look
+better breaks the promise. So all the checks run at calibration, and only `too-good` runs afterwards.
+
+Outputs and truths have the shape (columns, rows): a column for each class, label or target.
+"""
+
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from conformal_cli.core import Array
+from conformal_cli.errors import CheckError
+
+TOO_GOOD = "too-good"
+WORSE_THAN_NOTHING = "worse-than-nothing"
+CLASS_ORDER = "class-order"
+NEAR_MATCH = "near-match"
+ONE_CLASS_TRUTH = "one-class-truth"
+NAMES = (TOO_GOOD, WORSE_THAN_NOTHING, CLASS_ORDER, NEAR_MATCH, ONE_CLASS_TRUTH)
+
+# If a model's probabilities are right, 8 expected errors all fail to come once in 3,000 files.
+_EXPECTED_ERRORS = 8
+# A job runs every night, and the rows of one night are often alike, so chance must be very far away.
+_LATER_CHANCE = 1e-9
+# In standard errors, against shuffled rows.
+_NO_SKILL, _CLEAR_SKILL = 2.0, 3.5
+_FAR_OFF = 3
+_FEWEST_NUMBERS = 20
+_MOST_RANKED_VALUES = 100_000
+_MOST_PAIRED_COLUMNS = 200
+
+
+def failure(check: str, problem: str) -> str:
+    """`problem` says what was seen, and what to look at."""
+    return f"{problem}. This is the check {check}: if the data is right, pass --allow {check}"
+
+
+def refuse(check: str, problem: str, allowed: Collection[str]) -> None:
+    if check not in allowed:
+        raise CheckError(failure(check, problem), check)
+
+
+def spread_places(count: int, most: int) -> Array:
+    """About `most` of the places below `count`, in order. Unlike a stride, they follow no cycle that rows may have."""
+    if count <= most:
+        return np.arange(count)
+    golden_ratio = (1 + math.sqrt(5)) / 2
+    return np.sort((np.arange(most) * golden_ratio % 1 * count).astype(np.intp))
+
+
+# too-good
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """In how many rows the label is not the model's own answer. Only probabilities have an `expected` number."""
+
+    rows: int
+    errors: int
+    expected: float | None = None
+
+
+def class_agreement(probs: Array, labels: Array) -> Agreement:
+    """A negative label has no column. A class that ties with the top one is no error."""
+    top = probs.max(axis=0)
+    errors = (labels < 0) | (probs[labels.clip(0), np.arange(len(labels))] < top)
+    below_top = np.where(probs < top, probs, 0).sum(axis=0, dtype=np.float64)
+    return Agreement(len(labels), int(errors.sum()), float(np.minimum(below_top, 1 - top).sum()))
+
+
+def list_agreement(top_probs: Array, label_is_top: Array) -> Agreement:
+    return Agreement(len(top_probs), int((~label_is_top).sum()), float((1 - top_probs).sum(dtype=np.float64)))
+
+
+def item_agreement(scores: Array, marks: Array) -> Agreement:
+    """Scores that are no probabilities give no answer of their own, so every row counts as an error."""
+    rows = scores.shape[1]
+    if not ((scores >= 0) & (scores <= 1)).all():
+        return Agreement(rows, rows, 0)
+    errors = ((scores != 0.5) & ((scores > 0.5) != marks)).any(axis=0)
+    chances = np.where(scores == 0.5, 0, np.minimum(scores, 1 - scores))
+    return Agreement(rows, int(errors.sum()), float(chances.max(axis=0).sum(dtype=np.float64)))
+
+
+def number_agreement(preds: Array, labels: Array) -> Agreement:
+    return Agreement(len(labels), int(np.count_nonzero(preds != labels)))
+
+
+def too_good(agreement: Agreement) -> bool:
+    expected = agreement.rows if agreement.expected is None else agreement.expected
+    return not agreement.errors and expected >= _EXPECTED_ERRORS
+
+
+def too_good_after(calibration: Agreement, later: Agreement) -> bool:
+    """Whether chance cannot explain why all the errors of both fell to the calibration rows."""
+    if later.errors or (later.expected is not None and later.expected < -math.log(_LATER_CHANCE)):
+        return False
+    earlier = np.arange(calibration.errors)
+    log_chance = np.log((calibration.rows - earlier) / (calibration.rows + later.rows - earlier)).sum()
+    return bool(log_chance < math.log(_LATER_CHANCE))
+
+
+# one-class-truth
+
+
+def has_one_class(probs: Array, labels: Array) -> bool:
+    """Whether every label is the same class, although the probabilities expect others."""
+    if not len(labels) or labels[0] < 0 or (labels != labels[0]).any():
+        return False
+    others = probs.sum(axis=0, dtype=np.float64) - probs[labels[0]]
+    return bool(np.minimum(others, 1 - probs[labels[0]]).sum() >= _EXPECTED_ERRORS)
+
+
+# worse-than-nothing
+
+
+def ranks(values: Array) -> Array:
+    """Within each column, less their mean. Ties share a rank."""
+    result = np.empty(values.shape)
+    for place, column in enumerate(values):
+        _, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
+        result[place] = (np.cumsum(counts) - (counts + len(column)) / 2)[codes]
+    return result
+
+
+def skill(outputs: Array, truths: Array) -> float:
+    """How far the ranks of the outputs follow those of the truths, in standard errors of the same for shuffled rows."""
+    some = spread_places(outputs.shape[1], max(_MOST_RANKED_VALUES // len(outputs), 1))
+    ours, theirs = ranks(outputs[:, some]), ranks(truths[:, some])
+    # The exact variance over all shuffles, in whichever of its two forms has the smaller matrix.
+    if len(outputs) < len(some):
+        squares = ((ours @ ours.T) * (theirs @ theirs.T)).sum()
+    else:
+        squares = ((ours.T @ theirs) ** 2).sum()
+    return float((ours * theirs).sum() / math.sqrt(squares / (len(some) - 1))) if squares > 0 else 0.0
+
+
+def runs_backwards(outputs: Array, truths: Array) -> bool:
+    return skill(outputs, truths) < -_CLEAR_SKILL
+
+
+def runs_backwards_within(groups: Array, scores: Array, marks: Array) -> bool:
+    """For items whose scores compare only within their query or list. `groups` are codes from 0."""
+    sizes = np.maximum(np.bincount(groups), 1)
+    scores = ranks(scores[None])[0]
+    scores, marks = (values - (np.bincount(groups, values) / sizes)[groups] for values in (scores, marks))
+    variance = (np.bincount(groups, scores**2) * np.bincount(groups, marks**2) / np.maximum(sizes - 1, 1)).sum()
+    return bool(scores @ marks < -_CLEAR_SKILL * math.sqrt(variance) < 0)
+
+
+def is_far_off(errors: Array, labels: Array) -> bool:
+    """Whether the usual error dwarfs the labels' own spread. The median lets a few wild predictions pass."""
+    if len(labels) < _FEWEST_NUMBERS or labels.min() == labels.max():
+        return False
+    middle = len(errors) // 2
+    return bool(np.partition(errors, middle)[middle] > _FAR_OFF * labels.std())
+
+
+def numbers_run_backwards(preds: Array, errors: Array, labels: Array) -> bool:
+    """The errors must be larger too, since the mean of the other folds always runs a little against a fold's own."""
+    is_worse = errors.mean() > 1.05 * np.abs(labels - labels.mean()).mean()
+    return bool(is_worse) and runs_backwards(preds[None], labels[None])
+
+
+# class-order: a pairing is chosen on one half of the rows and tested on the other
+
+
+def better_class_order(probs: Array, labels: Array) -> dict[int, int]:
+    """Each column that stands for another class than its own, with that class."""
+    classes = len(probs)
+    choosing, testing = _halves(len(labels))
+    pairs, counts = np.unique(probs[:, choosing].argmax(axis=0) * classes + labels[choosing], return_counts=True)
+    moved = _moved(pairs[np.argsort(-counts, kind="stable")].tolist(), classes)
+    if not moved:
+        return {}
+    testing &= np.isin(labels, list(moved))
+    truths = labels[testing] == np.arange(classes)[:, None]
+    return moved if _has_skill_only_if(moved, probs[:, testing], truths) else {}
+
+
+def better_column_order(outputs: Array, truths: Array) -> dict[int, int]:
+    """The same for several targets or labels."""
+    if not 1 < len(outputs) <= _MOST_PAIRED_COLUMNS:
+        return {}
+    some = spread_places(outputs.shape[1], 2 * _MOST_RANKED_VALUES // len(outputs))
+    choosing, testing = (some[half] for half in _halves(len(some)))
+    ours, theirs = ranks(outputs[:, choosing]), ranks(truths[:, choosing])
+    lengths = np.outer(np.linalg.norm(ours, axis=1), np.linalg.norm(theirs, axis=1))
+    correlations = ours @ theirs.T / np.maximum(lengths, 1e-9)
+    moved = _moved(np.argsort(-correlations.ravel(), kind="stable").tolist(), len(outputs))
+    return moved if moved and _has_skill_only_if(moved, outputs[:, testing], truths[:, testing]) else {}
+
+
+def _halves(rows: int) -> tuple[Array, Array]:
+    first = np.zeros(rows, bool)
+    first[spread_places(rows, rows // 2)] = True
+    return first, ~first
+
+
+def _moved(best_first: Iterable[int], count: int) -> dict[int, int]:
+    """A pair is coded as column * count + truth. Greedy, since an exact assignment is too slow for many classes."""
+    truth_of: dict[int, int] = {}
+    free = set(range(count))
+    for pair in best_first:
+        column, truth = divmod(pair, count)
+        if column not in truth_of and truth in free:
+            truth_of[column] = truth
+            free.remove(truth)
+    displaced = [column for column in range(count) if column not in truth_of and column not in free]
+    truth_of.update(zip(displaced, sorted(free & truth_of.keys()), strict=True))
+    return {column: truth for column, truth in truth_of.items() if column != truth}
+
+
+def _has_skill_only_if(moved: dict[int, int], outputs: Array, truths: Array) -> bool:
+    columns = list(moved)
+    outputs = outputs[columns]
+    return skill(outputs, truths[columns]) < _NO_SKILL and skill(outputs, truths[list(moved.values())]) > _CLEAR_SKILL
