@@ -99,6 +99,7 @@ class ColumnOptions:
 @dataclass(frozen=True)
 class RunOptions:
     rejects: str | None = flag(None, "Send bad rows here, with the reason, and go on.", "FILE", RUNNING)
+    max_rejects: float | None = flag(None, "Exit 3 if more of the rows are bad. Default: 0.5.", "SHARE", RUNNING)
     strict: bool = flag(False, "Treat warnings as errors (exit 3).", group=RUNNING)
     threads: int | None = flag(
         None, "Worker threads. Default: one a core, at most 4, or 16 for -o FOLDER/.", "N", RUNNING
@@ -106,6 +107,9 @@ class RunOptions:
 
     def __post_init__(self) -> None:
         _positive("--threads", self.threads)
+        if self.max_rejects is not None:
+            require(self.rejects is not None, "--max-rejects needs --rejects FILE")
+            require(0 <= self.max_rejects <= 1, f"--max-rejects is a share from 0 to 1; got {self.max_rejects}")
 
 
 @dataclass(frozen=True)

@@ -36,12 +36,12 @@ from conformal_cli.sources.chunk import REJECT_FIELDS
 from conformal_cli.sources.files import FileSource
 from conformal_cli.sources.frames import in_memory
 from conformal_cli.sources.nested import with_paths
-from conformal_cli.sources.scan import Run
+from conformal_cli.sources.scan import Run, TooManyRejects
 from conformal_cli.sources.selecting import select
 from conformal_cli.sources.source import MemorySource, Source
 from conformal_cli.storage.locations import STANDARD_STREAM, display_name, read_whole
 from conformal_cli.storage.output import Output
-from conformal_cli.storage.outputs import Outputs
+from conformal_cli.storage.outputs import Outputs, publish
 from conformal_cli.threads import default_threads
 from conformal_cli.threshold import Threshold
 from conformal_cli.threshold.digest import calibration_digest
@@ -218,15 +218,24 @@ class Session(ExitStack):
         # Rows of an earlier rejects file get a fresh reason.
         details = {extra.name for extra in REJECT_FIELDS}
         kept = [field.with_nullable(True) for field in source.schema if field.name not in details]
-        writer = row_writer(self.outputs.open(name), pa.schema([*kept, *REJECT_FIELDS]), decimal=source.decimal)
+        output = self.outputs.open(name)
+        writer = row_writer(output, pa.schema([*kept, *REJECT_FIELDS]), decimal=source.decimal)
 
         def reject(rows: pa.RecordBatch) -> None:
             places = [rows.schema.names.index(field.name) for field in kept]
             detail_places = range(rows.num_columns - len(REJECT_FIELDS), rows.num_columns)
             writer.write(writer.encode(rows.select([*places, *detail_places])))
 
+        def finish(kind: object, error: BaseException | None, traceback: object) -> None:
+            if error is None:
+                writer.finish()
+            elif isinstance(error, TooManyRejects):
+                writer.finish()
+                publish([output])
+
         self.run.reject = reject
-        self.push(lambda kind, error, traceback: writer.finish() if kind is None else None)
+        self.run.max_rejects = 0.5 if self.running.max_rejects is None else self.running.max_rejects
+        self.push(finish)
 
 
 def _refuse_prediction_as_label(source: Source, flags: ColumnOptions, remembered: Layout | None) -> None:

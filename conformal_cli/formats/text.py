@@ -3,6 +3,7 @@
 from conformal_cli.formats.incoming import Incoming
 from conformal_cli.formats.pieces import Contents
 from conformal_cli.formats.text_stream import TextStream
+from conformal_cli.storage.managed_folders import is_of_finished_job
 
 
 def read_csv(incoming: Incoming) -> Contents | None:
@@ -28,9 +29,9 @@ def read_json_lines(incoming: Incoming) -> Contents | None:
 
 
 def _started(incoming: Incoming, lines_to_first_row: int) -> TextStream | None:
-    """None for a file of no bytes in a folder, as Spark leaves for an empty partition."""
+    """None for the file of no bytes that Spark leaves for an empty partition. An export that died leaves one too."""
     stream = incoming.text()
     stream.read_head(incoming.streaming, lines_to_first_row)
-    if incoming.in_folder and not stream.head:
+    if incoming.in_folder and not stream.head and is_of_finished_job(incoming.name):
         return None
     return stream

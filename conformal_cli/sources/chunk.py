@@ -193,6 +193,7 @@ class Chunk:
             record = broken[0]
             shown = quoted(record.text)
             raise DataError(f"{self.file}, line {record.line}: {shown} {record.reason}. ({_REJECTS_HINT}.)")
+        self.tally["broken"] += len(broken)
         schema = self.batch.schema
         cells = pa.RecordBatch.from_arrays([pa.nulls(len(broken), kind) for kind in schema.types], names=schema.names)
         reasons = texts([f"line {record.line} {record.reason}" for record in broken])

@@ -26,6 +26,7 @@ from conformal_cli.sources.listing import is_data_name, list_parts
 from conformal_cli.sources.parts import OpenPart, names_in_part, partition_names
 from conformal_cli.sources.source import Source
 from conformal_cli.storage.locations import display_name, is_pipe, is_remote, open_input, spooled, storage_errors
+from conformal_cli.storage.managed_folders import lies_in_data_folder
 from conformal_cli.storage.names import Part
 from conformal_cli.storage.versions import Version
 from conformal_cli.values.buffers import texts, to_arrow
@@ -118,6 +119,8 @@ class FileSource(Source):
             kind, contents = _read(incoming, part)
             if contents is None:
                 return None
+            if (part.in_folder or len(self.parts) > 1) and not self._reading.from_:
+                _refuse_iceberg_data(part.name, contents.reader.schema)
             return OpenPart(place, part.name, kind, contents, on_failure.pop_all().close)
 
     def pieces(self, request: Request) -> Iterator[Piece | None]:
@@ -247,9 +250,16 @@ def _read(incoming: Incoming, part: Part) -> tuple[Format, Contents | None]:
         incoming.reading.from_ in (None, "parquet"),
         f"--from {incoming.reading.from_} does not fit {part.table.title} tables. Leave it out",
     )
-    stored = FORMATS["parquet"].read(incoming)
-    assert stored is not None
-    return FORMATS["parquet"], Contents(TableFileReader(stored.reader, part))
+    return FORMATS["parquet"], Contents(TableFileReader(incoming, part))
+
+
+def _refuse_iceberg_data(name: str, schema: pa.Schema) -> None:
+    """Only their field ids mark the files of a table that keeps its metadata elsewhere, by write.metadata.path."""
+    if all(b"PARQUET:field_id" in (field.metadata or {}) for field in schema) and lies_in_data_folder(name):
+        raise DataError(
+            f"{name} has the place and the field ids of an Iceberg table's file, so its folder may hold deleted rows. "
+            "Name the table's current *.metadata.json; if it is in no table, pass --from parquet"
+        )
 
 
 def _format_of(incoming: Incoming) -> Format:

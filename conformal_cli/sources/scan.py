@@ -1,6 +1,6 @@
 """One pass over a source: decode and work on a pool of threads, results in order, memory bounded."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 
-from conformal_cli.errors import counted
+from conformal_cli.errors import DataError, counted
 from conformal_cli.formats.pieces import Piece, Request
 from conformal_cli.sources.chunk import Chunk, Doubt, refuse_doubts
 from conformal_cli.sources.source import RemoteSource, Source
@@ -59,6 +59,10 @@ class _Link(NamedTuple):
             self.end.set_exception(error)
 
 
+class TooManyRejects(DataError):
+    """The one failure after which an output is kept: the rejects, which say what is wrong."""
+
+
 @dataclass
 class Run:
     """Where a step's warnings, progress and bad rows go."""
@@ -70,11 +74,15 @@ class Run:
     tally: Counter[str] = field(default_factory=Counter)
     # Whether a gate counts the labels, so that a truth file which gives none is no error.
     labels_gated: bool = False
+    # The share of the rows that may go to `reject`.
+    max_rejects: float = 1.0
+    # In a preliminary pass, the run that reports.
+    main: "Run | None" = None
 
     def preliminary(self) -> "Run":
         """For a pass before the last, which will meet the same bad rows and report them once."""
         reject = None if self.reject is None else _ignore
-        return Run(_ignore, self.progress, reject, self.threads)
+        return Run(_ignore, self.progress, reject, self.threads, main=self.main or self)
 
 
 class Findings:
@@ -94,8 +102,20 @@ class Findings:
         for doubt, count in other.doubts.items():
             self.doubts[doubt] += count
 
+    def rejects_exceed(self, share: float) -> bool:
+        return self.tally["rejected"] / max(self._records, 1) > share
+
+    @property
+    def _records(self) -> int:
+        return self.tally["rows"] + self.tally["broken"]
+
     def conclude(self, source: Source, run: Run) -> None:
         """After the whole source."""
+        if self.rejects_exceed(run.max_rejects):
+            raise TooManyRejects(
+                f"{source.name}: {self.tally['rejected']:,} of {counted(self._records, 'row')} went to the --rejects "
+                f"file, more than --max-rejects {run.max_rejects:g} allows. Mend the cause that its reject_reason gives"
+            )
         source.finish(self.tally)
         refuse_doubts(source.name, self.doubts)
         run.tally = self.tally
@@ -148,6 +168,9 @@ def scan(
             run.reject(rows)
         run.progress(share_done)
         yield result
+    if run.main is not None and findings.rejects_exceed(run.main.max_rejects):
+        # The step may not live to its last pass, so this one is repeated to write the rejects, and fails.
+        deque(scan(source, request, work, run.main), maxlen=0)
     findings.conclude(source, run)
 
 

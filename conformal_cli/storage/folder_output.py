@@ -10,12 +10,12 @@ from pathlib import Path
 
 from conformal_cli.errors import StorageError, UsageError, listed
 from conformal_cli.storage.locations import is_remote, is_within, storage_errors
+from conformal_cli.storage.names import RECEIPTS
 from conformal_cli.storage.output import Claim, Output, flush_to_disk, inherit_access
 
-# Holds a receipt for each part, by which a later run can tell parts from files that are not its to delete. A receipt
+# Each part has a receipt, by which a later run can tell parts from files that are not its to delete. A receipt
 # is an empty file, since Polars refuses a folder that holds any other kind beside the parts.
-_RECEIPTS = "_conformal"
-_RECEIPT = re.compile(rf"{_RECEIPTS}/[0-9a-f]{{16}}")
+_RECEIPT = re.compile(rf"{RECEIPTS}/[0-9a-f]{{16}}")
 
 
 class FolderOutput:
@@ -78,7 +78,7 @@ class FolderOutput:
 
     def prepare(self) -> None:
         parts = list(_files_in(self._new))
-        Path(self._new, _RECEIPTS).mkdir()
+        Path(self._new, RECEIPTS).mkdir()
         for path, size in parts:
             Path(self._new, _receipt_for(path, size)).touch()
         for folder, _, _ in os.walk(self._new):
@@ -133,7 +133,7 @@ def _receipt_for(path: str, size: int) -> str:
     import hashlib
 
     digest = hashlib.sha256(os.fsencode(f"{size} {path}")).hexdigest()
-    return f"{_RECEIPTS}/{digest[:16]}"
+    return f"{RECEIPTS}/{digest[:16]}"
 
 
 def _others_in(folder: str) -> list[str]:
@@ -147,7 +147,7 @@ def _remove_parts(folder: str) -> None:
     others = _others_in(folder)
     parts = dict(_files_in(folder)).keys() - others
     # Receipts go last, so that a run which is killed here leaves the next one able to finish.
-    for path in sorted(parts, key=lambda path: path.startswith(f"{_RECEIPTS}/")):
+    for path in sorted(parts, key=lambda path: path.startswith(f"{RECEIPTS}/")):
         os.unlink(os.path.join(folder, path))
     if others:
         raise StorageError(f"{folder} holds {listed(others, 3)}, which came while a run replaced it. Move them out")

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from conformal_cli.errors import DataError, UsageError
 from conformal_cli.storage.locations import Forbidden, exists, is_remote, names_in, read_whole
+from conformal_cli.storage.names import RECEIPTS, is_partition_folder
 
 _ICEBERG = (
     "an Iceberg table, whose folder also holds deleted rows. Name the table's folder, one of its key=value folders, "
@@ -61,6 +62,22 @@ class Folders:
             except Forbidden:
                 return ()
         return self._known[folder]
+
+
+def is_of_finished_job(file: str) -> bool:
+    """Whether Spark's mark or our own lies beside the file, or above the key=value folders that hold it."""
+    folder = os.path.dirname(file if is_remote(file) else os.path.abspath(file))
+    while not any(exists(f"{folder}/{mark}") for mark in ("_SUCCESS", RECEIPTS)):
+        folder, name = os.path.split(folder)
+        if not is_partition_folder(name):
+            return False
+    return True
+
+
+def lies_in_data_folder(file: str) -> bool:
+    """As the files of an Iceberg table do."""
+    folder = os.path.dirname(file if is_remote(file) else os.path.realpath(file))
+    return any(os.path.basename(root) == "data" for root in _possible_tables(folder))
 
 
 def is_iceberg_metadata(name: str) -> bool:

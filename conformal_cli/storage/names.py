@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 CODECS = {".gz": "gzip", ".zst": "zstd"}
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+# The mark of a folder that predict wrote.
+RECEIPTS = "_conformal"
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,10 @@
 
 import os
 import re
-from collections.abc import Collection
+import signal
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from types import TracebackType
 from typing import Self
 
@@ -70,18 +73,39 @@ class Outputs:
     ) -> None:
         try:
             if kind is None:
-                self._publish()
+                publish(self._outputs.values())
         finally:
             for output in self._outputs.values():
                 output.release()
 
-    def _publish(self) -> None:
-        for output in self._outputs.values():
-            with storage_errors("write", output.name):
-                output.prepare()
-        for output in self._outputs.values():
+
+def publish(outputs: Collection[Output | FolderOutput]) -> None:
+    for output in outputs:
+        with storage_errors("write", output.name):
+            output.prepare()
+    with _signals_deferred():
+        for output in outputs:
             with storage_errors("write", output.name):
                 output.publish()
+
+
+@contextmanager
+def _signals_deferred() -> Iterator[None]:
+    """A signal mask would not do: another thread would take the signal, and its handler still run on this one."""
+    arrived: list[int] = []
+    handlers = {}
+    try:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                # Python cannot put back a handler that it did not set.
+                if signal.getsignal(number) is not None:
+                    handlers[number] = signal.signal(number, lambda number, frame: arrived.append(number))
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for waiting in arrived:
+            signal.raise_signal(waiting)
 
 
 def _display_name(name: str) -> str:

@@ -1,6 +1,7 @@
 """`predict -o FOLDER/`."""
 
 import errno
+import gzip
 import multiprocessing
 import os
 import shutil
@@ -80,7 +81,7 @@ def test_each_part_keeps_its_name_and_partition_and_reads_back(conformal, ending
 
 def test_formats_clashing_names_and_empty_parts(conformal):
     conformal(f"calibrate {save(FRAME, 'in/a/x.csv')} -o t.json")
-    write("in/b/x.csv", ""), save(FRAME[:0], "in/c/x.csv")
+    save(FRAME[:0], "in/b/x.csv"), save(FRAME[:0], "in/c/x.csv")
     for flags, ending in (("out/", "csv"), ("out/ --to jsonl", "jsonl"), ("out.parquet/", "parquet")):
         conformal(f"predict in -t t.json -o {flags}")
         folder = flags.split()[0]
@@ -180,7 +181,7 @@ def test_a_worker_that_is_killed_fails_the_run(conformal, earlier, monkeypatch, 
     conformal("predict in -t t.json -o out/ --threads 2", 1, "was killed")
 
 
-def test_a_signal_between_the_two_renames_puts_the_old_folder_back(conformal, earlier, monkeypatch):
+def test_a_failure_between_the_two_renames_puts_the_old_folder_back(conformal, earlier, monkeypatch):
     rename = os.rename
 
     def interrupted(source, target):
@@ -190,6 +191,50 @@ def test_a_signal_between_the_two_renames_puts_the_old_folder_back(conformal, ea
 
     monkeypatch.setattr(os, "rename", interrupted)
     conformal("predict in -t t.json -o out/", 143)
+
+
+@pytest.mark.parametrize("renames", [1, 2, 3])
+def test_a_signal_waits_until_every_output_is_published(conformal, monkeypatch, renames):
+    conformal(f"calibrate {save(FRAME, 'cal.csv')} -o t.json")
+    conformal("predict cal.csv -t t.json -o out/ --review seen/")
+    in_parts(FRAME)
+    rename = os.rename
+    done = []
+
+    def signalled(source, target):
+        rename(source, target)
+        done.append(source)
+        if len(done) == renames:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    monkeypatch.setattr(os, "rename", signalled)
+    handler = signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    try:
+        conformal("predict in -t t.json -o out/ --review seen/", 143)
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+    assert (parts_in("out"), parts_in("seen"), leftovers()) == ({"0.csv", "1.csv", "2.csv"},) * 2 + ([],)
+
+
+@pytest.mark.parametrize("name", ["in/3.csv", "in/3.jsonl", "in/3.csv.gz"])
+def test_a_part_of_no_bytes_keeps_the_old_folder(conformal, earlier, name):
+    write(name, gzip.compress(b"") if name.endswith(".gz") else b"")
+    conformal("predict in -t t.json -o out/", 3, f"{name} is empty")
+
+
+def test_sparks_mark_of_success_vouches_for_a_part_of_no_bytes(conformal):
+    conformal(f"calibrate {save(FRAME, 'in/day=1/a.csv')} -o t.json")
+    write("in/day=2/b.csv", ""), write("_SUCCESS", "")
+    conformal("predict in -t t.json -o out/", 3, "b.csv is empty")
+    write("in/_SUCCESS", "")
+    conformal("predict in -t t.json -o out/")
+    assert parts_in("out") == {"day=1/a.csv", "day=2/b.csv"}
+
+
+def test_too_many_rejects_keep_the_old_folder(conformal, earlier, workers):
+    in_parts(FRAME.assign(p_cat=FRAME.p_cat.mask(FRAME.id >= 149)))
+    conformal("predict in -t t.json -o out/ --rejects bad.csv", 3, "151 of 300 rows")
+    assert pd.read_csv("bad.csv").id.tolist() == list(range(149, 300))
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])

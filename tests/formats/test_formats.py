@@ -138,6 +138,50 @@ def test_damaged_and_unequal_arrays(conformal):
     conformal(f"calibrate {write('b.npz', archive[:20_000] + b'1' + archive[20_001:])}", 3, "CRC")
 
 
+@pytest.mark.parametrize(("dtype", "plain"), [("M8[10s]", "M8[s]"), ("M8[15m]", "M8[s]"), (">m8[5ms]", "m8[ms]")])
+def test_times_that_count_in_steps_of_several_units(dtype, plain):
+    times = np.array([1_767_225_600, "NaT"], f"{plain[:2]}[s]")
+    np.save("a.npy", times.astype(dtype))
+    assert read("a.npy")[0]["column_1"] == times.astype(plain).tolist()
+
+
+def header_of(shape, descr="<f8"):
+    np.lib.format.write_array_header_2_0(
+        header := io.BytesIO(), {"descr": descr, "fortran_order": False, "shape": shape}
+    )
+    return header.getvalue()
+
+
+def test_array_headers_that_numpy_would_not_write(conformal):
+    conformal(f"calibrate {write('a.npy', header_of((-2, -3)) + bytes(48))}", 3, "(-2, -3)")
+    conformal(f"calibrate {write('a.npy', header_of((10**12,), [('y', '<U0'), ('pred', '<U0')]))}", 3, "of 0 bytes")
+    conformal(f"calibrate {write('a.npy', header_of((4,), f'<U{2**26}'))}", 3, "limit of 16 MiB")
+    np.save("a.npy", np.array([2**40], "M8[D]"))
+    conformal("calibrate a.npy", 3, "datetime64[D]")
+    np.savez("a.npz", y=np.ones(9), pred=np.ones(9))
+    archive = bytearray(Path("a.npz").read_bytes())
+    archive[archive.index(b"PK\1\2") + 8] |= 1
+    conformal(f"calibrate {write('a.npz', bytes(archive))}", 3, "encrypted")
+
+
+def test_a_json_array_that_cannot_be_copied_names_the_temporary_folder(expected):
+    write("a.json", json.dumps(ROWS * 20))
+    result = shell("ulimit -f 1; conformal predict a.json -t t.json")
+    assert (result.returncode, "error: cannot keep a temporary copy (see TMPDIR)" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("rows", [0, 2])
+def test_lists_that_have_no_type_because_none_is_there(conformal, rows):
+    frame = FRAME[["id", "label"]].assign(labels=[["cat", "dog", "fox"]] * 60, scores=probabilities(FRAME).tolist())
+    conformal(f"calibrate {save(frame, 'a.parquet')} --partial -o t.json")
+    save(frame[:rows].assign(labels=None, scores=None), "b.parquet")
+    if rows:
+        conformal("predict b.parquet -t t.json", 3, "row 1")
+    else:
+        assert len(text_table(conformal("predict b.parquet -t t.json").out)) == 0
+        assert conformal("report b.parquet -t t.json --json").overall["rows"] == 0
+
+
 def test_arrow_as_other_tools_write_and_read_it(conformal, expected, small_chunks):
     FRAME.set_index(pd.RangeIndex(60, name="id")).drop(columns="id").to_feather("a.feather", chunksize=7)
     polars = pl.DataFrame(ROWS).with_columns(pl.col("label").cast(pl.Categorical))

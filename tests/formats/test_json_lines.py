@@ -130,3 +130,21 @@ def test_keys_that_are_data_do_not_become_columns(conformal):
 def test_a_label_that_takes_the_place_of_another_key_is_seen(conformal):
     waiting, done = [{"pred": 1, "x": 0, "site": "a"}] * 100, [{"pred": 1, "y": 0, "site": "a"}]
     conformal(f"report {lines(waiting + done + waiting)} -t t.json", 3, ["line 101", "'y'"])
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz"])
+def test_a_record_of_more_than_a_megabyte_is_read(conformal, small_chunks, name):
+    small_chunks(size=2**20)
+    rows = [
+        {"pred": 1.5, "note": note, "more": {"tags": [1, None]}} for note in ("x" * 1_100_000, "y", "z" * 2_200_000)
+    ]
+    out = conformal(f"predict {lines(rows, name)} -t t.json --to jsonl").out
+    assert [{key: json.loads(line)[key] for key in rows[0]} for line in out.splitlines()] == rows
+
+
+@pytest.mark.parametrize("depth", [51, 200, 900, 5000])
+def test_nesting_past_the_limit_is_named(conformal, depth):
+    deep = '{"pred":2.5,"x":' + "[" * depth + "]" * depth + "}\n"
+    conformal(f"predict {write('a.jsonl', deep)} -t t.json", 3, "more than 50 levels")
+    write("a.jsonl", '{"pred":2.5,"x":[]}\n' + deep)
+    conformal("predict a.jsonl -t t.json", 3, ["line 2", "more than 50 levels"])

@@ -306,3 +306,39 @@ def test_late_labels_pass_through_online_as_text(conformal, expected, output):
 def test_empty_json_lines_are_refused_with_the_cause(conformal, expected):
     conformal(f"predict {save(FRAME[:0], 'none.csv')} -t t.json -o out.jsonl")
     conformal("report out.jsonl -t t.json", 3, ["names no columns", "CSV or Parquet"])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "calibrate -o out.json",
+        "calibrate --method auto -o out.json",
+        "predict -t t.json -o out.csv",
+        "predict -t t.json --online --save out.json -o out.csv",
+        "report -t t.json -o out.json",
+        "adapt -t t.json --time day --every day -o out.json",
+        "drift -t t.json -o out.json",
+        "compare --repeats 2 -o out.json",
+        "inspect -o out.json",
+        "split --time pred --calibration out.csv --test out.tsv",
+    ],
+)
+@pytest.mark.parametrize("bad", [201, 400])
+def test_too_many_rejects_are_all_that_is_written(conformal, line, bad):
+    frame = regressed(400)[["id", "y", "pred"]].assign(day="2026-01-01")
+    conformal(f"calibrate {save(frame, 'cal.csv')} -o t.json")
+    save(frame.assign(pred=frame.pred.mask(frame.id < bad)), "a.csv")
+    conformal(f"{line} a.csv --rejects bad.parquet", 3, [f"{bad} of 400 rows", "--max-rejects 0.5"])
+    assert (len(pd.read_parquet("bad.parquet")), list(Path().glob("out*"))) == (bad, [])
+
+
+def test_the_share_of_rejects_counts_broken_records_and_may_be_set(conformal):
+    conformal(f"calibrate {save(regressed(50), 'cal.csv')} -o t.json")
+    write("a.csv", "id,pred\n1,2.5\n2,3.5\n3,x\n4\n")
+    line = "predict a.csv -t t.json"
+    assert len(text_table(conformal(f"{line} --rejects bad.csv").out)) == 2
+    conformal(f"{line} --rejects bad.csv --max-rejects 0.49", 3, "2 of 4 rows")
+    conformal(f"{line} --max-rejects 0.1", 2, "needs --rejects")
+    conformal(f"{line} --rejects bad.csv --max-rejects 50", 2, "from 0 to 1")
+    write("a.csv", "id,pred\n1,x\n")
+    conformal(f"{line} --rejects bad.csv --max-rejects 1")

@@ -325,3 +325,33 @@ def test_a_moved_iceberg_table_with_no_catalog_is_read_past_a_stale_hint():
     write("t/metadata/version-hint.text", "9")
     os.rename("t", "moved")
     assert len(read("moved")) == 10
+
+
+@both
+@pytest.mark.parametrize("kept", ["id < 5", "id >= 0"])
+def test_a_file_that_is_not_the_one_in_the_log_is_refused(lake, kept):
+    lake(rows())
+    (file,) = Path("t").rglob("*.parquet")
+    pq.write_table(pq.read_table(file)[: len(rows(kept))], file, compression="none")
+    refused("t", f"{file.name} is not the file that")
+
+
+def test_an_empty_delta_commit_is_refused_unless_a_checkpoint_stands_for_it():
+    table = Delta(rows("id < 40"))
+    table.append(rows("40 <= id < 80")), table.append(rows("id >= 80"))
+    shutil.copytree("t", "saved")
+    deltalake.DeltaTable("saved").create_checkpoint()
+    write(f"t/_delta_log/{1:020}.json", ""), write(f"saved/_delta_log/{1:020}.json", "")
+    refused("t", "01.json is empty")
+    assert len(read("saved")) == 120
+
+
+def test_an_iceberg_table_with_its_metadata_elsewhere_is_read_only_by_that(conformal):
+    table = Iceberg(rows(), "site", **{"write.metadata.path": f"file://{os.getcwd()}/elsewhere"})
+    table.delete("id < 25")
+    for name in ("t", "t/data", "t/data/site=north", "t/**/*.parquet"):
+        refused(name, "current [*].metadata.json")
+    assert by_id(read(table.metadata_file)) == by_id(rows("id >= 25"))
+    assert len(read("t", from_="parquet")) > 120
+    os.mkdir("t/metadata"), shutil.copy(table.metadata_file, "t/metadata")
+    refused("t", "later versions in file:.*/elsewhere")

@@ -9,21 +9,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json as arrow_json
 
-from conformal_cli.formats.json.values import AS_NUMBERS, HUGE
+from conformal_cli.formats.json.values import AS_NUMBERS
 from conformal_cli.values.arrays import as_batch, empty_batch
 from conformal_cli.values.buffers import nulls, to_arrow, to_numpy
 from conformal_cli.values.numbers import EXACT_WHOLE
 
+# Arrow reads no spelling of infinity, so the largest float stands in for it while a piece is parsed.
+_HUGE = b"1.7976931348623157e308"
 _LONG_WHOLE = rb"[:,\[]\s*-?\d{16,}\s*[,\]}]"
 
 
 def read_unchanged(data: bytes, schema: pa.Schema, ignore_others: bool) -> pa.RecordBatch | None:
-    """None if some line does not fit the schema, or may have been rounded."""
+    """None if some line does not fit the schema, may have been rounded, or is longer than the 1 MB that Arrow takes."""
     if any(name.startswith("interval_") for name in schema.names) and b'inf"' in data:
         # Unbounded ends as `predict` writes them.
-        data = re.sub(rb'("interval_[^"]*": ?)"(-?)inf"', rb"\1\g<2>" + HUGE.encode(), data)
+        data = re.sub(rb'("interval_[^"]*": ?)"(-?)inf"', rb"\1\g<2>" + _HUGE, data)
     try:
-        batch = read_block(data, schema, ignore_others)
+        batch = _read_block(data, schema, ignore_others)
     except pa.ArrowInvalid:
         return None
     exact = [column for field, column in zip(schema, batch.columns, strict=True) if field.metadata != AS_NUMBERS]
@@ -32,7 +34,7 @@ def read_unchanged(data: bytes, schema: pa.Schema, ignore_others: bool) -> pa.Re
     return batch
 
 
-def read_block(data: bytes, schema: pa.Schema, ignore_others: bool) -> pa.RecordBatch:
+def _read_block(data: bytes, schema: pa.Schema, ignore_others: bool) -> pa.RecordBatch:
     if not data or data.isspace():
         return empty_batch(schema)
     read = arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1)
@@ -42,7 +44,7 @@ def read_block(data: bytes, schema: pa.Schema, ignore_others: bool) -> pa.Record
         if not pa.types.is_floating(column.type):
             continue
         values = to_numpy(column)
-        huge = np.abs(values) == float(HUGE)
+        huge = np.abs(values) == float(_HUGE)
         if huge.any():
             # The largest float stood in for infinity.
             restored = to_arrow(np.where(huge, np.copysign(np.inf, values), values), nulls(column))

@@ -103,7 +103,9 @@ def _is_one_array(text: _Text, incoming: Incoming) -> bool:
 
 def _read_array(incoming: Incoming) -> Contents | None:
     with storage_errors(f"keep a temporary copy (see TMPDIR) of {incoming.name} in", tempfile.gettempdir()):
-        lines = incoming.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        lines = tempfile.TemporaryFile()  # noqa: SIM115
+        # Closing the buffer would try again to write what a full disk has refused.
+        incoming.callback(lines.raw.close)
         plain_values = None
         for row in _rows(_Text(incoming.characters()), incoming.name):
             if plain_values is None:

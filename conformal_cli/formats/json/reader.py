@@ -1,7 +1,6 @@
 """JSON Lines. Keys and types must be known before the first row is handed over, so every later line is checked."""
 
 import codecs
-import json
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +12,7 @@ from conformal_cli import names
 from conformal_cli.core import Array
 from conformal_cli.errors import DataError, quoted
 from conformal_cli.formats import text_stream
-from conformal_cli.formats.json.blocks import has_only_keys, possible_keys, read_block, read_unchanged
+from conformal_cli.formats.json.blocks import has_only_keys, possible_keys, read_unchanged
 from conformal_cli.formats.json.types import Seen
 from conformal_cli.formats.json.values import AS_NUMBERS, MOVE_UP, UNSETTLED, conformed_object, objects_in, parse_line
 from conformal_cli.formats.pieces import BrokenRecord, Decoded, Piece, Request
@@ -62,8 +61,13 @@ class JsonLinesReader:
         top_line = self._head.lstrip().partition(b"\n")[0].rstrip()
         array_spans_lines = self._bare and not top_line.endswith(b"]")
         if not seen.keys or array_spans_lines:
+            problem = "has no keys"
+            try:
+                parse_line(text.lstrip().partition("\n")[0])
+            except ValueError as error:
+                problem = str(error)
             raise DataError(
-                f"{stream.name} is not JSON Lines, which has one whole object on each line. "
+                f"{stream.name} is not JSON Lines that can be read: its first line {problem}. "
                 "--from json reads an array of rows"
             )
         self.schema = seen.schema(pa.string())
@@ -196,21 +200,14 @@ class JsonLinesReader:
                 continue
             try:
                 row = parse_line(line)
-                if not isinstance(row, dict):
-                    raise json.JSONDecodeError("", line, 0)
                 for key in row.keys() - known:
                     if row[key] is not None and self._matters(key):
                         raise self._late_key(key, number)
                 objects.append(conformed_object(row, fields, ignore_others=len(fields) < len(known)))
                 lines.append(number)
-            except (json.JSONDecodeError, RecursionError):
-                broken.append(BrokenRecord(number, line, "is not one whole JSON object. The file may be cut short"))
             except ValueError as error:
                 broken.append(BrokenRecord(number, line, str(error)))
-        try:
-            batch = read_block("\n".join(objects).encode(), plan.wanted, ignore_others=False)
-        except pa.ArrowInvalid as error:
-            raise DataError(f"{self._stream.name}, line {first_line} or below: {error}") from None
+        batch = pa.RecordBatch.from_pylist(objects, plan.wanted)
         return Decoded(batch, lambda: np.array(lines), broken)
 
     def _matters(self, key: str) -> bool:

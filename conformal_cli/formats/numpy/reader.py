@@ -3,6 +3,7 @@
 The bytes are read rather than mapped: a mapped file that is cut short kills the process.
 """
 
+import lzma
 import math
 import zipfile
 import zlib
@@ -33,8 +34,9 @@ _FINER_UNITS |= dict.fromkeys(("m8[W]", "m8[D]", "m8[h]", "m8[m]"), "m8[s]")
 
 
 def _errors(name: str) -> AbstractContextManager[None]:
-    causes = ValueError, EOFError, SyntaxError, TokenError, NotImplementedError, zipfile.BadZipFile, zlib.error
-    return damage_errors(name, "a NumPy file", *causes)
+    # zipfile raises RuntimeError for a member that is encrypted, or packed in a way that it lacks.
+    of_archives = RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError
+    return damage_errors(name, "a NumPy file", ValueError, TypeError, EOFError, SyntaxError, TokenError, *of_archives)
 
 
 class _StoredArray:
@@ -54,7 +56,7 @@ class _StoredArray:
                 "array.astype(str) or array.astype(float)"
             )
         most_dimensions = 1 if self.dtype.names else 2
-        if not 1 <= len(self.shape) <= most_dimensions or 0 in self.shape[1:]:
+        if not 1 <= len(self.shape) <= most_dimensions or min(self.shape) < 0 or 0 in self.shape[1:]:
             raise DataError(f"{name} has the shape {self.shape}. Save it with the shape (rows,) or (rows, columns)")
         self.rows = self.shape[0]
         self.width = math.prod(self.shape[1:])
@@ -64,6 +66,11 @@ class _StoredArray:
                 "save array.T"
             )
         self.row_bytes = self.width * self.dtype.itemsize
+        if not 0 < self.row_bytes <= limits.RECORD_BYTES:
+            raise DataError(
+                f"{name} has rows of {self.row_bytes:,} bytes, and a row takes from 1 byte to the limit of "
+                f"{limits.RECORD_BYTES >> 20} MiB. Convert it with astype, or leave it out"
+            )
         self.by_column = fortran and self.width > 1
         spare = size - self._first_byte - self.rows * self.row_bytes
         if spare < 0:
@@ -136,7 +143,7 @@ class _NumpyReader:
             values = runs[column.array][column.key]
             try:
                 columns.append(_as_arrow(values))
-            except (pa.ArrowNotImplementedError, ValueError):
+            except (pa.ArrowNotImplementedError, ValueError, TypeError, OverflowError):
                 raise DataError(
                     f"{self._name}, column {quoted(name)}: its {values.dtype} values are not real numbers, times or "
                     "UTF-8 text. Convert them with astype"
@@ -163,11 +170,16 @@ def _as_arrow(values: Array) -> pa.Array:
 
 
 def _times(values: Array) -> pa.Array:
-    unit = values.dtype.str[1:]
-    values = values.astype(_FINER_UNITS.get(unit, unit))
-    kind = pa.from_numpy_dtype(values.dtype)
-    counts = values.view(np.int64).astype(f"i{kind.byte_width}")
-    return to_arrow(counts, np.isnat(values)).view(kind)
+    # A type may count in steps of several units, as datetime64[10s] does.
+    unit, _ = np.datetime_data(values.dtype)
+    single_steps = f"{values.dtype.kind}8[{unit}]"
+    times = values.astype(_FINER_UNITS.get(single_steps, single_steps))
+    kind = pa.from_numpy_dtype(times.dtype)
+    counts = times.view(np.int64).astype(f"i{kind.byte_width}")
+    missing = np.isnat(values)
+    if ((counts.astype(times.dtype).astype(values.dtype) != values) & ~missing).any():
+        raise OverflowError
+    return to_arrow(counts, missing).view(kind)
 
 
 def read_npy(incoming: Incoming) -> Contents:

@@ -34,8 +34,9 @@ class ParquetReader:
             self._stored = self._parquet.schema_arrow
             metadata = self._parquet.metadata
             self._groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
+        self.rows: int = metadata.num_rows
         refuse_repeated_names(self._stored, name)
-        self._index = RangeIndex.find(self._stored, lambda: metadata.num_rows)
+        self._index = RangeIndex.find(self._stored, lambda: self.rows)
         self._types = stored_types(self._parquet, self._stored)
         self.schema = whole_schema(self._stored, self._types, self._index)
 
@@ -61,7 +62,7 @@ class ParquetReader:
 
     def pieces(self, request: Request) -> Iterator[Piece | None]:
         for batch, rows in self._batches(request, None):
-            yield Piece(partial(Decoded, batch), rows / max(self._parquet.metadata.num_rows, 1))
+            yield Piece(partial(Decoded, batch), rows / max(self.rows, 1))
 
     def _batches(self, request: Request, size: int | None) -> Iterator[tuple[pa.RecordBatch, int]]:
         """Each batch, and the number of rows up to its end."""
@@ -89,7 +90,7 @@ class ParquetReader:
         """With no `size`, the whole file is wanted."""
         encoded = self._encoded_leaves(request)
         # On a narrow file, Arrow's own threads only take memory and cores from the workers.
-        threaded = len(columns) > WIDE and self._parquet.metadata.num_rows >= LONG * len(self._groups)
+        threaded = len(columns) > WIDE and self.rows >= LONG * len(self._groups)
         if size is None:
             width = self._values_per_row(columns)
             size = batch_rows(width)

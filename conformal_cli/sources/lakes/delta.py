@@ -9,11 +9,12 @@ from urllib.parse import quote, unquote
 import numpy as np
 import pyarrow as pa
 from deltalake import DeltaTable
+from pyarrow import fs
 
 from conformal_cli.core import Array
 from conformal_cli.errors import listed
 from conformal_cli.sources.lakes.table import EXPORT, Column, Table, TableFile, address_of, library_errors, unreadable
-from conformal_cli.storage.locations import is_remote, s3_endpoint, s3_region
+from conformal_cli.storage.locations import is_remote, s3_endpoint, s3_region, store_of
 from conformal_cli.values.arrays import as_batch
 from conformal_cli.values.buffers import to_numpy
 from conformal_cli.values.formatting import as_text
@@ -37,6 +38,7 @@ def read_delta(root: str) -> Table:
     with library_errors(root, _TITLE):
         delta = DeltaTable(_as_uri(root), storage_options=_storage_options(root))
         _refuse_unknown_features(delta, root)
+        _refuse_empty_commits(root)
         metadata = delta.metadata()
         mapping = metadata.configuration.get("delta.columnMapping.mode", "none").lower()
         keys = metadata.partition_columns
@@ -75,6 +77,18 @@ def _refuse_unknown_features(delta: DeltaTable, root: str) -> None:
         raise unreadable(root, _TITLE, f"it uses {listed(sorted(unknown))}, which is not read. {EXPORT}")
 
 
+def _refuse_empty_commits(root: str) -> None:
+    """deltalake takes a commit that has lost its bytes for one that changed nothing."""
+    log = f"{root}/_delta_log"
+    store, path = store_of(log) if is_remote(log) else (fs.LocalFileSystem(), log)
+    sizes = {entry.base_name: entry.size for entry in store.get_file_info(fs.FileSelector(path))}
+    for name in sorted(sizes, reverse=True):
+        if re.fullmatch(r"\d{20}\.checkpoint\..*", name):
+            return
+        if re.fullmatch(r"\d{20}\.json", name) and not sizes[name]:
+            raise unreadable(root, _TITLE, f"its commit {name} is empty, so rows may be lost. Restore that file")
+
+
 def _column(field: pa.Field, mapping: str) -> Column:
     kind = field.type
     inner: tuple[Column, ...] = ()
@@ -106,11 +120,15 @@ def _files(delta: DeltaTable, root: str, keys: list[str]) -> list[TableFile]:
     spelt = {key: as_text(column).to_pylist() for key, column in values.items()}
     deletions = _deletions(delta, root, actions, names)
     times = actions["modification_time"].to_pylist()
+    sizes = actions["size_bytes"].to_pylist()
+    rows = actions["num_records"].to_pylist()
     files = []
     for place in sorted(range(len(names)), key=lambda place: (times[place], natural_order(names[place]))):
         partition = {key: spelt[key][place] for key in keys}
         constants = {key: values[key][place] for key in keys}
-        files.append(TableFile(names[place], partition, constants, deletions.get(names[place])))
+        files.append(
+            TableFile(names[place], partition, constants, sizes[place], rows[place], deletions.get(names[place]))
+        )
     return files
 
 

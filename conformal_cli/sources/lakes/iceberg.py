@@ -114,7 +114,8 @@ def _files(name: str, metadata: TableMetadata) -> list[TableFile]:
         file = entry.data_file
         own_deletes = deletes.for_data_file(entry.sequence_number or 0, file, file.partition)
         deleted = partial(store.deleted_rows, file, own_deletes) if own_deletes else None
-        files.append(TableFile(store.address(file.file_path), *partitioning.of(file), deleted))
+        address = store.address(file.file_path)
+        files.append(TableFile(address, *partitioning.of(file), file.file_size_in_bytes, file.record_count, deleted))
     return files
 
 

@@ -48,6 +48,10 @@ def current_metadata(root: str, names: Collection[str]) -> str:
         if hint not in (latest, latest.removesuffix(".metadata.json"), str(max(by_number))):
             raise in_doubt(f"{_HINT} does not name {latest}")
     head = json.loads(metadata_text(f"{folder}/{latest}"))
+    elsewhere = head.get("properties", {}).get("write.metadata.path")
+    if elsewhere and elsewhere.rstrip("/") != f"{head['location'].rstrip('/')}/metadata":
+        why = f"it keeps its later versions in {elsewhere}. Give the metadata file there that its catalog points to"
+        raise unreadable(root, "Iceberg", why)
     for name in _strays(by_number, latest, head):
         stray = json.loads(metadata_text(f"{folder}/{name}"))
         if stray.get("table-uuid") != head.get("table-uuid"):

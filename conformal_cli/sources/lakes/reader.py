@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 
 from conformal_cli.core import Array
 from conformal_cli.errors import DataError, quoted
+from conformal_cli.formats.incoming import Incoming
 from conformal_cli.formats.metadata import CALIBRATION_KEY, calibration_of
-from conformal_cli.formats.pieces import Decoded, Piece, Reader, Request
+from conformal_cli.formats.pieces import Decoded, Piece, Request
 from conformal_cli.formats.sizes import SAMPLE_ROWS
 from conformal_cli.sources.lakes.table import EXPORT, Column, TablePart
 from conformal_cli.values.arrays import empty_batch
@@ -21,8 +22,18 @@ from conformal_cli.values.kinds import is_list
 
 
 class TableFileReader:
-    def __init__(self, stored: Reader, part: TablePart) -> None:
-        self._stored = stored
+    def __init__(self, incoming: Incoming, part: TablePart) -> None:
+        # Loaded only for a table.
+        from conformal_cli.formats.parquet.reader import ParquetReader
+
+        file = incoming.seekable()
+        self._stored = stored = ParquetReader(incoming.path or file, incoming.name)
+        size = file.seek(0, 2)
+        if size != part.file.size or part.file.rows not in (None, stored.rows):
+            raise DataError(
+                f"{part.name} is not the file that the {part.table.title} table's log lists: it has {stored.rows:,} "
+                f"rows in {size:,} bytes. The table is damaged; restore the file"
+            )
         self._part = part
         self._columns = {column.name: column for column in part.table.columns}
         self._fields = _StoredFields(stored.schema)

@@ -42,6 +42,9 @@ class TableFile:
     partition: Mapping[str, str | None]
     # The values of columns that the file need not hold.
     constants: Mapping[str, Any]
+    # As the log has them. Deleted rows count, and Delta need not say how many rows there are.
+    size: int
+    rows: int | None
     # Gives the places of its deleted rows, in order.
     deleted: Callable[[], Array] | None = None
 
