@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, get_origin
 
+from conformal_cli import checks
 from conformal_cli.errors import UsageError, listed, quoted
 from conformal_cli.roles import REGRESSION_ROLES, Role, with_role_fields
 
@@ -100,6 +101,7 @@ class ColumnOptions:
 class RunOptions:
     rejects: str | None = flag(None, "Send bad rows here, with the reason, and go on.", "FILE", RUNNING)
     max_rejects: float | None = flag(None, "Exit 3 if more of the rows are bad. Default: 0.5.", "SHARE", RUNNING)
+    allow: tuple[str, ...] = flag((), f"Let a check pass: {', '.join(checks.NAMES)}. Repeatable.", "NAME", RUNNING)
     strict: bool = flag(False, "Treat warnings as errors (exit 3).", group=RUNNING)
     threads: int | None = flag(
         None, "Worker threads. Default: one a core, at most 4, or 16 for -o FOLDER/.", "N", RUNNING
@@ -107,6 +109,8 @@ class RunOptions:
 
     def __post_init__(self) -> None:
         _positive("--threads", self.threads)
+        for name in self.allow:
+            require(name in checks.NAMES, f"--allow is one of {listed(checks.NAMES)}; got {quoted(name)}")
         if self.max_rejects is not None:
             require(self.rejects is not None, "--max-rejects needs --rejects FILE")
             require(0 <= self.max_rejects <= 1, f"--max-rejects is a share from 0 to 1; got {self.max_rejects}")

@@ -6,7 +6,7 @@ from conformal_cli.commands.results import result_format, write_json, write_text
 from conformal_cli.commands.session import Data, Path, Session, paths_in
 from conformal_cli.inspection.scores import inspect_scores
 from conformal_cli.inspection.thresholds import compare_thresholds, inspect_threshold
-from conformal_cli.options import CalibrateOptions, as_flags, require
+from conformal_cli.options import CalibrateOptions, RunOptions, as_flags, require
 from conformal_cli.render.inspection import inspection_view
 from conformal_cli.render.view import printable
 from conformal_cli.schema.document import is_document
@@ -57,5 +57,7 @@ def _scores(session: Session, threshold: Threshold | None, chosen: CalibrateOpti
     source, flags = session.source(threshold, rereadable=True)
     result = inspect_scores(source, threshold, flags, session.columns, chosen, session.run)
     if (words := result.pop("flags")) is not None:
-        result["command"] = session.calibrate_line(words, session.paths)
+        result["command"] = session.calibrate_line(
+            [*words, *as_flags(RunOptions(allow=session.running.allow))], session.paths
+        )
     return result

@@ -89,6 +89,7 @@ class Session(ExitStack):
         self.listener = LISTENER.get()
         warn = _refuse if self.running.strict else self.listener.warn
         self.run = Run(warn, self.listener.progress, threads=self.running.threads or default_threads())
+        self.run.allowed = frozenset(self.running.allow)
         self.outputs = self.enter_context(Outputs())
         self._files: list[FileSource] = []
         self._threshold_files: dict[str, bytes] = {}
@@ -129,6 +130,7 @@ class Session(ExitStack):
         """The source to work on, with only the selected rows, and the flags that name its columns."""
         flags = self.columns
         remembered = threshold.columns if threshold else None
+        self.run.allowed |= set(threshold.provenance.allowed if threshold else ())
         self._refuse_shared_input("--truth", paths_in(self._truth) or ())
         has_forecasts = asks_for_forecasts(flags) if remembered is None else remembered.time is not None
         if not has_forecasts:

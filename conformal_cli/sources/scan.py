@@ -74,6 +74,8 @@ class Run:
     tally: Counter[str] = field(default_factory=Counter)
     # Whether a gate counts the labels, so that a truth file which gives none is no error.
     labels_gated: bool = False
+    # The checks that --allow, or the threshold, lets pass.
+    allowed: frozenset[str] = frozenset()
     # The share of the rows that may go to `reject`.
     max_rejects: float = 1.0
     # In a preliminary pass, the run that reports.
