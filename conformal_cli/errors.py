@@ -1,5 +1,6 @@
 """What can go wrong, and the exit code of each kind."""
 
+import shlex
 from collections.abc import Iterable
 
 
@@ -45,7 +46,22 @@ def quoted(value: object, limit: int = 60) -> str:
 
 def pasted(value: object) -> str:
     """A value as it stands in advice: whole, and in the quotes that a shell takes."""
-    return "'" + str(value).replace("'", "'\\''") + "'"
+    text = str(value)
+    if text.isprintable():
+        return "'" + text.replace("'", "'\\''") + "'"
+    # A terminal cannot be given such characters, and only these quotes read their escapes.
+    return "$'" + "".join(map(_escaped, text)) + "'"
+
+
+def _escaped(character: str) -> str:
+    if character.isprintable() and character not in "\\'":
+        return character
+    return "".join(f"\\{byte:03o}" for byte in character.encode(errors="surrogateescape"))
+
+
+def command_line(words: Iterable[str]) -> str:
+    """To be pasted into a shell. Only the words that need them have quotes."""
+    return " ".join(word if shlex.quote(word) == word else pasted(word) for word in words)
 
 
 def listed(values: Iterable[object], limit: int = 8) -> str:

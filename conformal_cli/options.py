@@ -63,7 +63,9 @@ class ColumnOptions:
     probs: str | None = flag(None, "Probabilities: a pattern, a comma list or one vector column.", "COLS", CLASSIFIER)
     classes: str | None = flag(None, "Class names, in order, where the file has none.", "A,B,...", CLASSIFIER)
     candidates: str | None = flag(None, "The list of class names that goes with a --probs list.", "COL", CLASSIFIER)
-    positive: str | None = flag(None, "The class that a single probability column speaks of.", "CLASS", CLASSIFIER)
+    positive: str | None = flag(
+        None, "The class that a single probability column, or venn-abers, speaks of.", "CLASS", CLASSIFIER
+    )
     partial: bool = flag(False, "Rows list only some classes, and need not sum to 1.", group=CLASSIFIER)
     logits: bool = flag(False, "The --probs are logits; with --partial, log-probabilities.", group=CLASSIFIER)
     quantile_columns: str | None = flag(
@@ -282,7 +284,9 @@ def _coerced(name: str, annotation: Any, value: Any) -> Any:
             return ",".join(str(item).replace(",", "\\,") for item in value)
         return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
     if bool in (annotation, *get_args(annotation)):
-        require(value in (True, False), f"{flag_name(name)} is True or False; got {quoted(value)}")
+        require(
+            not _is_many(value) and value in (True, False), f"{flag_name(name)} is True or False; got {quoted(value)}"
+        )
         return bool(value)
     for number, kind in ((int, "a whole number"), (float, "a number")):
         if number in (annotation, *get_args(annotation)):
@@ -291,12 +295,13 @@ def _coerced(name: str, annotation: Any, value: Any) -> Any:
             except ValueError:
                 raise UsageError(f"{flag_name(name)} takes {kind}; got {quoted(value)}") from None
     for choices in (get_args(part) for part in get_args(annotation) if get_origin(part) is Literal):
-        require(value in choices, f"{flag_name(name)} is one of {listed(choices)}; got {quoted(value)}")
+        is_choice = isinstance(value, str) and value in choices
+        require(is_choice, f"{flag_name(name)} is one of {listed(choices)}; got {quoted(value)}")
     return value
 
 
 def _is_many(value: Any) -> bool:
-    return not isinstance(value, str) and hasattr(value, "__len__")
+    return not isinstance(value, str) and hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
 
 
 def _several(value: Any) -> Sequence[Any]:

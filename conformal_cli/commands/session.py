@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import astuple, replace
@@ -17,7 +16,7 @@ from conformal_cli.columns.series import asks_for_forecasts, refuse_forecast_fla
 from conformal_cli.columns.trec import with_trec_defaults
 from conformal_cli.columns.window import Window
 from conformal_cli.commands.keywords import CALIBRATE, COMPARE, INSPECT, PREDICT, REPORT, Keywords
-from conformal_cli.errors import DataError, quoted
+from conformal_cli.errors import DataError, command_line, quoted
 from conformal_cli.layout import Layout
 from conformal_cli.listener import LISTENER
 from conformal_cli.names import plain
@@ -212,7 +211,9 @@ class Session(ExitStack):
     def calibrate_line(self, flags: Sequence[str], paths: Sequence[str] | None) -> str:
         """A `calibrate` command, with the same options for reading."""
         inputs = [f"./{name}" if name.startswith("-") and name != "-" else name for name in paths or ["FILE"]]
-        return shlex.join(["conformal", "calibrate", *inputs, *flags, *as_flags(self.reading), "-o", "threshold.json"])
+        return command_line(
+            ["conformal", "calibrate", *inputs, *flags, *as_flags(self.reading), "-o", "threshold.json"]
+        )
 
     def _open_rejects(self, source: Source, name: str) -> None:
         from conformal_cli.formats.writers import row_writer

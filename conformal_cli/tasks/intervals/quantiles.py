@@ -39,11 +39,13 @@ class CorrectedQuantiles:
         threshold = fitted.threshold
         require(threshold.quantile_bounds, "a threshold made with --each has no corrected quantiles")
         levels = threshold.columns.quantile_levels
+        # A level that went through float32 on its way into a column's name is still that level.
+        by_short_name = {str(np.float32(level)): level for level in levels}
         require(
-            set(wanted) <= set(levels),
-            f"--quantiles takes the levels of the model's own columns: {', '.join(f'{level:g}' for level in levels)}",
+            all(str(np.float32(level)) in by_short_name for level in wanted),
+            f"--quantiles takes the levels of the model's own columns: {', '.join(by_short_name)}",
         )
-        self._wanted = wanted
+        self._wanted = [level if level in levels else by_short_name[str(np.float32(level))] for level in wanted]
         self._by_side = {}
         for side in bounds_by_side(levels):
             bounds = threshold.changed(

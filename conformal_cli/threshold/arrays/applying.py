@@ -61,12 +61,13 @@ class Applier:
         alphas = self.fitted.alphas
         if alpha is None and len(alphas) == 1:
             return alphas[0]
-        if alpha in alphas:
+        if isinstance(alpha, float) and alpha in alphas:
             return alpha
         levels = ", ".join(map(str, alphas))
         require(alpha is not None, f"this threshold has several levels. Pass alpha= with one of {levels}")
         asked = take(CalibrateOptions, {"alpha": alpha}).alpha
-        require(len(asked) == 1 and asked[0] in alphas, f"this threshold has no level {alpha}; it has alpha {levels}")
+        require(len(asked) == 1, f"alpha= takes one level at a time. Make a call for each; this threshold has {levels}")
+        require(asked[0] in alphas, f"this threshold has no level {alpha}; it has alpha {levels}")
         return asked[0]
 
     def read(self, outputs: dict[str, Array], ids: Any, columns: Columns) -> Rows:
