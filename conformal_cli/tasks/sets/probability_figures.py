@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from conformal_cli.core import Array
+from conformal_cli.schema.recipe import Recipe
 from conformal_cli.tasks.cells import group_order
 from conformal_cli.tasks.figures import Figures, ratio, records, share
 from conformal_cli.tasks.measure import Totals
 from conformal_cli.tasks.sums import Sums
 from conformal_cli.values.buffers import texts
-from conformal_cli.values.keys import Categories, split_key
+from conformal_cli.values.keys import Categories, keys_of, split_key
 
 BINS = 10
 # Of two classes, the second. A lone probability speaks of that one too.
-POSITIVE = 1
 RAW, CALIBRATED = "raw", "calibrated"
 # Keeps one row from making the log-loss infinite.
 SMALLEST_PROBABILITY = 1e-15
@@ -45,7 +45,17 @@ def true_probability(probs: Array, labels: Array) -> Array:
     return true if known.all() else np.where(known, true, 0)
 
 
-def probability_sums(probs: Array, labels: Array, labelled: Array, groups: Categories | None) -> Sums:
+def positive_place(recipe: Recipe | None) -> int:
+    """Of two classes: the one that --positive named, or else the second."""
+    if recipe is None or recipe.columns.positive is None:
+        return 1
+    first, positive = keys_of([(recipe.classes or [""])[0], recipe.columns.positive])
+    return int(first != positive)
+
+
+def probability_sums(
+    probs: Array, labels: Array, labelled: Array, groups: Categories | None, positive: int = 1
+) -> Sums:
     """`probs` is (classes, rows), and a negative label has no column. Two classes are binned by the positive one."""
     codes = None if groups is None else groups.codes.astype(np.intp)
     if not labelled.all():
@@ -62,7 +72,7 @@ def probability_sums(probs: Array, labels: Array, labelled: Array, groups: Categ
     brier = np.maximum(squares - 2 * true + 1, 0)
     if len(probs) == 2:
         brier /= 2
-        stated, happened = probs[POSITIVE], labels == POSITIVE
+        stated, happened = probs[positive], labels == positive
     else:
         stated = probs.max(axis=0)
         happened = top_class_credit(probs, true, stated, squares)
@@ -80,7 +90,7 @@ def table_name(which: str) -> tuple[int, str]:
     return 0, f"groups of {which} probabilities"
 
 
-def probability_report(totals: Totals, classes: Sequence[str], by: Sequence[str]) -> dict[str, Any]:
+def probability_report(totals: Totals, classes: Sequence[str], by: Sequence[str], positive: int = 1) -> dict[str, Any]:
     """The report's `probabilities`, or nothing if no labelled row had any."""
     content: dict[str, Any] = {}
     for which in (RAW, CALIBRATED):
@@ -93,7 +103,7 @@ def probability_report(totals: Totals, classes: Sequence[str], by: Sequence[str]
         content[which] = records(_figures(total))[0] | details
     if not content:
         return {}
-    return {"probabilities": {"binned_class": classes[POSITIVE] if len(classes) == 2 else None, **content}}
+    return {"probabilities": {"binned_class": classes[positive] if len(classes) == 2 else None, **content}}
 
 
 def _groups(sums: Sums, by: Sequence[str]) -> list[dict[str, Any]]:

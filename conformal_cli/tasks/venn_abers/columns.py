@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from conformal_cli.columns.find_classes import name_classes
 from conformal_cli.columns.find_probs import find_probabilities
-from conformal_cli.columns.finder import Finder
+from conformal_cli.columns.finder import Finder, choices
 from conformal_cli.errors import counted, listed
 from conformal_cli.layout import Layout
 from conformal_cli.options import flag_name, require
@@ -17,6 +17,7 @@ from conformal_cli.tasks.refusals import refuse_top_probability
 from conformal_cli.tasks.sets.columns import SetColumns
 from conformal_cli.tasks.venn_abers.outputs import ENDS
 from conformal_cli.tasks.venn_abers.task import TASK_NAME
+from conformal_cli.values.keys import keys_of
 
 _UNUSED_FLAGS = ("partial", "candidates", "features", *(role.name for role in (*REGRESSION_ROLES, SCORE)))
 
@@ -40,12 +41,17 @@ class VennAbersColumns(SetColumns):
             )
         if found.shape == "single":
             refuse_top_probability(finder, found.columns[0])
-        layout, classes = name_classes(finder, layout, found, labels)
+        layout, classes = name_classes(finder, layout, found, labels, one_class=True)
         if len(classes) != 2:
             raise finder.error(
                 f"venn-abers is for two classes, not {counted(len(classes), 'class')}. To calibrate the probabilities "
                 "of more, leave the method out and pass --param temperature=fit"
             )
+        if finder.flags.positive is not None and layout.shape != "single":
+            by_key = dict(zip(keys_of(classes), classes, strict=True))
+            if (positive := by_key.get(keys_of([finder.flags.positive])[0])) is None:
+                raise finder.error(f"--positive names neither class. Pass {choices('--positive', classes)}")
+            layout = replace(layout, positive=positive)
         if clashes := [name for name in classes if name.casefold() in ENDS]:
             raise finder.error(
                 f"the class {listed(clashes)} would share its column with calibrated_low or calibrated_high. Rename it"

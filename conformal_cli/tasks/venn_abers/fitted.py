@@ -7,6 +7,7 @@ from conformal_cli.core.ranks import runs_by_value
 from conformal_cli.core.rows import Rows
 from conformal_cli.schema.calibration import Calibration, Cell
 from conformal_cli.tasks.fitted import Fitted, cells_of_rows
+from conformal_cli.tasks.sets.probability_figures import positive_place
 from conformal_cli.tasks.venn_abers.isotonic import NOTHING_KNOWN, Steps
 from conformal_cli.tasks.venn_abers.task import VennAbersTask
 
@@ -34,4 +35,4 @@ class VennAbersFitted(Fitted):
     def merged(self, low: Array, high: Array) -> Array:
         """One probability for each class, of shape (classes, rows)."""
         positive = high / (1 - low + high)
-        return np.stack([1 - positive, positive])
+        return np.stack([1 - positive, positive] if positive_place(self.threshold) else [positive, 1 - positive])

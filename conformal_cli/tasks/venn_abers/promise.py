@@ -1,7 +1,7 @@
 """What Venn-Abers promises, beside the coverage of its sets."""
 
 from conformal_cli.schema.calibration import Calibration
-from conformal_cli.tasks.sets.probability_figures import POSITIVE
+from conformal_cli.tasks.sets.probability_figures import positive_place
 from conformal_cli.tasks.sets.promise import SetPromise
 
 
@@ -9,7 +9,7 @@ class VennAbersPromise(SetPromise):
     unseen_effect = "every class, and probabilities from 0 to 1"
 
     def further_claim(self, threshold: Calibration, adapting: bool) -> str:
-        positive = f"class {(threshold.classes or [])[POSITIVE]}"
+        positive = f"class {(threshold.classes or [])[positive_place(threshold)]}"
         where = " within each group" if threshold.columns.by else ""
         claim = (
             f"Of calibrated_low and calibrated_high, the one that the label picks (high for {positive}) is a "

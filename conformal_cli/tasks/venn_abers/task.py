@@ -14,7 +14,7 @@ from conformal_cli.tasks.cells import Cells
 from conformal_cli.tasks.method import by_name
 from conformal_cli.tasks.scored import Scored
 from conformal_cli.tasks.sets.methods import SET_METHODS
-from conformal_cli.tasks.sets.probability_figures import POSITIVE
+from conformal_cli.tasks.sets.probability_figures import positive_place
 from conformal_cli.tasks.sets.task import SetTask
 from conformal_cli.tasks.venn_abers.isotonic import fit_steps
 
@@ -38,7 +38,7 @@ class VennAbersTask(SetTask):
 
     def positive_probability(self, rows: Rows) -> Array:
         assert rows.probs is not None
-        return to_float64(rows.probs[POSITIVE])
+        return to_float64(rows.probs[positive_place(self.recipe)])
 
     def check_options(self, options: CalibrateOptions) -> None:
         why = "has no guarantee for the probabilities of venn-abers. Leave it out or, for sets alone, use --method lac"
@@ -55,7 +55,7 @@ class VennAbersTask(SetTask):
             )
         cells = Cells.among(self.recipe, scored.groups)
         groups = cells.of_truth(cells.first_cells(scored.groups), None, scored.count) // cells.width
-        positive = scored.notes["label"] == POSITIVE
+        positive = scored.notes["label"] == positive_place(self.recipe)
         stored = []
         for group, rows in enumerate(rows_of_cells(groups, len(cells.groups))):
             scores = scored.notes[_PROBABILITY][rows]
