@@ -64,6 +64,7 @@ class Trials:
     """For cuts from strict to loose: the examples that keep something, and their summed share of wrong items.
 
     `expected` is what the tuning examples foretell for `kept`. `whole` says that every loss is 0 or 1.
+    Where a cut must hold in several populations at once, `kept` and `loss` have a line for each.
     """
 
     cuts: Array
@@ -87,10 +88,11 @@ class Trials:
         """Learn-then-Test: the loosest cut whose error is at most alpha with probability 1 - delta.
 
         Each walk stops at its first failure. Three walks share delta, so that bad luck among the few rows of the
-        strictest cuts does not end the search.
+        strictest cuts does not end the search. Populations need not share it, since a cut must pass in every one.
         """
-        passed = mean_loss_p_values(self.loss, self.kept, alpha, self.whole) <= delta / 3
-        fewest_rows = rows_needed(Fraction(alpha), delta / 3)
+        p_values = mean_loss_p_values(self.loss, self.kept, alpha, self.whole)
+        passed = np.atleast_2d(p_values).max(axis=0) <= delta / 3
+        fewest_rows = rows_to_certify(alpha, delta)
         best = -1
         for rows in (2 * fewest_rows, 8 * fewest_rows, 32 * fewest_rows):
             reachable_rows = min(rows, self.expected[-1])
@@ -107,6 +109,11 @@ class Trials:
             if self.certify(level, delta) is not None:
                 return level
         return None
+
+
+def rows_to_certify(alpha: float, delta: float) -> int:
+    """The fewest kept rows with which `Trials.certify` can pass a cut, if none of them is wrong."""
+    return rows_needed(Fraction(alpha), delta / 3)
 
 
 def _grid_of_cuts(descending: Array) -> Array:

@@ -147,9 +147,19 @@ def opening_notes(report: dict[str, Any]) -> list[Note]:
 def level_notes(report: dict[str, Any], level: dict[str, Any]) -> list[Note]:
     alerts = [Note(text, alert=True) for text in _low_slices(report, level)]
     remarks = list(_remarks(level["overall"], report["controlled"]))
+    # The table of classes may be cut short, and is ranked by coverage.
+    errors = {own["class"]: own["auto_error"] for own in level["classes"] if own.get("auto_error") is not None}
+    remarks += auto_errors_by_class(errors)
     if level.get("steps") or level.get("series"):
         remarks.append("The 95% intervals treat forecasts as independent, so they are too narrow, and LOW is a hint.")
     return [*alerts, *map(Note, remarks)]
+
+
+def auto_errors_by_class(errors: dict[str, float]) -> list[str]:
+    """A sentence that has the worst classes first, unless no class has a row routed auto."""
+    worst_first = sorted(errors, key=lambda name: -errors[name])
+    phrases = [f"{percentage(errors[name])} for {name}" for name in worst_first]
+    return [f"Automatic error by true class: {abridged(phrases)}."] if phrases else []
 
 
 def _low_slices(report: dict[str, Any], level: dict[str, Any]) -> Iterator[str]:

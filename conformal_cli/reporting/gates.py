@@ -113,6 +113,6 @@ def _failed_checks(content: dict[str, Any]) -> Iterator[str]:
     for test in failed:
         if "route" in test:
             yield (
-                f"{1 - test['coverage']:.1%} of the {test['rows']:,} labelled rows routed auto are wrong, further "
+                f"{1 - test['coverage']:.1%} of {test['slice']} are wrong ({test['rows']:,} have a label), further "
                 f"above --max-auto-error {test['alpha']:g} than chance explains (p = {test['p_value']:.2g})"
             )
