@@ -1,6 +1,5 @@
 """Probabilities packed into one column: lists, Spark ML vectors, label/score pairs, and objects keyed by class."""
 
-import json
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -15,12 +14,12 @@ from conformal_cli.core.lazy import lazy
 from conformal_cli.layout import Shape
 from conformal_cli.values.arrays import blank, matches
 from conformal_cli.values.buffers import coded, holds_any, list_parts, nulls, texts, to_arrow, to_numpy
-from conformal_cli.values.formatting import decoded
+from conformal_cli.values.formatting import as_text, decoded
 from conformal_cli.values.keys import Categories
 from conformal_cli.values.kinds import is_list, is_number, is_text
 from conformal_cli.values.numbers import parse_numbers
 from conformal_cli.values.set_text import split_sets
-from conformal_cli.values.stored_types import SPARK_SCHEMA_KEY
+from conformal_cli.values.stored_types import SPARK_SCHEMA_KEY, notes_of
 
 _SPARK_FIELDS = {"type", "size", "indices", "values"}
 _SPARK_SPARSE = 0
@@ -160,11 +159,12 @@ def unpack(column: pa.Array, shape: Shape) -> Packed:
     column = decoded(column)
     if is_spark_vector(column.type):
         return _unpack_spark(column)
+    # A column of any other type is read as its text, so that each row which holds no scores is named.
     if shape == "vector":
-        return _unpack_vectors(column)
+        return _unpack_vectors(column if is_list(column.type) else as_text(column))
     if _is_struct_of_numbers(column.type):
         return _unpack_keyed(column)
-    return _unpack_pairs(column)
+    return _unpack_pairs(column if _pair_fields(column.type) else as_text(column))
 
 
 def _unpack_vectors(column: pa.Array) -> Packed:
@@ -221,7 +221,6 @@ def _unpack_spark(column: pa.Array) -> Packed:
 
 def spark_class_names(schema: pa.Schema) -> dict[str, list[str]]:
     """The class names that Spark ML attached to indexed columns, by column."""
-    stored = (schema.metadata or {}).get(SPARK_SCHEMA_KEY)
-    fields = json.loads(stored)["fields"] if stored else []
-    attributes = {field["name"]: field.get("metadata", {}).get("ml_attr", {}) for field in fields}
+    fields = notes_of(schema, SPARK_SCHEMA_KEY).get("fields", [])
+    attributes = {field.get("name"): field.get("metadata", {}).get("ml_attr", {}) for field in fields}
     return {name: attribute["vals"] for name, attribute in attributes.items() if "vals" in attribute}

@@ -1,6 +1,5 @@
 """A table that can be scanned: the interface, and tables that are already in memory."""
 
-import json
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
@@ -17,6 +16,7 @@ from conformal_cli.layout import Layout
 from conformal_cli.sources.chunk import Chunk
 from conformal_cli.values.arrays import as_batch, empty_batch
 from conformal_cli.values.kinds import is_list
+from conformal_cli.values.stored_types import range_indexes
 
 _NEVER_SPLIT_ROWS = 16
 
@@ -115,13 +115,8 @@ class Source:
 
         pandas keeps an evenly spaced index in the metadata alone. Of several files, this is the first one's.
         """
-        pandas_metadata = (self.schema.metadata or {}).get(b"pandas", b"")
-        if b'"range"' not in pandas_metadata:
-            return {}
-        for index in json.loads(pandas_metadata).get("index_columns", []):
-            if isinstance(index, dict) and index.get("name") is None:
-                return {index_name(0): range(index["start"], index["stop"], index["step"])}
-        return {}
+        ids = range_indexes(self.schema).get(None)
+        return {} if ids is None else {index_name(0): ids}
 
     def complete(self, chunk: Chunk) -> None:
         """Add what depends on the chunk's place in the table."""

@@ -95,8 +95,6 @@ def holds_any(array: pa.Array, characters: bytes) -> bool:
 
 def list_parts(array: pa.Array) -> tuple[Array, pa.Array]:
     """The length of each list (0 for a null), and all their items."""
-    if pa.types.is_null(array.type):
-        return np.zeros(len(array), np.int32), texts([])
     if pa.types.is_map(array.type):
         array = pc.cast(array, pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
     return to_numpy(pc.list_value_length(array)), pc.list_flatten(array)

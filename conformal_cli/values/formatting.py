@@ -142,6 +142,8 @@ def as_json(values: pa.Array, whole: bool = False) -> pa.Array:
         sizes, items = list_parts(values)
         contents = pc.binary_join(lists(sizes, as_json(items)), literal(","))
         text = joined("[", contents, "]")
+    elif pa.types.is_nested(kind):
+        raise NoText.of(f"values of type {kind}")
     elif pa.types.is_floating(kind):
         text = as_written(values, whole)
         finite = np.isfinite(to_numpy(values))

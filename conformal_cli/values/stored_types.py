@@ -3,8 +3,10 @@
 import json
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -141,23 +143,41 @@ def refuse_repeated_names(schema: pa.Schema, name: str) -> None:
         raise DataError(f"{name} has more than one column named {listed(repeated)}. Rename or drop one")
 
 
-class RangeIndex:
-    """pandas keeps an evenly spaced index, such as ids 5, 6, 7, in the metadata alone."""
+def notes_of(schema: pa.Schema, writer: bytes) -> dict[str, Any]:
+    """The JSON that pandas or Spark keeps in a schema's metadata."""
+    try:
+        return msgspec.json.decode((schema.metadata or {}).get(writer, b"{}"), type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeError):
+        raise _damaged(writer) from None
 
-    def __init__(self, stored: dict[str, Any]) -> None:
-        self.name: str = stored["name"]
-        self.ids = range(stored["start"], stored["stop"], stored["step"])
+
+def _damaged(writer: bytes) -> DataError:
+    return DataError(f"an input's {writer.decode()} metadata is damaged. Write the file again")
+
+
+def range_indexes(schema: pa.Schema) -> dict[Any, range]:
+    """By name. pandas keeps an evenly spaced index, such as ids 5, 6, 7, in the metadata alone."""
+    if b'"range"' not in (schema.metadata or {}).get(b"pandas", b""):
+        return {}
+    try:
+        entries = [entry for entry in notes_of(schema, b"pandas")["index_columns"] if isinstance(entry, dict)]
+        return {entry["name"]: range(entry["start"], entry["stop"], entry["step"]) for entry in entries}
+    except (KeyError, TypeError, ValueError):
+        raise _damaged(b"pandas") from None
+
+
+@dataclass(frozen=True)
+class RangeIndex:
+    """One that has a name, and so is a column."""
+
+    name: str
+    ids: range
 
     @classmethod
     def find(cls, schema: pa.Schema, count_rows: Callable[[], int]) -> Self | None:
-        stored = (schema.metadata or {}).get(b"pandas", b"")
-        if b'"range"' not in stored:
-            return None
-        for entry in json.loads(stored).get("index_columns", []):
-            if isinstance(entry, dict) and isinstance(entry.get("name"), str):
-                index = cls(entry)
-                if index.name not in schema.names and len(index.ids) == count_rows():
-                    return index
+        for name, ids in range_indexes(schema).items():
+            if isinstance(name, str) and name not in schema.names and len(ids) == count_rows():
+                return cls(name, ids)
         return None
 
     def added_to(self, batch: pa.RecordBatch, start: int) -> pa.RecordBatch:

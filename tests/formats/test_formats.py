@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support import COMMAND, calibrate, classified, probabilities, regressed, save, shell, text_table, write
 
@@ -180,6 +181,44 @@ def test_lists_that_have_no_type_because_none_is_there(conformal, rows):
     else:
         assert len(text_table(conformal("predict b.parquet -t t.json").out)) == 0
         assert conformal("report b.parquet -t t.json --json").overall["rows"] == 0
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.nulls(2),
+        pa.array([True, False]),
+        pa.array([{}, {}]),
+        pa.array([[[0.5]], []]),
+        pa.array([[0.5], []], pa.list_view(pa.float64())),
+        pa.RunEndEncodedArray.from_arrays([2], [0.5]),
+        pa.UnionArray.from_sparse(pa.array([0, 0], pa.int8()), [pa.array([1, 2])]),
+    ],
+    ids=lambda column: str(column.type),
+)
+@pytest.mark.parametrize("scores", [PAIRS, probabilities(FRAME).tolist()], ids=["pairs", "vectors"])
+def test_a_column_of_an_odd_type_is_no_internal_error(scores, column):
+    threshold = calibrate(pa.table({"label": FRAME.label, "scores": scores}), classes="cat,dog,fox")
+    with pytest.raises(conformal_cli.DataError):
+        conformal_cli.predict(pa.table({"scores": column}), threshold)
+    table = pa.table({"scores": scores[:2], "odd": column})
+    for output in ("a.csv", "a.jsonl", "a.parquet"):
+        try:
+            conformal_cli.predict(table, threshold, output=output)
+        except conformal_cli.DataError as error:
+            assert "'odd'" in str(error)
+
+
+def test_damaged_notes_and_text_are_called_damaged(conformal):
+    FRAME.set_index(pd.RangeIndex(60, name="key")).to_feather("a.arrow")
+    whole = Path("a.arrow").read_bytes()
+    for old, new in ((b'"step"', b'"stem"'), (b'"step":', b'"step";'), (b'"step": 1', b'"step": 0')):
+        conformal(f"calibrate {write('b.arrow', whole.replace(old, new))}", 3, "pandas metadata is damaged")
+    no_text = pa.array([b"\xff"] * 60).view(pa.string())
+    pq.write_table(pa.table(FRAME.drop(columns="site")).append_column("site", no_text), "a.parquet")
+    conformal("calibrate a.parquet --by site", 3, ["a.parquet", "damaged"])
+    np.save("a.npy", np.array([2**30], "u4").view("U1"))
+    conformal("calibrate a.npy", 3, "UTF-8 text")
 
 
 def test_arrow_as_other_tools_write_and_read_it(conformal, expected, small_chunks):

@@ -74,5 +74,5 @@ def test_bins_need_numbers_in_any_row(conformal):
     conformal(f"report {save(frame.assign(x='a'), 'out.csv')} --by x:2", 3, "does not hold numbers")
     save(frame.assign(x=frame.x.where(frame.index >= 30, "a")), "out.csv")
     conformal("report out.csv --by x:2", 3, "row 1")
-    groups = conformal("report out.csv --by x:2 --rejects bad.csv --json").json["levels"][0]["groups"]
+    groups = conformal("report out.csv --by x:2 --rejects bad.csv --max-rejects 1 --json").json["levels"][0]["groups"]
     assert [own["rows"] for own in groups] == [5, 5]

@@ -159,6 +159,8 @@ def _as_arrow(values: Array) -> pa.Array:
         return items if width == 1 else lists(np.full(len(values), width), items)
     kind = values.dtype.kind
     if kind == "U":
+        # NumPy does not check that its numbers are characters.
+        np.ascontiguousarray(values, values.dtype.newbyteorder("<")).tobytes().decode("utf-32-le")
         return texts(values.tolist())
     if kind == "S":
         return texts([value.decode() for value in values.tolist()])

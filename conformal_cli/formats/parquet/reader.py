@@ -57,12 +57,20 @@ class ParquetReader:
 
     def sample(self, request: Request) -> pa.RecordBatch:
         for batch, _ in self._batches(request, SAMPLE_ROWS):
-            return batch
+            return self._checked(batch).batch
         return empty_batch(self.schema).select(request.among(self.schema))
 
     def pieces(self, request: Request) -> Iterator[Piece | None]:
         for batch, rows in self._batches(request, None):
-            yield Piece(partial(Decoded, batch), rows / max(self.rows, 1))
+            yield Piece(partial(self._checked, batch), rows / max(self.rows, 1))
+
+    def _checked(self, batch: pa.RecordBatch) -> Decoded:
+        """Arrow does not check that a file's text is UTF-8."""
+        with self._errors():
+            for place, kind in enumerate(batch.schema.types):
+                if not pa.types.is_primitive(kind):
+                    batch.column(place).validate(full=True)
+        return Decoded(batch)
 
     def _batches(self, request: Request, size: int | None) -> Iterator[tuple[pa.RecordBatch, int]]:
         """Each batch, and the number of rows up to its end."""

@@ -68,6 +68,9 @@ def _checked(field: pa.Field, column: str) -> pa.Field:
     elif pa.types.is_interval(kind):
         what = "INTERVAL values"
         other_remedy = ", or write CSV, JSON Lines or Arrow"
+    elif pa.types.is_union(kind) or pa.types.is_run_end_encoded(kind) or kind == pa.struct([]):
+        what = f"{kind} values"
+        other_remedy = ", or write Arrow"
     else:
         return field
     raise DataError(

@@ -56,7 +56,11 @@ def test_an_id_of_its_own_needs_no_example_in_the_key(conformal, rows):
 @pytest.mark.parametrize("method", ["precision", "claims", "hit"])
 def test_negatives_that_were_set_aside_are_missed(conformal, rows, method):
     save(rows.assign(label=rows.label.where(rows.label == 1)), "a.csv")
-    conformal(f"calibrate a.csv --method {method} --example query --rejects bad.csv", 3, "every labelled item is posi")
+    conformal(
+        f"calibrate a.csv --method {method} --example query --rejects bad.csv --max-rejects 1",
+        3,
+        "every labelled item is posi",
+    )
 
 
 def test_scores_that_point_the_other_way_get_a_warning(conformal, rows):
