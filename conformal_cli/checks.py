@@ -7,6 +7,7 @@ Outputs and truths have the shape (columns, rows): a column for each class, labe
 """
 
 import math
+import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
@@ -29,6 +30,7 @@ _LATER_CHANCE = 1e-9
 # In standard errors, against shuffled rows.
 _NO_SKILL, _CLEAR_SKILL = 2.0, 3.5
 _FAR_OFF = 3
+_ROUNDING = 1e-4
 _FEWEST_NUMBERS = 20
 _MOST_RANKED_VALUES = 100_000
 _MOST_PAIRED_COLUMNS = 200
@@ -90,6 +92,18 @@ def number_agreement(preds: Array, labels: Array) -> Agreement:
     return Agreement(len(labels), int(np.count_nonzero(preds != labels)))
 
 
+def interval_agreement(lower: Array, upper: Array, labels: Array, limits: Array) -> Agreement:
+    """Where the prediction is not at hand: it lay in the middle of its interval, or one of the `limits` from an end."""
+    below, above = labels - lower, upper - labels
+    limits = np.sort(limits)
+    with np.errstate(invalid="ignore"):
+        is_prediction = np.isclose(below, above, rtol=_ROUNDING, atol=0) & np.isfinite(below)
+    for distances in (below, above) if len(limits) else ():
+        nearest = limits.take(np.searchsorted(limits, distances * (1 - _ROUNDING)), mode="clip")
+        is_prediction |= np.isclose(distances, nearest, rtol=_ROUNDING, atol=0)
+    return Agreement(len(labels), int((~is_prediction | (below < 0) | (above < 0)).sum()))
+
+
 def too_good(agreement: Agreement) -> bool:
     expected = agreement.rows if agreement.expected is None else agreement.expected
     return not agreement.errors and expected >= _EXPECTED_ERRORS
@@ -102,6 +116,17 @@ def too_good_after(calibration: Agreement, later: Agreement) -> bool:
     earlier = np.arange(calibration.errors)
     log_chance = np.log((calibration.rows - earlier) / (calibration.rows + later.rows - earlier)).sum()
     return bool(log_chance < math.log(_LATER_CHANCE))
+
+
+# near-match
+
+
+def spelt_alike(names: Iterable[str]) -> list[list[str]]:
+    """Each set of names that differ only in letter case, in the form of a character, or by a last full stop."""
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), []).append(name)
+    return [alike for alike in spellings.values() if len(alike) > 1]
 
 
 # one-class-truth

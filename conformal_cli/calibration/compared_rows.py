@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from conformal_cli.calibration.checking import check_calibration
 from conformal_cli.calibration.planning import Plan
 from conformal_cli.calibration.tuning import draw_sample
 from conformal_cli.columns.categories import category_keys
@@ -42,6 +43,7 @@ def compared_rows(plan: Plan, options: CalibrateOptions, run: Run, size: int | N
         reader = replace(reader, layout=reader.layout.with_key(()))
     sample = draw_sample(source, reader, recipe.seed, 1.0, size or _size(plan), run)
     rows = sample.rows
+    check_calibration(source.name, recipe, [rows], run)
     assert rows.keys is not None
     # The sample is in the order of its draws, so an id's rows stand together.
     units = np.cumsum(np.append(False, rows.keys[1:] != rows.keys[:-1]))[: rows.count]

@@ -2,13 +2,16 @@
 
 from dataclasses import replace
 
+from conformal_cli.calibration.checking import check_calibration, sample_of
 from conformal_cli.calibration.models import count_models
 from conformal_cli.calibration.planning import Plan
 from conformal_cli.calibration.provenance import provenance
 from conformal_cli.calibration.tuning import draw_sample, learned_bins
+from conformal_cli.core.rows import Rows
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.document import FORMAT_VERSION
 from conformal_cli.schema.recipe import Recipe
+from conformal_cli.sources.chunk import Chunk
 from conformal_cli.sources.scan import Run
 from conformal_cli.tasks.own_pass import OwnPass, Watch
 from conformal_cli.tasks.table import kind_of, task_of
@@ -24,12 +27,18 @@ def by_own_pass(plan: Plan, options: CalibrateOptions, run: Run, model: str | No
         sample = draw_sample(source, reader, recipe.seed, 1.0, size, run.preliminary())
         recipe = learned_bins(recipe, plan.bins, sample.rows)
 
-    watch = Watch()
-    if model is not None:
-        watch = Watch((model,), lambda chunk, rows: count_models(chunk, model, rows.labelled))
+    samples: dict[int, Rows] = {}
+
+    def see(chunk: Chunk, rows: Rows) -> None:
+        samples[chunk.start] = sample_of(rows, chunk)
+        if model is not None:
+            count_models(chunk, model, rows.labelled)
+
+    watch = Watch(() if model is None else (model,), see)
     own_pass = kind_of(recipe).own_pass
     assert own_pass is not None
     settled = own_pass(OwnPass(source, task_of(recipe), plan.reader(), options.alpha, watch), run)
+    check_calibration(source.name, recipe, [samples[start] for start in sorted(samples)], run)
     fields = {name: getattr(recipe, name) for name in Recipe.__struct_fields__} | settled
     origin = provenance(plan.finder, recipe.columns, run.tally).changed(first_rows=None, digests={})
     return Threshold(format_version=FORMAT_VERSION, guarantee="", provenance=origin, **fields)

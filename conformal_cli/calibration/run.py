@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from conformal_cli import limits
+from conformal_cli.calibration.checking import check_calibration, check_groups, sample_of
 from conformal_cli.calibration.choosing import choose
 from conformal_cli.calibration.digests import Digester
 from conformal_cli.calibration.fitting import fit_threshold, scored_rows
@@ -16,7 +17,7 @@ from conformal_cli.calibration.own_pass import by_own_pass
 from conformal_cli.calibration.planning import Plan, plan_calibration
 from conformal_cli.calibration.provenance import provenance
 from conformal_cli.calibration.tuning import affordable, draw_sample, learned_bins, with_own_keys
-from conformal_cli.columns.copied_labels import warn_of_perfect_model
+from conformal_cli.checks import Agreement
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.ids import count_repeats, dependent_rows, keys_to_count
 from conformal_cli.columns.models import model_column
@@ -32,7 +33,6 @@ from conformal_cli.schema.recipe import Recipe
 from conformal_cli.sources.chunk import Chunk
 from conformal_cli.sources.scan import Run, scan
 from conformal_cli.sources.source import Source
-from conformal_cli.tasks.cells import warn_of_look_alikes
 from conformal_cli.tasks.fitted import Fitted
 from conformal_cli.tasks.promise import Calibrating
 from conformal_cli.tasks.sample import Sample
@@ -60,9 +60,9 @@ def calibrate_source(source: Source, flags: ColumnOptions, options: CalibrateOpt
         threshold = by_own_pass(plan, options, run, model)
     if model is not None:
         threshold = threshold.changed(columns=with_models(threshold.columns, model, run.tally, source.name, run))
-    warn_of_look_alikes((entry.group for entry in threshold.thresholds), run)
+    check_groups(source.name, (entry.group for entry in threshold.thresholds), run)
     _warn_of_repeated_ids(threshold, source.name, flags, run)
-    warn_of_perfect_model(threshold.columns.truth_columns, run)
+    threshold = threshold.changed(provenance=threshold.provenance.changed(allowed=sorted(run.allowed)))
     if unlabelled := threshold.provenance.unlabelled_rows:
         where = "" if flags.truth is None else " in --truth"
         run.warn(f"left out {counted(unlabelled, 'row')} of {source.name} that had no label{where}")
@@ -87,7 +87,7 @@ def _by_scores(plan: Plan, options: CalibrateOptions, run: Run, model: str | Non
     source = plan.finder.source
     tuned = _tuned(plan, options, run)
     scored = _score(source, tuned, options, run, model)
-    columns_of(tuned.recipe).confirm_reading(plan.finder, tuned.reader, scored.signs, run)
+    agreement = check_calibration(source.name, tuned.recipe, scored.samples, run)
     repeats = _repeated_ids(source.name, tuned.recipe, scored, options)
     if _ids_break_ties(scored, repeats):
         tuned = replace(tuned, recipe=tuned.recipe.changed(draws="id"), reader=replace(tuned.reader, draws="id"))
@@ -95,7 +95,15 @@ def _by_scores(plan: Plan, options: CalibrateOptions, run: Run, model: str | Non
     scored = columns_of(tuned.recipe).completed(scored, plan.finder, tuned.reader, run)
     if not scored.count:
         raise DataError(f"{source.name} has no usable rows left to calibrate on. Add labelled rows")
-    return _finished(plan.finder, tuned, scored, repeats, options, run)
+    return _with_agreement(_finished(plan.finder, tuned, scored, repeats, options, run), agreement)
+
+
+def _with_agreement(threshold: Threshold, agreement: Agreement | None) -> Threshold:
+    """A classifier's limits do not show how often it errs, which the check of later rows must know."""
+    if agreement is None or agreement.expected is None:
+        return threshold
+    origin = threshold.provenance.changed(sampled_rows=agreement.rows, sampled_errors=agreement.errors)
+    return threshold.changed(provenance=origin)
 
 
 @dataclass(frozen=True)
@@ -143,7 +151,8 @@ def _score(source: Source, tuned: _Tuned, options: CalibrateOptions, run: Run, m
             chunk.tally["unlabelled"] += rows.count - int(np.count_nonzero(rows.labelled))
         if model is not None:
             count_models(chunk, model, rows.labelled)
-        signs = columns.signs(rows.with_labels())
+        sample = sample_of(rows, chunk)
+        has_negative_labels = rows.label is not None and bool((rows.label < 0).any())
         rows = columns.task.calibration_rows(rows)
         if tuning_cut is not None and rows.keys is not None:
             rows = rows.take(uniform(recipe.seed, Purpose.TUNING, rows.keys) >= tuning_cut)
@@ -151,7 +160,8 @@ def _score(source: Source, tuned: _Tuned, options: CalibrateOptions, run: Run, m
             chunk.tally["digest"] += digester(chunk)
         ids = [keys_to_count(chunk, key)] if key else []
         probe = _probe(rows) if not chunk.selected_before_in_file else None
-        return replace(scored_rows(columns.task, rows, options), ids=ids, signs=[signs], probe=probe)
+        scored = scored_rows(columns.task, rows, options)
+        return replace(scored, ids=ids, samples=[sample], has_negative_labels=has_negative_labels, probe=probe)
 
     request = reader.request(*recipe.columns.key, model)
     return Scored.gathered(scan(source, request, score, run), recipe.columns.by)

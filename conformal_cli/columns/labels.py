@@ -7,13 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from conformal_cli.columns.evidence import note_spelling
 from conformal_cli.columns.find_classes import NEGATIVES
 from conformal_cli.columns.found import positions
 from conformal_cli.core import Array
 from conformal_cli.core.ranks import positions_within_runs
 from conformal_cli.errors import DataError, listed, quoted
 from conformal_cli.layout import Layout
-from conformal_cli.sources.chunk import Chunk, Doubt
+from conformal_cli.sources.chunk import Chunk
 from conformal_cli.values.arrays import blank
 from conformal_cli.values.buffers import nulls, texts, to_numpy
 from conformal_cli.values.formatting import decoded
@@ -78,11 +79,8 @@ class LabelReader:
         chunk.fault(stray[labels.codes], self._layout.label, reason)
         return _renamed(labels, numbers, names)
 
-    def codes(self, chunk: Chunk, labels: Categories, rows: Array | None = None) -> tuple[Array, dict[str, int]]:
-        """Each label's class, UNKNOWN or MISSING; and how often each unknown one occurs.
-
-        `rows` has the row of each label, where a row can have several.
-        """
+    def codes(self, chunk: Chunk, labels: Categories) -> tuple[Array, dict[str, int]]:
+        """Each label's class, UNKNOWN or MISSING; and how often each unknown one occurs."""
         places = np.where(blank(labels.keys), MISSING, places_in(labels.keys, self.keys)).astype(np.int32)
         codes = places.take(labels.codes)
         if not (places == UNKNOWN).any():
@@ -90,8 +88,7 @@ class LabelReader:
         unknown_labels = labels[np.flatnonzero(codes == UNKNOWN)].counts()
         for key in unknown_labels:
             if (name := self._by_loose_name.get(loose(key))) is not None:
-                near = labels.places_in(texts([key])) == 0
-                chunk.fault(near if rows is None else rows[near], self._layout.label, near_miss_reason(name))
+                note_spelling(chunk, f"the label {quoted(key)} {near_miss_reason(name)}")
         return codes, unknown_labels
 
     def marks(self, chunk: Chunk) -> tuple[Array, Array, Array | None]:
@@ -135,7 +132,7 @@ class LabelReader:
         column = chunk.batch.column(name)
         sizes, members = self.label_sets(chunk, name)
         rows = np.repeat(np.arange(len(chunk)), sizes)
-        codes, _ = self.codes(chunk, members, rows)
+        codes, _ = self.codes(chunk, members)
         has_separator = np.array([any(sign in key for sign in ",;[") for key in members.keys.to_pylist()], bool)
         reason = "is not a set of known labels. Separate labels with |, as in cat|dog"
         chunk.fault(rows[(codes == UNKNOWN) & has_separator[members.codes]], name, reason)
@@ -155,14 +152,14 @@ class LabelReader:
             return yes_or_no(chunk, name)
         labels = self.names(chunk)
         present = ~blank(labels.keys)[labels.codes]
-        seen = labels.counts()
-        if self._layout.negatives:
-            known = [positive, *self._layout.negatives]
-            problem = f"no label in {quoted(name)} is one that calibration saw ({listed(known)}). Spell them alike"
-            chunk.doubt(Doubt(problem), int(present.sum()), ruled_out=not seen.keys().isdisjoint(known))
+        known = [positive, *self._layout.negatives]
+        seen = labels.counts().keys() - {""}
+        if self._layout.negatives and seen and seen.isdisjoint(known):
+            problem = f"the label {listed(sorted(seen), 3)} is none that calibration saw ({listed(known)})"
+            note_spelling(chunk, f"{problem}, and counts as negative. If it is one of them, spell it alike")
         for key in seen:
             if key != positive and loose(key) == loose(positive):
-                chunk.fault(labels.places_in(texts([key])) == 0, name, near_miss_reason(positive))
+                note_spelling(chunk, f"the label {quoted(key)} {near_miss_reason(positive)}")
         return labels.places_in(texts(keys_of([positive]))) == 0, present
 
 

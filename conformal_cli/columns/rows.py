@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from conformal_cli.columns.copied_labels import note_exact_rows
+from conformal_cli.columns.evidence import note_agreement
 from conformal_cli.columns.ids import keys_in
 from conformal_cli.columns.labels import MISSING, MISSING_REASON, LabelReader
 from conformal_cli.columns.numbers import finite_numbers, raw_numbers
@@ -40,8 +40,6 @@ class RowReader:
     keyed: bool = False
     draws: Literal["id", "output"] | None = None
     breaks_ties: bool = False
-    # Whether calibration showed that the model is no perfect one.
-    expects_errors: bool = False
     binned: Collection[str] = ()
     # The features that are not numbers.
     categorical: Collection[str] = ()
@@ -113,6 +111,8 @@ class RowReader:
             rows.tie_keys = rows.example if self.breaks_ties else None
         if self.labels != "unused" and layout.truth_columns:
             self._truth(chunk, rows)
+            if not chunk.faulty:
+                note_agreement(chunk, layout.truth_columns[0], rows)
         if self.keyed:
             rows.keys = self._keys(chunk, rows)
         return rows
@@ -160,8 +160,6 @@ class RowReader:
                 chunk.fault(rows.label > most, name, f"is above --max {most:g}. Correct it, or the limit")
             if self.whole_target:
                 chunk.fault(rows.label % 1 > 0, name, "is not a whole number. Correct it, or leave --whole out")
-            if PRED.name in rows.numbers:
-                note_exact_rows(chunk, name, rows.label, rows.numbers[PRED.name], self.expects_errors)
         else:
             rows.label, rows.unknown_labels = self.label_reader.codes(chunk, self.label_reader.names(chunk))
             rows.labelled = rows.label != MISSING

@@ -3,10 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
+from conformal_cli.calibration.checking import check_calibration, sample_of
 from conformal_cli.calibration.planning import plan_calibration
 from conformal_cli.columns.finder import NO_KEY, Finder, joined_list
 from conformal_cli.columns.models import KnownModels, model_column
 from conformal_cli.columns.rows import RowReader
+from conformal_cli.core.rows import Rows
 from conformal_cli.layout import Layout
 from conformal_cli.options import CalibrateOptions, ColumnOptions, as_flags, flag_name
 from conformal_cli.roles import NUMBER_ROLES
@@ -16,7 +18,6 @@ from conformal_cli.sources.chunk import Chunk
 from conformal_cli.sources.scan import Run, scan
 from conformal_cli.sources.source import Source
 from conformal_cli.tasks.binding import bind
-from conformal_cli.tasks.columns import TaskColumns
 from conformal_cli.tasks.table import columns_of, is_offered
 from conformal_cli.threshold import Threshold
 
@@ -56,8 +57,7 @@ def inspect_scores(
         recipe, layout = bind(threshold, finder, labelled=True)
         models = KnownModels.find(finder, threshold.columns, needed=False)
         layout = replace(layout, model=models.column if models else None)
-    columns = columns_of(recipe)
-    labelled = _check_rows(finder, columns, columns.reader(layout, "optional"), run, confirm=threshold is None)
+    labelled = _check_rows(finder, columns_of(recipe).reader(layout, "optional"), None if threshold else recipe, run)
     to_calibrate = None if threshold else _flags(recipe, typed, options)
     if to_calibrate is not None and not layout.truth_columns and layout.score_column is None:
         run.warn(f"no column of {source.name} is known to hold the label, which calibrate needs. Name it with --label")
@@ -78,20 +78,16 @@ def inspect_scores(
     }
 
 
-def _check_rows(finder: Finder, columns: TaskColumns, reader: RowReader, run: Run, confirm: bool) -> int:
+def _check_rows(finder: Finder, reader: RowReader, to_calibrate: Recipe | None, run: Run) -> int:
     """Returns how many rows have a label."""
-    if not reader.layout.truth_columns:
-        for _ in scan(finder.source, reader.request(), lambda chunk: reader.read(chunk).count, run):
-            pass
-        return 0
 
-    def signs_of(chunk: Chunk) -> tuple[int, Any]:
-        rows = reader.read(chunk).with_labels()
-        return rows.count, columns.signs(rows)
+    def read(chunk: Chunk) -> tuple[int, Rows]:
+        rows = reader.read(chunk)
+        return 0 if rows.labelled is None else int(rows.labelled.sum()), sample_of(rows, chunk)
 
-    parts = list(scan(finder.source, reader.request(), signs_of, run))
-    if confirm:
-        columns.confirm_reading(finder, reader, [signs for _, signs in parts], run)
+    parts = list(scan(finder.source, reader.request(), read, run))
+    if to_calibrate is not None:
+        check_calibration(finder.source.name, to_calibrate, [sample for _, sample in parts], run)
     return sum(count for count, _ in parts)
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from conformal_cli.calibration.checking import note_written_intervals
 from conformal_cli.calibration.digests import Digester
 from conformal_cli.columns.ids import keys_to_count
 from conformal_cli.columns.rows import group_column
@@ -71,6 +72,8 @@ class Evaluator:
         totals.row_examples = rows.example
         measure.add(chunk, rows, regions, slices, totals)
         totals.row_examples = None
+        if measure.written and measure.threshold is not None:
+            note_written_intervals(chunk, measure.reader.layout, rows, measure.written[0], measure.threshold)
         return totals
 
     def _slices(self, chunk: Chunk) -> Slices:

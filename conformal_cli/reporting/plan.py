@@ -19,7 +19,6 @@ from conformal_cli.roles import NUMBER_ROLES
 from conformal_cli.sources.chunk import Chunk
 from conformal_cli.sources.scan import Run, scan
 from conformal_cli.tasks.binding import bind, group_columns
-from conformal_cli.tasks.intervals.echoes import refuse_echoed_labels
 from conformal_cli.tasks.measure import Measure, Measured
 from conformal_cli.tasks.read_back import no_predictions
 from conformal_cli.tasks.table import columns_of, fitted_from, kind_of
@@ -48,7 +47,6 @@ def plan_report(finder: Finder, threshold: Threshold | None, options: ReportOpti
             f"judged, so leave out {abridged(unused)}"
         )
     layout = measure.reader.layout
-    refuse_echoed_labels(finder, layout.truth_columns, measure.written)
     judges_coverage = options.check or options.fail_under is not None
     # With --min-labels, a lack of labels is a failed gate rather than an error.
     if not layout.truth_columns and judges_coverage and options.min_labels is None:

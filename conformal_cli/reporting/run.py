@@ -5,6 +5,7 @@ import operator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from conformal_cli.calibration.checking import check_later
 from conformal_cli.columns.finder import Finder
 from conformal_cli.errors import DataError
 from conformal_cli.options import ColumnOptions, ReportOptions
@@ -16,7 +17,6 @@ from conformal_cli.reporting.recognition import NO_TEST, Recognition
 from conformal_cli.schema.document import FORMAT_VERSION
 from conformal_cli.sources.scan import Run, fold
 from conformal_cli.sources.source import Source
-from conformal_cli.tasks.cells import warn_of_look_alikes
 from conformal_cli.tasks.gate import not_applied
 from conformal_cli.tasks.measure import Measure, Totals
 from conformal_cli.tasks.sums import Sums
@@ -81,7 +81,7 @@ def report_on(
         content["other_model_rows"] = run.tally["other_model"]
     content["levels"] = levels
     measure.review(content, totals, source.name, run)
-    warn_of_look_alikes((figures["group"] for figures in levels[0]["groups"]), run)
+    suspicions = check_later(source.name, measure.threshold, measure.reader.layout.truth_columns, run)
 
     has_labels = overall["rows"] > overall["unlabelled"]
     if not has_labels and options.min_labels is None and (options.check or options.fail_under is not None):
@@ -94,7 +94,7 @@ def report_on(
         else:
             content["check"] = check_verdict(measure, sums, options.level, source.name, run)
         warn_of_untested(content["check"], run)
-    return content | {"failures": failures(content, options, run.tally)}, measure
+    return content | {"failures": [*suspicions, *failures(content, options, run.tally)]}, measure
 
 
 def _heading(measure: Measure, run: Run) -> dict[str, Any]:

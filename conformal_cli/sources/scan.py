@@ -84,7 +84,7 @@ class Run:
     def preliminary(self) -> "Run":
         """For a pass before the last, which will meet the same bad rows and report them once."""
         reject = None if self.reject is None else _ignore
-        return Run(_ignore, self.progress, reject, self.threads, main=self.main or self)
+        return Run(_ignore, self.progress, reject, self.threads, allowed=self.allowed, main=self.main or self)
 
 
 class Findings:

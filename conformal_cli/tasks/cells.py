@@ -1,7 +1,6 @@
 """The names of cells: which group, class or cluster each stands for."""
 
 import math
-import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import pairwise, product
@@ -13,10 +12,9 @@ from conformal_cli import limits
 from conformal_cli.core import Array
 from conformal_cli.core.cells import CellGrid
 from conformal_cli.core.rows import Rows
-from conformal_cli.errors import DataError, abridged, listed, quoted
+from conformal_cli.errors import DataError, listed, quoted
 from conformal_cli.schema.calibration import Calibration, Cell, Entry
 from conformal_cli.schema.recipe import Recipe
-from conformal_cli.sources.scan import Run
 from conformal_cli.values.buffers import texts
 from conformal_cli.values.keys import Categories, join_key, natural_order, split_key
 
@@ -63,17 +61,6 @@ def too_many_cells(by: Sequence[str], count: int) -> DataError:
         f"--by {listed(by)} makes {count:,} cells or more, past the limit of {limits.CELLS:,}. If it is an id, "
         "group by something coarser; COL:N cuts numbers into N bins"
     )
-
-
-def warn_of_look_alikes(groups: Iterable[dict[str, str | None] | None], run: Run) -> None:
-    """Groups are told apart by their text, so a stray capital or full stop makes a group of its own."""
-    spellings: dict[tuple[str, str], set[str]] = {}
-    for column, value in {pair for group in groups for pair in (group or {}).items()}:
-        if value is not None:
-            folded = unicodedata.normalize("NFKC", value).casefold().rstrip(".")
-            spellings.setdefault((column, folded), set()).add(value)
-    if alike := sorted(" and ".join(map(quoted, sorted(own))) for own in spellings.values() if len(own) > 1):
-        run.warn(f"{abridged(alike, 3)} are separate groups. If they are meant as one, spell them alike")
 
 
 def describe(cell: Cell) -> str:

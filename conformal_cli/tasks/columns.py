@@ -1,6 +1,5 @@
 """One kind of prediction as a table: where its columns are, how they are read, and what their values can refuse."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -104,24 +103,7 @@ class TaskColumns(ABC):
             categorical=tuple(name for name, calibrated_as in features if calibrated_as in recipe.categories),
             breaks_ties=recipe.breaks_ties,
             checks=self.checks(),
-            expects_errors=self.truth == "number" and labels != "unused" and self._has_seen_errors(),
         )
-
-    def _has_seen_errors(self) -> bool:
-        """Of several targets, the threshold does not say which ones had errors."""
-        if not isinstance(self.recipe, Calibration) or self.recipe.columns.targets:
-            return False
-        return all(0 < entry.threshold < math.inf for entry in self.recipe.thresholds)
-
-    # What the labels say of the reading
-
-    def signs(self, rows: Rows) -> Any:
-        """What `confirm_reading` needs of one chunk's labelled rows."""
-        return None
-
-    def confirm_reading(self, finder: Finder, reader: RowReader, signs: Sequence[Any], run: Run) -> None:
-        """Refuse a reading that the labels contradict. Its promise would hold, but be of no use."""
-        return
 
     def completed(self, scored: Scored, finder: Finder, reader: RowReader, run: Run) -> Scored:
         """With whatever can be settled only once all rows are in."""

@@ -29,9 +29,10 @@ class Scored:
     unknown_labels: Counter[str] = field(default_factory=Counter)
     # A few whole rows, on which to try the finished threshold.
     probe: Rows | None = None
-    # A chunk at a time: the rows' keys, and what `TaskColumns.signs` found.
+    # A chunk at a time: the rows' keys, and a sample of them for the checks.
     ids: list[Array | range] = field(default_factory=list)
-    signs: list[Any] = field(default_factory=list)
+    samples: list[Rows] = field(default_factory=list)
+    has_negative_labels: bool = False
 
     def take(self, chosen: Array) -> "Scored":
         return replace(
@@ -60,7 +61,8 @@ class Scored:
             crowded = len(whole.unknown_labels) > _MOST_UNKNOWN_LABELS
             whole.unknown_labels.update(dict(part.unknown_labels.most_common(100 if crowded else None)))
             whole.ids.extend(part.ids)
-            whole.signs.extend(part.signs)
+            whole.samples.extend(part.samples)
+            whole = replace(whole, has_negative_labels=whole.has_negative_labels or part.has_negative_labels)
             whole = replace(whole, count=whole.count + part.count, probe=whole.probe or part.probe)
         groups = Categories(np.concatenate(codes), vocabulary.keys) if codes else None
         return replace(whole, scores=_joined(scores), notes=_joined(notes), groups=groups)

@@ -14,7 +14,6 @@ from conformal_cli.tasks.intervals.measure import IntervalMeasure
 from conformal_cli.tasks.level_columns import INTERVAL_LOWER, LevelColumns, is_about_targets
 from conformal_cli.tasks.measure import Measure, Measured
 from conformal_cli.tasks.read_back import measure_without_threshold
-from conformal_cli.tasks.refusals import refuse_swapped_ends
 
 
 def measure_by_flags(finder: Finder, alpha: float | None, run: Run) -> Measure:
@@ -49,6 +48,5 @@ def _foreign_intervals(finder: Finder) -> Measure:
     ends = (finder.needed(LOWER.name, LOWER.meaning), finder.needed(UPPER.name, UPPER.meaning))
     label = finder.role("label")
     require(len({*ends, label}) == 3, "--lower, --upper and the label must be three different columns")
-    refuse_swapped_ends(finder, *ends)
     reader = RowReader(Layout(label=label), "number", labels="optional")
     return IntervalMeasure(finder, Measured(reader, [LevelColumns(INTERVAL_LOWER, None, ends, foreign=True)], None))

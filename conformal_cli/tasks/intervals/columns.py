@@ -27,7 +27,6 @@ from conformal_cli.tasks.intervals.bands import Intervals
 from conformal_cli.tasks.intervals.methods import INTERVAL_METHODS
 from conformal_cli.tasks.level_columns import INTERVAL_LOWER, LevelColumns, find_levels
 from conformal_cli.tasks.method import AUTO_METHOD
-from conformal_cli.tasks.refusals import refuse_swapped_ends
 
 _FOR_GRIDS = "cqr"
 
@@ -82,8 +81,6 @@ def checked_columns(finder: Finder, layout: Layout) -> Layout:
     """For a calibration file."""
     for role, name in layout.roles.items():
         require(name != layout.label, f"{flag_name(role.name)} names the label, which is unknown when predicting")
-    if layout.lower is not None and layout.upper is not None:
-        refuse_swapped_ends(finder, layout.lower, layout.upper)
     return layout
 
 
@@ -125,10 +122,6 @@ class IntervalColumns(TaskColumns):
 
     def checks(self) -> dict[Role, Check]:
         return super().checks() | self.task.method.checks
-
-    def signs(self, rows: Rows) -> float:
-        """The lowest label."""
-        return np.inf if rows.label is None else float(rows.label.min(initial=np.inf))
 
     def written(self, finder: Finder) -> list[LevelColumns]:
         return find_levels(finder, (INTERVAL_LOWER,))

@@ -31,7 +31,7 @@ class IntervalPromise(Promise):
             return []
         lower = fitted.predict(fitted.cells.placed(scored.probe))[-1].lower
         below_zero = np.mean((lower < 0) & np.isfinite(lower))
-        if min(scored.signs) < 0 or below_zero < _MANY:
+        if scored.has_negative_labels or below_zero < _MANY:
             return []
         return [
             f"No label is negative, but about {below_zero:.0%} of the lower ends are. If none can be, pass --min 0."

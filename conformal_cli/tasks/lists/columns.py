@@ -1,15 +1,11 @@
 """Lists of candidates as a table."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.read_lists import ListRowReader
 from conformal_cli.columns.rows import Labels, RowReader
 from conformal_cli.layout import Layout
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.schema.strict import must
-from conformal_cli.sources.scan import Run
 from conformal_cli.tasks.lists.finding import locate_lists
 from conformal_cli.tasks.sets.columns import SetColumns
 
@@ -25,6 +21,3 @@ class ListColumns(SetColumns):
 
     def reader(self, layout: Layout, labels: Labels, keyed: bool = False) -> RowReader:
         return ListRowReader(**vars(super().reader(layout, labels, keyed)))
-
-    def confirm_reading(self, finder: Finder, reader: RowReader, signs: Sequence[Any], run: Run) -> None:
-        """Each candidate comes with its name, so there is no pairing of columns and classes to get wrong."""

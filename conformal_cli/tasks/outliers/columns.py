@@ -1,24 +1,16 @@
 """Outliers as a table."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
 
 from conformal_cli import names as known
 from conformal_cli.columns.finder import Finder, choices
 from conformal_cli.columns.negatives import with_negatives
-from conformal_cli.columns.rows import RowReader
-from conformal_cli.core import Array
-from conformal_cli.core.order import clearly_lower
-from conformal_cli.core.rows import Rows
-from conformal_cli.errors import DataError, quoted
+from conformal_cli.errors import DataError
 from conformal_cli.layout import Layout
 from conformal_cli.options import PROBABILITY_FLAGS, require
 from conformal_cli.roles import REGRESSION_ROLES, SCORE
 from conformal_cli.schema.calibration import Calibration
-from conformal_cli.sources.scan import Run
 from conformal_cli.tasks.columns import Discovery, TaskColumns
 from conformal_cli.tasks.level_columns import OUTLIER, P_VALUE, LevelColumns, find_levels
 from conformal_cli.tasks.outliers.task import OutlierTask
@@ -60,28 +52,6 @@ class OutlierColumns(TaskColumns):
             return layout
         positive = keys_of([finder.flags.positive])[0]
         return layout if positive == layout.positive else replace(layout, positive=positive, negatives=())
-
-    def signs(self, rows: Rows) -> tuple[Array, Array] | None:
-        """The oddness of the normal rows, and of the anomalies."""
-        if rows.marks is None:
-            return None
-        oddness = self.task.oddness(rows)
-        return oddness[~rows.marks[0]], oddness[rows.marks[0]]
-
-    def confirm_reading(self, finder: Finder, reader: RowReader, signs: Sequence[Any], run: Run) -> None:
-        if not any(signs):
-            return
-        normal, anomalous = (np.concatenate(parts) for parts in zip(*signs, strict=True))
-        name = finder.source.name
-        if clearly_lower(anomalous, normal):
-            side, direction = ("higher", "high") if self.task.low_is_odd else ("lower", "low")
-            raise DataError(
-                f"{name}: the rows marked as anomalies have {side} {quoted(reader.layout.score_column)} than the "
-                f"others. If {side} means odder, pass --param direction={direction}; if the label marks normal rows, "
-                "name the anomalies' label with --positive"
-            )
-        if len(anomalous) > len(normal):
-            run.warn(f"most rows of {name} are marked as anomalies. If the label marks normal rows, pass --positive")
 
     def written(self, finder: Finder) -> list[LevelColumns]:
         # In a raw file, a column named outlier is the label.

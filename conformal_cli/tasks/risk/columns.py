@@ -1,19 +1,15 @@
 """Risk control as a table: a binary file, a multi-label file, or a long table of items."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from conformal_cli import checks
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.ids import repeats_in
 from conformal_cli.columns.locate_classes import locate_classes
 from conformal_cli.columns.rows import RowReader
-from conformal_cli.core import Array
-from conformal_cli.core.order import clearly_lower
 from conformal_cli.core.ranks import numbered
-from conformal_cli.core.rows import Rows
 from conformal_cli.errors import DataError, listed
 from conformal_cli.layout import Layout
 from conformal_cli.schema.calibration import Calibration
@@ -27,9 +23,6 @@ from conformal_cli.tasks.risk.repeats import item_key, refuse_repeated_items, re
 from conformal_cli.tasks.risk.task import RiskTask
 from conformal_cli.tasks.risk.unlisted import unlisted_positives
 from conformal_cli.tasks.scored import Scored
-
-# Of each chunk.
-_ITEMS_TO_COMPARE = 2000
 
 
 class RiskColumns(TaskColumns):
@@ -61,25 +54,6 @@ class RiskColumns(TaskColumns):
             return super().with_truth(finder)
         return replace(before, label=None, indicators=indicators).with_key(finder.key())
 
-    def signs(self, rows: Rows) -> tuple[Array, Array] | None:
-        """Some scores of positive items, and some of the others."""
-        if rows.probs is None or rows.marks is None:
-            return None
-        some = np.s_[..., : max(_ITEMS_TO_COMPARE // len(rows.probs), 1)]
-        scores, marks = rows.probs[some], rows.marks[some]
-        if rows.example is not None:
-            # Each example's scores may have a level of their own.
-            codes, _ = numbered(rows.example[some])
-            scores = scores - (np.bincount(codes, scores[0]) / np.bincount(codes)).take(codes)
-        return scores[marks], scores[~marks]
-
-    def confirm_reading(self, finder: Finder, reader: RowReader, signs: Sequence[Any], run: Run) -> None:
-        if any(signs) and clearly_lower(*map(np.concatenate, zip(*signs, strict=True))):
-            run.warn(
-                f"the positive items of {finder.source.name} score lower than the others, but the highest scores are "
-                "kept. Negate a distance or a rank, or check --positive"
-            )
-
     def completed(self, scored: Scored, finder: Finder, reader: RowReader, run: Run) -> Scored:
         self._require_negatives(scored, finder.source.name, run)
         if "example" not in scored.scores:
@@ -107,10 +81,11 @@ class RiskColumns(TaskColumns):
             return
         marks, labelled = scored.scores["marks"], scored.scores.get("labelled", True)
         if scored.count and not (~marks & labelled).any():
-            raise DataError(
+            problem = (
                 f"{name}: every labelled item is positive, so nothing shows where to cut. Keep the negative items too; "
                 "if an empty label means negative, fill it in"
             )
+            checks.refuse(checks.ONE_CLASS_TRUTH, problem, run.allowed)
 
     def written(self, finder: Finder) -> list[LevelColumns]:
         return find_levels(finder, (SET,) if self.recipe.columns.positive is None else (KEEP,))

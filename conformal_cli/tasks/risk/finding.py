@@ -16,7 +16,6 @@ from conformal_cli.options import require
 from conformal_cli.tasks.risk.methods import RiskMethod
 from conformal_cli.values.keys import keys_of
 from conformal_cli.values.kinds import is_list
-from conformal_cli.values.set_text import split_sets
 
 
 def find_items(finder: Finder, layout: Layout, method: RiskMethod) -> tuple[Layout, list[str]]:
@@ -51,8 +50,6 @@ def find_items(finder: Finder, layout: Layout, method: RiskMethod) -> tuple[Layo
         "first give each item a row of its own, as pandas' explode does",
     )
     require(found.shape != "single", "a pattern in --label needs a probability column for each label")
-    if label is not None and known.plain(label) in known.CLASS_LISTS and found.shape == "vector":
-        _refuse_class_list(finder, label, found)
     if label is not None:
         refuse_sorted_at_calibration(finder, found, label)
     layout, classes = name_classes(finder, layout, found, [])
@@ -74,13 +71,6 @@ def _is_binary(finder: Finder, found: Found, label: str) -> bool:
         return False
     labels = set(finder.survey.distinct(label, enough=4))
     return any(labels <= {yes, *no} for yes, no in NEGATIVES.items())
-
-
-def _refuse_class_list(finder: Finder, label: str, found: Found) -> None:
-    if finder.survey.always([label], lambda sets: split_sets(sets)[0] == found.count):
-        raise finder.error(
-            f"{quoted(label)} lists every class in every row, so it is not the truth. Name that with --label COL"
-        )
 
 
 def _one_class(finder: Finder, layout: Layout, found: Found, labels: list[str]) -> tuple[Layout, list[str]]:

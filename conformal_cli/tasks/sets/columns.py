@@ -1,7 +1,5 @@
 """Sets as a table."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from conformal_cli.columns.categories import category_keys
@@ -14,10 +12,8 @@ from conformal_cli.core.rows import Rows
 from conformal_cli.layout import Layout
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.sources.chunk import Chunk
-from conformal_cli.sources.scan import Run
 from conformal_cli.tasks.columns import Misses, TaskColumns
 from conformal_cli.tasks.level_columns import SET, LevelColumns, find_levels
-from conformal_cli.tasks.sets.pairing_check import Agreement, confirm_classes
 from conformal_cli.values.keys import Categories, Vocabulary
 
 
@@ -30,12 +26,6 @@ class SetColumns(TaskColumns):
     def usable_flags(self, threshold: Calibration) -> set[str]:
         flags = super().usable_flags(threshold)
         return flags if threshold.columns.partial else flags - {"partial"}
-
-    def signs(self, rows: Rows) -> Agreement:
-        return Agreement.of(rows)
-
-    def confirm_reading(self, finder: Finder, reader: RowReader, signs: Sequence[Agreement], run: Run) -> None:
-        confirm_classes(finder, reader, signs, run)
 
     def written(self, finder: Finder) -> list[LevelColumns]:
         return find_levels(finder, (SET,))

@@ -11,13 +11,12 @@ from conformal_cli.errors import UsageError, counted, listed, pasted, quoted
 from conformal_cli.layout import Layout
 from conformal_cli.names import plain
 from conformal_cli.options import flag_name, require
-from conformal_cli.roles import LOWER, SIGMA, UPPER
+from conformal_cli.roles import SIGMA
 from conformal_cli.tasks.columns import Discovery
 from conformal_cli.tasks.intervals.columns import implied_method, interval_columns, with_any_features
 from conformal_cli.tasks.intervals.methods import INTERVAL_METHODS
 from conformal_cli.tasks.method import AUTO_METHOD
 from conformal_cli.tasks.targets import allowed
-from conformal_cli.tasks.targets.order import refuse_exchanged_ends, refuse_wrong_order
 from conformal_cli.tasks.targets.rows import LABEL, ROLE_NAMES
 
 TASK_NAME = "multi_target"
@@ -35,9 +34,6 @@ def discover_targets(finder: Finder, layout: Layout, method: str | None) -> Disc
     used = [LABEL, *(role.name for role in interval_columns(first, Layout(), method).roles if role.name in lists)]
     targets = tuple({role: lists[role][place] for role in used} for place in range(len(lists[LABEL])))
     layout = replace(layout, targets=targets, example=finder.role("example"))
-    refuse_wrong_order(finder, layout)
-    if LOWER.name in used and UPPER.name in used:
-        refuse_exchanged_ends(finder, lists[LOWER.name], lists[UPPER.name])
     return with_any_features(finder, TASK_NAME, method, layout)
 
 

@@ -1,0 +1,240 @@
+"""Putting rows to the named checks, and their findings into words.
+
+Every kind comes down to class probabilities with a label, numbers with a prediction, or item scores with a 0/1 truth.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from conformal_cli import checks
+from conformal_cli.checks import CLASS_ORDER, NEAR_MATCH, ONE_CLASS_TRUTH, TOO_GOOD, WORSE_THAN_NOTHING, Agreement
+from conformal_cli.columns.evidence import agreement_of, count_agreement, spelling_problems, without_errors
+from conformal_cli.columns.numbers import raw_numbers
+from conformal_cli.core import Array
+from conformal_cli.core.draws import Purpose
+from conformal_cli.core.ranks import numbered
+from conformal_cli.core.rows import Rows, summary
+from conformal_cli.errors import abridged, counted, listed, quoted
+from conformal_cli.layout import Layout
+from conformal_cli.roles import LOWER, PRED, UPPER
+from conformal_cli.schema.calibration import Calibration
+from conformal_cli.schema.recipe import Recipe
+from conformal_cli.sources.chunk import Chunk
+from conformal_cli.sources.scan import Run
+from conformal_cli.tasks.level_columns import INTERVAL_LOWER, LevelColumns
+from conformal_cli.tasks.table import task_of
+from conformal_cli.tasks.targets.rows import of_target
+
+# The name of a check, and what it saw.
+Findings = Iterator[tuple[str, str]]
+
+_SAMPLE_ROWS, _SAMPLE_VALUES = 5000, 2_000_000
+_MOST_CROSSED = 0.9
+_MOST_SPELLINGS = 3
+
+
+def sample_of(rows: Rows, chunk: Chunk | None = None) -> Rows:
+    """Some labelled rows. A chunk gives fewer the later it comes, so that all their samples stay small together."""
+    values = rows.probs.size if rows.probs is not None else 0 if rows.lists is None else len(rows.lists.probs)
+    most = min(_SAMPLE_ROWS, _SAMPLE_VALUES * rows.count // max(values, 1))
+    if chunk is not None:
+        most = most * rows.count // max(chunk.start + rows.count, 1)
+    needed = Rows(rows.count, rows.numbers, rows.probs, lists=rows.lists, listed_at=rows.listed_at)
+    needed = replace(needed, example=rows.example, label=rows.label, marks=rows.marks, labelled=rows.labelled)
+    needed = needed.with_labels()
+    return needed.take(checks.spread_places(needed.count, most + 1))
+
+
+def check_calibration(name: str, recipe: Recipe, samples: Sequence[Rows], run: Run) -> Agreement | None:
+    """After a pass that read every label into `run.tally`. Returns how the sample agrees with the model."""
+    if not recipe.columns.truth_columns or not samples:
+        return None
+    rows = sample_of(Rows.concat(samples))
+    for check, problem in _findings(recipe, rows, run) if rows.count else ():
+        checks.refuse(check, f"{name}: {problem}", run.allowed)
+    return agreement_of(rows)
+
+
+def check_groups(name: str, groups: Iterable[dict[str, str | None] | None], run: Run) -> None:
+    """Groups are told apart by their text, so a stray capital or full stop makes a group of its own."""
+    values = {(column, value) for group in groups for column, value in (group or {}).items() if value is not None}
+    by_column = groupby(sorted(values), key=itemgetter(0))
+    alike = [own for _, pairs in by_column for own in checks.spelt_alike(value for _, value in pairs)]
+    if alike:
+        groups_named = abridged([" and ".join(map(quoted, spellings)) for spellings in alike], 3)
+        problem = f"{name}: {groups_named} are separate groups. If they are meant as one, spell them alike"
+        checks.refuse(NEAR_MATCH, problem, run.allowed)
+
+
+def _findings(recipe: Recipe, rows: Rows, run: Run) -> Findings:
+    layout = recipe.columns
+    for problem in spelling_problems(run.tally):
+        yield NEAR_MATCH, problem
+    for own in layout.per_target:
+        agreement = without_errors(run.tally, own.truth_columns[0])
+        if agreement is not None and checks.too_good(agreement):
+            yield from _too_good(own, agreement, rows)
+    if rows.marks is not None:
+        yield from _items(recipe, rows, rows.marks)
+    elif rows.lists is not None:
+        yield from _lists(layout, rows)
+    elif rows.probs is not None and rows.label is not None:
+        yield from _classes(layout, recipe.classes or [], rows.probs, rows.label)
+    elif layout.score_column is None:
+        yield from _numbers(layout.per_target, [of_target(rows, place) for place in range(len(layout.per_target))])
+
+
+def _too_good(layout: Layout, agreement: Agreement, rows: Rows) -> Findings:
+    # A target that never varies is easy to get right.
+    if agreement.expected is not None or np.ptp(rows.output):
+        yield TOO_GOOD, _no_errors(layout.truth_columns, agreement)
+
+
+def _no_errors(labels: Sequence[str], agreement: Agreement) -> str:
+    rows = counted(agreement.rows, "row")
+    seen = f"equals the prediction in all {rows}"
+    if agreement.expected is not None:
+        seen = f"is the model's own decision in all {rows}, where it expects {agreement.expected:,.0f} errors"
+    return f"{listed(labels, 3)} {seen}. Check that it holds the truth, and no copy of the model's output"
+
+
+def _backwards(outputs: Sequence[str | None], labels: Sequence[str], remedy: str) -> tuple[str, str]:
+    return WORSE_THAN_NOTHING, f"the ranks of {listed(outputs, 3)} run against {listed(labels, 3)}. {remedy}"
+
+
+def _other_order(moved: Mapping[int, int], outputs: Sequence[str], truths: Sequence[str], remedy: str) -> Findings:
+    if moved:
+        pairs = [f"that of {quoted(outputs[own])} fits {quoted(truths[other])}" for own, other in moved.items()]
+        yield CLASS_ORDER, f"the model's output shows no skill as it is paired, but {abridged(pairs, 3)}. {remedy}"
+
+
+def _classes(layout: Layout, classes: Sequence[str], probs: Array, labels: Array) -> Findings:
+    label, known = layout.truth_columns, labels >= 0
+    if known.mean() < 0.5:
+        yield WORSE_THAN_NOTHING, f"most values of {listed(label)} are none of {listed(classes)}. Check --label"
+    if checks.has_one_class(probs, labels):
+        problem = f"every value of {listed(label)} is {quoted(classes[labels[0]])}, though the model expects others"
+        yield ONE_CLASS_TRUTH, f"{problem}. Keep the rows of every class"
+    probs, labels = probs[:, known], labels[known]
+    remedy = "Check which class each probability is for: --classes, --positive, or the columns' names"
+    if len(classes) > 2:
+        yield from _other_order(checks.better_class_order(probs, labels), classes, classes, remedy)
+    if checks.runs_backwards(probs, labels == np.arange(len(classes))[:, None]):
+        yield _backwards(layout.probs, label, remedy)
+
+
+def _lists(layout: Layout, rows: Rows) -> Findings:
+    lists = rows.lists
+    assert rows.listed_at is not None
+    if checks.runs_backwards_within(lists.rows, lists.probs, lists.places == rows.listed_at[lists.rows]):
+        yield _backwards(layout.probs, layout.truth_columns, "Check that they are in the order of the candidates")
+
+
+def _items(recipe: Recipe, rows: Rows, marks: Array) -> Findings:
+    layout, classes = recipe.columns, recipe.classes or []
+    if rows.probs is None:
+        if checks.runs_backwards(task_of(recipe).scores(rows, Purpose.CALIBRATION)[None][None], marks):
+            remedy = "Check --param direction, and that --positive names the anomalies"
+            yield _backwards([layout.score_column], layout.truth_columns, remedy)
+        return
+    if len(marks) > 1 and marks.all():
+        yield ONE_CLASS_TRUTH, f"every row has every label in {listed(layout.truth_columns, 3)}. Check --label"
+    moved = checks.better_column_order(rows.probs, marks)
+    yield from _other_order(moved, classes, classes, "Check --classes, or the columns' names")
+    if rows.example is None:
+        backwards = checks.runs_backwards(rows.probs, marks)
+    else:
+        backwards = checks.runs_backwards_within(numbered(rows.example)[0], rows.probs[0], marks[0])
+    if backwards:
+        remedy = "The highest scores are kept: negate a distance or a rank, or check --positive"
+        yield _backwards(layout.probs, layout.truth_columns, remedy)
+
+
+def _numbers(layouts: Sequence[Layout], targets: Sequence[Rows]) -> Findings:
+    names = [layout.truth_columns[0] for layout in layouts]
+    truths = np.stack([rows.label for rows in targets if rows.label is not None])
+    roles = targets[0].numbers.keys() & {PRED.name, LOWER.name, UPPER.name}
+    for role in sorted(roles):
+        moved = checks.better_column_order(np.stack([rows.numbers[role] for rows in targets]), truths)
+        yield from _other_order(moved, names, names, f"List --{role} in the order of the labels")
+    for layout, rows, labels in zip(layouts, targets, truths, strict=True):
+        if PRED.name in roles:
+            preds = rows.numbers[PRED.name]
+            yield from _predictions(layout.quantiles or [layout.pred], layout, preds, np.abs(preds - labels), labels)
+        if {LOWER.name, UPPER.name} <= roles:
+            lower, upper = rows.numbers[LOWER.name], rows.numbers[UPPER.name]
+            if (lower > upper).mean() > _MOST_CROSSED:
+                problem = f"{quoted(layout.lower)} lies above {quoted(layout.upper)}. Swap --lower and --upper"
+                yield WORSE_THAN_NOTHING, problem
+            middles = summary(rows.numbers, rows.count)
+            outside = (np.abs(middles - labels) - np.abs(upper - lower) / 2).clip(0)
+            yield from _predictions([layout.lower, layout.upper], layout, middles, outside, labels)
+
+
+def _predictions(outputs: Sequence[str | None], layout: Layout, preds: Array, errors: Array, labels: Array) -> Findings:
+    remedy = "Check that they are the model's output and its target, in the same unit"
+    if checks.is_far_off(errors, labels):
+        problem = (
+            f"{listed(outputs, 3)} misses {quoted(layout.label)} by {errors.mean():.3g} on average, where the labels' "
+            f"own mean would miss by {np.abs(labels - labels.mean()).mean():.3g}"
+        )
+        yield WORSE_THAN_NOTHING, f"{problem}. {remedy}"
+    if checks.numbers_run_backwards(preds, errors, labels):
+        yield _backwards(outputs, layout.truth_columns, remedy)
+
+
+# After calibration
+
+
+def note_written_intervals(
+    chunk: Chunk, layout: Layout, rows: Rows, level: LevelColumns, threshold: Calibration
+) -> None:
+    """Some libraries name their prediction as the target, and then it passes through `predict` as if it were one."""
+    if level.kind != INTERVAL_LOWER or rows.labelled is None or PRED.name in rows.numbers or chunk.faulty:
+        return
+    limits = np.array([entry.threshold for entry in threshold.thresholds if 0 < entry.threshold < math.inf])
+    for place, label in enumerate(layout.truth_columns):
+        lower, upper = (raw_numbers(chunk, name) for name in level.columns[2 * place : 2 * place + 2])
+        labels = of_target(rows, place).label
+        count_agreement(chunk, label, rows, partial(_agreement_at, (lower, upper, labels), limits))
+
+
+def _agreement_at(columns: Sequence[Any], limits: Array, places: Array) -> Agreement:
+    lower, upper, labels = (column[places] for column in columns)
+    return checks.interval_agreement(lower, upper, labels, limits)
+
+
+def check_later(name: str, threshold: Calibration | None, labels: Sequence[str], run: Run) -> list[str]:
+    """After a pass that read these label columns into `run.tally`. Returns the failed checks, in words."""
+    if NEAR_MATCH not in run.allowed:
+        for problem in spelling_problems(run.tally)[:_MOST_SPELLINGS]:
+            run.warn(f"{name}: {problem}")
+    if threshold is None or TOO_GOOD in run.allowed or not labels:
+        return []
+    # Of several targets, the threshold does not say which ones had errors.
+    agreements = [without_errors(run.tally, label) for label in (labels if threshold.columns.targets else labels[:1])]
+    if not all(own and checks.too_good_after(_at_calibration(threshold), own) for own in agreements):
+        return []
+    assert agreements[0] is not None
+    return [checks.failure(TOO_GOOD, f"{name}: unlike at calibration, {_no_errors(labels, agreements[0])}")]
+
+
+def _at_calibration(threshold: Calibration) -> Agreement:
+    """As recorded for a classifier. Otherwise, the rows at or past a limit that no right answer reaches were errors."""
+    made = threshold.provenance
+    if made.sampled_rows:
+        return Agreement(made.sampled_rows, made.sampled_errors)
+    entries = [own for own in threshold.thresholds if own.alpha == threshold.alphas[0] and own.threshold < math.inf]
+    if threshold.columns.probs:
+        past_right_answers = all(own.probability is not None and own.probability < 0.5 for own in entries)
+    else:
+        past_right_answers = all(own.threshold > 0 for own in entries)
+    errors = sum(own.n + 1 - own.rank if own.rank else int(own.n * own.alpha / 2) for own in entries)
+    return Agreement(sum(own.n for own in entries), errors if past_right_answers else 0)

@@ -1,0 +1,71 @@
+"""What the checks need to know of every row, counted in the tally of whichever pass reads the labels."""
+
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from conformal_cli import checks
+from conformal_cli.checks import Agreement
+from conformal_cli.core import Array
+from conformal_cli.core.rows import Rows
+from conformal_cli.roles import PRED
+from conformal_cli.sources.chunk import Chunk
+
+# In a tally, the first three come before the name of a label column, and the last before a sentence.
+_ROWS, _HAS_ERRORS, _EXPECTED = "compared rows of ", "chunks with errors in ", "expected errors in "
+_SPELLING = "spelling: "
+_FIRST_LOOK = 256
+# A tally holds whole numbers.
+_PARTS = 1_000_000
+
+
+def agreement_of(rows: Rows) -> Agreement | None:
+    """For labelled rows. None where the model gives no answer of its own."""
+    if rows.probs is not None and rows.marks is not None:
+        return checks.item_agreement(rows.probs, rows.marks)
+    if rows.lists is not None and rows.listed_at is not None:
+        return checks.list_agreement(rows.lists.top, (rows.listed_at >= 0) & (rows.listed_at == rows.top_class))
+    if rows.probs is not None and rows.label is not None:
+        return checks.class_agreement(rows.probs, rows.label)
+    if PRED.name in rows.numbers and rows.label is not None:
+        return checks.number_agreement(rows.numbers[PRED.name], rows.label)
+    return None
+
+
+def note_agreement(chunk: Chunk, label: str, rows: Rows) -> None:
+    def among(places: Array) -> Agreement | None:
+        return agreement_of(rows if len(places) == rows.count else rows.take(places))
+
+    count_agreement(chunk, label, rows, among)
+
+
+def count_agreement(chunk: Chunk, label: str, rows: Rows, among: Callable[[Array], Agreement | None]) -> None:
+    """`among` judges the rows at some places. One error settles it, and the first rows nearly always have one."""
+    assert rows.labelled is not None
+    agreement = among(np.flatnonzero(rows.labelled[:_FIRST_LOOK]))
+    if agreement is not None and not agreement.errors and rows.count > _FIRST_LOOK:
+        agreement = among(np.flatnonzero(rows.labelled))
+    if agreement is None:
+        return
+    # Not added to, since a chunk with bad rows comes through here again.
+    chunk.tally[_ROWS + label] = agreement.rows
+    chunk.tally[_HAS_ERRORS + label] = agreement.errors > 0
+    if agreement.expected is not None:
+        chunk.tally[_EXPECTED + label] = round(agreement.expected * _PARTS)
+
+
+def without_errors(tally: Counter[str], label: str) -> Agreement | None:
+    """How this label agreed with the model, if it did so in every row of the pass."""
+    if not tally[_ROWS + label] or tally[_HAS_ERRORS + label]:
+        return None
+    expected = tally[_EXPECTED + label] / _PARTS if _EXPECTED + label in tally else None
+    return Agreement(tally[_ROWS + label], 0, expected)
+
+
+def note_spelling(chunk: Chunk, problem: str) -> None:
+    chunk.tally[_SPELLING + problem] = 1
+
+
+def spelling_problems(tally: Counter[str]) -> list[str]:
+    return sorted(key.removeprefix(_SPELLING) for key in tally if key.startswith(_SPELLING))
