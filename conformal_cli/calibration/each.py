@@ -31,6 +31,7 @@ def fit_each(
         by_cell = [np.minimum(np.sort(values[rows]), ceiling) for rows in rows_by_cell]
         groups = OverlappingGroups(memberships, by_cell)
 
+        out_of_reach = [int(np.count_nonzero(scores[side][rows] == np.inf)) for rows in rows_by_cell]
         limits = np.full(cells.known, -np.inf)
         for alpha in sorted(alphas, reverse=True):
             own = groups.limits(alpha / len(task.sides))
@@ -39,8 +40,8 @@ def fit_each(
                 own = np.where(own < np.inf, -np.exp(-own), own)
             # Levels stay nested.
             limits = np.maximum(limits, own)
-            for fit, limit, cell_scores in zip(fits, limits.tolist(), by_cell, strict=True):
-                fit.limits[alpha, side] = Limit(limit, len(cell_scores), None)
+            for fit, limit, cell_scores, lost in zip(fits, limits.tolist(), by_cell, out_of_reach, strict=True):
+                fit.limits[alpha, side] = Limit(limit, len(cell_scores), None, out_of_reach=lost)
     return fits
 
 

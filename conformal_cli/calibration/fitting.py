@@ -12,7 +12,7 @@ from conformal_cli import limits
 from conformal_cli.calibration.each import fit_each
 from conformal_cli.calibration.pooling import common_cells
 from conformal_cli.core import Array
-from conformal_cli.core.calibrators import EXAMPLES, TIE_DRAWS, WEIGHTS, CellFit, Scores
+from conformal_cli.core.calibrators import ROW_SHARES, TIE_DRAWS, WEIGHTS, CellFit, Scores, with_row_shares
 from conformal_cli.core.conformal import fit_cells
 from conformal_cli.core.ranks import exact, rows_needed
 from conformal_cli.core.rows import Rows
@@ -68,14 +68,15 @@ def fit_threshold(
             "Calibrate on a random sample: `conformal split` draws one"
         )
     placed_tuning = tuning and cells.placed(replace(tuning))
+    all_scores = with_row_shares(scored.scores)
 
     def fit_levels(task: Task[Any, Any], alphas: Sequence[float]) -> list[CellFit]:
         if not task.by_level:
-            return fit(task, scored.scores, alphas)
+            return fit(task, all_scores, alphas)
         fits = [CellFit({}) for _ in cells.calibrated]
-        shared = {name: scored.scores[name] for name in (EXAMPLES, TIE_DRAWS) if name in scored.scores}
+        shared = {name: all_scores[name] for name in (ROW_SHARES, TIE_DRAWS) if name in all_scores}
         for alpha in alphas:
-            scores: Scores = {side: scored.scores[task.score_name(alpha, side)] for side in task.sides}
+            scores: Scores = {side: all_scores[task.score_name(alpha, side)] for side in task.sides}
             for whole_fit, own in zip(fits, fit(task, scores | shared, [alpha]), strict=True):
                 whole_fit.limits.update(own.limits)
         return fits

@@ -28,7 +28,7 @@ def count_models(chunk: Chunk, column: str, labelled: Array | None) -> None:
 
 def with_models(layout: Layout, column: str, tally: Counter[str], name: str, run: Run) -> Layout:
     values = sorted((key.removeprefix(_MODEL) for key in tally if key.startswith(_MODEL)), key=natural_order)
-    _review(name, column, values, layout.by, run)
+    _review(name, column, values, layout.by)
     return replace(layout, model=column, model_values=tuple(values))
 
 
@@ -36,15 +36,16 @@ def review_models(finder: Finder, by: Sequence[str], run: Run) -> None:
     """For a command that records nothing."""
     if (column := model_column(finder)) is not None:
         values = finder.survey.distinct(column, enough=limits.MODELS + 1)
-        _review(finder.source.name, column, values, by, run)
+        _review(finder.source.name, column, values, by)
 
 
-def _review(name: str, column: str, values: Sequence[str], by: Sequence[str], run: Run) -> None:
+def _review(name: str, column: str, values: Sequence[str], by: Sequence[str]) -> None:
     _refuse_too_many(name, column, len(values))
     if len(values) > 1 and column not in by:
-        run.warn(
-            f"{name} pools the models {listed(values)} of {quoted(column)}, so the promise is for their mixture and "
-            f"not for each. Keep one model's rows, or pass --by {pasted(column)}"
+        raise DataError(
+            f"{name}: {quoted(column)} names several models ({listed(values)}), and one threshold for their mixture "
+            f"would hold for none of them. Keep one model's rows, or pass --by {pasted(column)}. If the column does "
+            "not say which model made a row, pass --model none"
         )
 
 

@@ -48,11 +48,11 @@ def _count_by_pool(cells: Cells, name: str, first_cells: Array, tally: Counter[s
 def warn_of_broken_promise(outputs: OutputColumns, tally: Counter[str], run: Run) -> None:
     fitted = outputs.fitted
     pools = min(len(fitted.cells.groups), _POOLS)
-    test_level = _LEVEL / (len(fitted.alphas) * pools)
     for level, alpha in enumerate(fitted.alphas):
         for pool in range(pools):
             rows = tally[f"rows of pool {pool}"]
             empty = tally[f"empty at {level} of pool {pool}"]
+            test_level = _LEVEL / (len(fitted.alphas) * pools)
             if empty > alpha * rows and _beyond_chance(fitted, alpha, pool, empty, rows, test_level):
                 run.warn(
                     f"the promise fails on this input: {empty:,} of {rows:,} {outputs.results_name}"

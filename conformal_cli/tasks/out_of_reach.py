@@ -1,40 +1,92 @@
-"""Refusing an alpha that lists are too short for. A truth that is not listed is a miss under any threshold."""
+"""Truths that no threshold can cover: one that is not listed, or a label with no score. Each is a miss."""
 
-import numpy as np
+import math
+from dataclasses import dataclass
 
-from conformal_cli.core import Array
-from conformal_cli.core.ranks import conformal_rank, exact
+from conformal_cli.core.calibrators import Limit, rank_for_plausible_share, reaching_rank
+from conformal_cli.core.ranks import exact, rows_needed
 from conformal_cli.errors import DataError
+from conformal_cli.schema.calibration import Calibration, Entry
 from conformal_cli.tasks.cells import describe
 from conformal_cli.tasks.promise import Calibrating
 
 # The levels that advice may name: tenths of a percent, and from 2% whole ones.
 _LEVELS = [step / 1000 for step in (*range(1, 20), *range(20, 1000, 10))]
+# Limits that rest on no one rank cannot allow for a lucky sample, so only this part of alpha may be out of reach.
+_NEGLIGIBLE = 0.1
 
 WHOLE_LIST = "their whole list, for which nothing is promised"
 
 
-def refuse_out_of_reach(calibrating: Calibrating, cells: Array, unlisted: Array, problem: str, longer: str) -> None:
-    """`cells` and `unlisted` have a value for each unit. `problem` has a {count} and a {share} to fill in.
+@dataclass(frozen=True)
+class Reach:
+    """How one kind speaks of such truths. `problem` has a {count} and a {share} to fill in."""
 
-    Cells with too few units for any threshold are left to `Promise.check_enough_rows`.
-    """
-    fitted, delta = calibrating.fitted, calibrating.delta
-    lacking = np.bincount(cells[unlisted], minlength=fitted.cells.count)
-    entries = [(entry, int(lacking[fitted.cells.index(entry)])) for entry in fitted.threshold.thresholds]
-    failed = [(entry, count) for entry, count in entries if entry.n - count < (entry.rank or 0) <= entry.n]
-    if not failed:
-        return
+    problem: str
+    remedy: str
+    from_lists: bool
 
-    def is_reached(alpha: float) -> bool:
-        return all(conformal_rank(entry.n, exact(alpha), delta) <= entry.n - count for entry, count in failed)
+    def review(self, calibrating: Calibrating) -> None:
+        """Refuse a cell that they leave without a limit. One with too few rows in any case is no concern here."""
+        threshold = calibrating.fitted.threshold
+        failed = []
+        for alpha in threshold.alphas:
+            entries = [entry for entry in threshold.thresholds if entry.alpha == alpha]
+            level = list(zip(entries, (fit.limits[alpha, None] for fit in calibrating.fits), strict=True))
+            self._refuse_without_ranks(calibrating, level)
+            needed = rows_needed(exact(alpha), calibrating.delta)
+            failed += [
+                (entry, limit)
+                for entry, limit in level
+                if limit.out_of_reach and math.isinf(limit.value) and limit.n >= needed
+            ]
+        if failed:
+            raise self._refusal(calibrating, failed)
 
-    worst, count = max(failed, key=lambda pair: (pair[1] / pair[0].n, -pair[0].alpha))
-    where = f" for {describe(worst)}" if worst.group else ""
-    remedy = f"{longer}, so that at most {worst.n - (worst.rank or 0):,} of these would lack it"
-    if (reachable := next(filter(is_reached, _LEVELS), None)) is not None:
-        remedy += f", or pass --alpha {reachable:g}"
-    problem = problem.format(count=f"{count:,} of {worst.n:,}", share=f"{count / worst.n:.1%}")
-    raise DataError(
-        f"{calibrating.name}: {problem}{where}, so no threshold reaches {(1 - worst.alpha) * 100:g}%. {remedy}"
-    )
+    def _refusal(self, calibrating: Calibrating, failed: list[tuple[Entry, Limit]]) -> DataError:
+        def is_reached(alpha: float) -> bool:
+            return all(
+                reaching_rank(limit.n, limit.out_of_reach, exact(alpha), calibrating.delta, self.from_lists) <= limit.n
+                for _, limit in failed
+            )
+
+        entry, limit = max(failed, key=lambda pair: (pair[1].out_of_reach / pair[1].n, -pair[0].alpha))
+        remedy = self.remedy
+        if (reachable := next(filter(is_reached, _LEVELS), None)) is not None:
+            remedy += f", or pass --alpha {reachable:g}"
+        return DataError(
+            f"{calibrating.name}: {self._problem(entry, limit)}, so no threshold is sure to reach "
+            f"{(1 - entry.alpha) * 100:g}%. {remedy}"
+        )
+
+    def _refuse_without_ranks(self, calibrating: Calibrating, level: list[tuple[Entry, Limit]]) -> None:
+        threshold = calibrating.fitted.threshold
+        given = {"--each": threshold.each, "--weight": threshold.columns.weight, "--half-life": threshold.half_life}
+        for flag in filter(given.get, given):
+            for entry, limit in level:
+                if limit.out_of_reach > _NEGLIGIBLE * entry.alpha * limit.n:
+                    raise DataError(
+                        f"{calibrating.name}: {self._problem(entry, limit)}, and {flag} has no guarantee with so "
+                        f"many. {self.remedy}, or leave {flag} out"
+                    )
+
+    def _problem(self, entry: Entry, limit: Limit) -> str:
+        count = f"{round(limit.out_of_reach, 1):,.10g} of {limit.n:,}"
+        where = f" for {describe(entry)}" if entry.group or entry.pooled else ""
+        return self.problem.format(count=count, share=f"{limit.out_of_reach / limit.n:.1%}") + where
+
+
+def counts_as_miss(what: str, threshold: Calibration, units: str) -> str:
+    claim = f"{what} counts as a miss"
+    if threshold.columns.by:
+        claim += f", so nothing is promised for a group with too few calibration {units}"
+    return f"{claim}."
+
+
+def assumption_on_lists(threshold: Calibration) -> str | None:
+    """Where even lists that always held the truth in calibration do not show that they will hold it often enough."""
+    cells = {(entry.n, entry.alpha) for entry in threshold.thresholds if math.isfinite(entry.threshold)}
+    delta = threshold.delta and threshold.delta * len(threshold.alphas) / len(threshold.thresholds)
+    if all(rank_for_plausible_share(n, 0, exact(alpha), delta) <= n for n, alpha in cells):
+        return None
+    return "So small a calibration cannot show how rare that is, so this assumes that it never happens."

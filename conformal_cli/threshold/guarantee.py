@@ -4,6 +4,7 @@ from conformal_cli.errors import counted, listed
 from conformal_cli.options import PredictOptions
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.tasks.level_columns import percent
+from conformal_cli.tasks.out_of_reach import counts_as_miss
 from conformal_cli.tasks.outliers.promise import discovery_guarantee
 from conformal_cli.tasks.table import promise_of
 
@@ -22,6 +23,7 @@ def guarantee(threshold: Calibration, online: bool = False) -> str:
     sentences = promise.sentences(levels, covered_population(threshold)) or [
         f"{claim}, {covered_population(threshold)}, {_chance(threshold, adapting)}.",
         _by_example(threshold, promise.task.rows_are_items),
+        _unscored_labels(threshold, promise.units),
         promise.further_claim(threshold, adapting),
         _LABELS_ARRIVE if adapting else _assumption(threshold),
     ]
@@ -72,6 +74,14 @@ def _by_example(threshold: Calibration, rows_are_items: bool) -> str | None:
     if threshold.columns.example is None or rows_are_items:
         return None
     return f"Each {threshold.columns.example} counts once: the share is that of a random row of a new one."
+
+
+def _unscored_labels(threshold: Calibration, units: str) -> str | None:
+    if not threshold.columns.unscored_labels:
+        return None
+    if threshold.per_class or threshold.clusters:
+        return "Nothing is promised for a label with no probability column."
+    return counts_as_miss("A label with no probability column", threshold, units)
 
 
 def _chance(threshold: Calibration, adapting: bool) -> str:

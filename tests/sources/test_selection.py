@@ -151,8 +151,12 @@ def test_predict_refuses_another_model():
 def test_only_models_with_labels_are_recorded():
     rows = regressed(200).assign(model_id=[1] * 100 + [2] * 100)
     assert calibrate(rows.drop(columns="y"), truth=rows[["id", "y"]][:100]).columns.model_values == ("1",)
-    with pytest.warns(ConformalWarning, match="pools the models '1', '2'"):
-        conformal_cli.calibrate(rows)
+    for command in (conformal_cli.calibrate, conformal_cli.compare):
+        with pytest.raises(DataError, match=r"several models \('1', '2'\).*--by .*--model none"):
+            command(rows)
+    assert calibrate(rows, by="model_id").columns.model_values == ("1", "2")
+    # As a product's model, the column may take new values later.
+    assert len(conformal_cli.predict(rows.assign(model_id=9), calibrate(rows, model="none"))) == 200
     with pytest.raises(DataError, match="more than 1,000 models"):
         calibrate(regressed(1001), model="pred")
 

@@ -50,13 +50,17 @@ class HitCuts:
 
     merit: Merit | None
 
-    def fit(self, cell: int, scores: Scores, alphas: Sequence[float], delta: float | None) -> CellFit:
+    def positives(self, scores: Scores) -> Items:
+        """With their merits as scores."""
         examples, positive = scores["example"], scores["marks"][0]
         codes, distinct = numbered(examples)
         merits = merits_among(self.merit, examples, scores["probs"][0], positive)
-        positives = Items(merits, np.ones(len(merits), bool), codes[positive], len(distinct))
-        by_rank = ByRank((None,)).fit(cell, {None: -positives.highest(slice(None))}, alphas, delta)
-        return CellFit({key: positives.limit(0.0 - limit.value, limit.rank) for key, limit in by_rank.limits.items()})
+        return Items(merits, np.ones(len(merits), bool), codes[positive], len(distinct))
+
+    def fit(self, cell: int, scores: Scores, alphas: Sequence[float], delta: float | None) -> CellFit:
+        positives = self.positives(scores)
+        by_rank = ByRank((None,), from_lists=True).fit(cell, {None: -positives.highest(slice(None))}, alphas, delta)
+        return CellFit({key: positives.with_cut(limit, 0.0 - limit.value) for key, limit in by_rank.limits.items()})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from conformal_cli.core.calibrators import Calibrator
 from conformal_cli.core.choice import FEWEST_TRIALS, clear_winner
 from conformal_cli.core.key_index import KeyIndex
 from conformal_cli.core.limits import Limits, LimitTables
-from conformal_cli.core.ranks import numbered
+from conformal_cli.core.ranks import at_rank, conformal_rank, exact, numbered
 from conformal_cli.core.rows import Rows
 from conformal_cli.errors import DataError
 from conformal_cli.options import CalibrateOptions
@@ -89,6 +89,8 @@ class HitTask(RiskTask):
         assert tuning.example is not None and tuning.probs is not None
         codes, _ = numbered(tuning.example)
         merits = merits_among(merit, tuning.example, tuning.probs[0], slice(None))
-        cuts = HitCuts(merit).fit(0, item_arrays(tuning), options.alpha, None).limits.values()
-        kept = [self.method.keeps(merits, Limits(np.array([cut.value])), np.zeros(1, int)) for cut in cuts]
+        # At the usual rank: so few examples could seldom show that the lists are long enough.
+        scores = np.sort(-HitCuts(merit).positives(item_arrays(tuning)).highest(slice(None)))
+        cuts = [-at_rank(scores, conformal_rank(len(scores), exact(alpha))) for alpha in options.alpha]
+        kept = [self.method.keeps(merits, Limits(np.array([cut])), np.zeros(1, int)) for cut in cuts]
         return np.bincount(codes, np.mean(kept, axis=0))

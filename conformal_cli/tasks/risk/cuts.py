@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from conformal_cli.core import Array
-from conformal_cli.core.calibrators import TIE_DRAWS, ByRank, CellFit, Limit, Scores
+from conformal_cli.core.calibrators import TIE_DRAWS, ByRank, CellFit, Limit, Scores, reaching_rank
 from conformal_cli.core.certify import Trials, loss_budget, raised_by_bets, recall_cut
 from conformal_cli.core.mean_bets import BETS_SHARE
-from conformal_cli.core.ranks import exact, numbered, rows_of_cells
+from conformal_cli.core.ranks import conformal_rank, exact, numbered, rows_of_cells
 from conformal_cli.core.rows import Rows
 from conformal_cli.core.ties import to_float64
 
@@ -58,8 +58,11 @@ class Items:
         return best
 
     def limit(self, cut: float, rank: int | None, reachable_alpha: float | None = None) -> Limit:
-        as_written = float(to_float64(np.array([cut], self.scores.dtype))[0])
-        return Limit(as_written, self.count, rank, reachable_alpha)
+        return self.with_cut(Limit(cut, self.count, rank, reachable_alpha), cut)
+
+    def with_cut(self, limit: Limit, cut: float) -> Limit:
+        """The cut is written as the decimal that a float32 score stands for."""
+        return replace(limit, value=float(to_float64(np.array([cut], self.scores.dtype))[0]))
 
 
 def example_keys(arrays: Scores) -> Array:
@@ -81,15 +84,19 @@ class RecallCuts(RiskCalibrator):
     def fit(self, cell: int, scores: Scores, alphas: Sequence[float], delta: float | None) -> CellFit:
         items = Items.positives(scores)
         shares = 1 / np.bincount(items.examples)[items.examples]
+        lost = float(shares[items.scores == -np.inf].sum())
         fit = CellFit({})
         for alpha in alphas:
             bets = delta * BETS_SHARE if delta is not None and not self.single_items else 0.0
             budget = loss_budget(items.count, exact(alpha), delta and delta - bets, self.single_items)
+            reaching = reaching_rank(items.count, lost, exact(alpha), delta, from_lists=False)
+            if reaching > conformal_rank(items.count, exact(alpha), delta):
+                budget, bets = min(budget, items.count - reaching), 0.0
             cut = recall_cut(items.scores, shares, budget)
             if bets:
                 cut = raised_by_bets(cut, items.scores, shares, items.examples, alpha, bets)
             rank = items.count - int(budget) if self.single_items else None
-            fit.limits[alpha, None] = items.limit(cut, rank)
+            fit.limits[alpha, None] = replace(items.limit(cut, rank), out_of_reach=lost)
         return fit
 
 
@@ -103,7 +110,7 @@ class ClaimCuts(RiskCalibrator):
             by_example[TIE_DRAWS] = np.empty(items.count)
             by_example[TIE_DRAWS][items.examples] = scores[TIE_DRAWS]
         limits = ByRank((None,)).fit(cell, by_example, alphas, delta).limits
-        return CellFit({key: replace(items.limit(own.value, own.rank), draw=own.draw) for key, own in limits.items()})
+        return CellFit({key: items.with_cut(own, own.value) for key, own in limits.items()})
 
 
 class PrecisionCuts(RiskCalibrator):

@@ -4,11 +4,13 @@ import math
 
 import numpy as np
 
-from conformal_cli.core.ranks import exact, numbered, rows_needed
+from conformal_cli.core.ranks import numbered
 from conformal_cli.core.rows import Rows
 from conformal_cli.errors import DataError, abridged, counted
+from conformal_cli.schema.calibration import Calibration
 from conformal_cli.sources.scan import Run
 from conformal_cli.tasks.cells import describe
+from conformal_cli.tasks.out_of_reach import Reach, counts_as_miss
 from conformal_cli.tasks.promise import Calibrating, Promise
 from conformal_cli.tasks.risk.cuts import example_keys
 from conformal_cli.tasks.risk.left_out import LEFT_OUT, warn_of_left_out
@@ -31,6 +33,11 @@ class RiskPromise(Promise):
         method = self.task.method
         for_rows = method.claim_for_rows if has_single_items(self.recipe.columns) else None
         return (for_rows or method.claim).format(levels=levels, unit=self._unit)
+
+    def further_claim(self, threshold: Calibration, adapting: bool) -> str | None:
+        if self._controlled != "recall" or has_single_items(threshold.columns) or not threshold.columns.by:
+            return None
+        return counts_as_miss("A positive with no score", threshold, f"{self._unit}s")
 
     def review(self, calibrating: Calibrating, run: Run) -> None:
         if self._controlled == "recall":
@@ -82,17 +89,12 @@ def _review_unscored_positives(calibrating: Calibrating, run: Run) -> None:
     arrays = calibrating.scored.scores
     if "unlisted" in arrays and arrays["unlisted"].any():
         problem = f"{arrays['unlisted'].sum():,} true labels have no score column"
-        remedy = "Add the columns, check --label"
+        remedy = "Add the columns, or check --label"
     elif calibrating.has_truth_file and (lacking := int(np.isneginf(arrays["probs"]).sum())):
         problem = f"--truth has {counted(lacking, 'positive')} that the input lacks"
         remedy = "Score more items"
     else:
         return
     problem += ", so they can never be recalled"
-    for entry in calibrating.fitted.threshold.thresholds:
-        if entry.threshold == -math.inf and entry.n >= rows_needed(exact(entry.alpha), calibrating.delta):
-            raise DataError(
-                f"{calibrating.name}: {problem}, and no cut reaches a recall of {1 - entry.alpha:g} for "
-                f"{describe(entry)}. {remedy}, or raise --alpha"
-            )
+    Reach(problem + ". That is {share} of the recall", remedy, from_lists=False).review(calibrating)
     run.warn(problem)

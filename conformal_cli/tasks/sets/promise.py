@@ -1,6 +1,5 @@
 """What sets promise, and what a finished calibration of them is checked for."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,11 +8,12 @@ import numpy as np
 from conformal_cli.core import Array
 from conformal_cli.core.evidence import divergence
 from conformal_cli.core.rows import Rows
-from conformal_cli.errors import DataError, abridged, counted, listed, quoted
+from conformal_cli.errors import abridged, counted, listed, quoted
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.sources.scan import Run
 from conformal_cli.tasks.fitted import Fitted
 from conformal_cli.tasks.level_columns import percent
+from conformal_cli.tasks.out_of_reach import Reach
 from conformal_cli.tasks.promise import Calibrating, Promise
 from conformal_cli.tasks.task import Task
 
@@ -66,12 +66,9 @@ def _review_unknown_labels(calibrating: Calibrating, run: Run) -> None:
     if not calibrating.scored.unknown_labels:
         return
     problem = never_covered(calibrating.scored.unknown_labels)
-    threshold = calibrating.fitted.threshold
-    entries = [entry for entry in threshold.thresholds if entry.alpha == min(threshold.alphas)]
-    if all(entry.threshold == math.inf and entry.n >= (entry.rank or 0) for entry in entries):
-        raise DataError(
-            f"{calibrating.name}: {problem}, which is more than alpha allows. Add the columns, or check --label"
-        )
+    # Users' labels may hold braces.
+    described = problem.replace("{", "{{").replace("}", "}}") + ". That is {share} of the rows"
+    Reach(described, "Add the columns, or check --label", from_lists=False).review(calibrating)
     run.warn(problem)
 
 

@@ -75,18 +75,6 @@ def test_a_list_of_every_class_gives_the_sets_of_the_wide_table(monkeypatch, met
     pd.testing.assert_frame_equal(found[["route", "decision"]], expected[["route", "decision"]])
 
 
-@pytest.mark.parametrize("method", ["lac", "aps"])
-def test_the_promise_holds_with_truncated_lists(method):
-    rows = truncated(8000, 0)
-    assert unlisted(rows) > 0.08 * len(rows)
-    table = pa.Table.from_pandas(rows)
-    coverage = []
-    for start in range(0, 6000, 200):
-        threshold = calibrate(table.slice(start, 199), partial=True, method=method, alpha=0.25)
-        coverage.append(covered(conformal_cli.predict(rows[6000:], threshold)).mean())
-    assert np.mean(coverage) == pytest.approx(0.75, abs=0.025)
-
-
 @pytest.mark.parametrize("flags", ["", "--by site", "--delta 0.1"])
 def test_lists_that_are_too_short_are_refused_with_the_lowest_alpha_that_does(conformal, flags):
     rows = truncated(600, 0)

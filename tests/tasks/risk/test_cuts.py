@@ -101,7 +101,11 @@ def test_positives_that_the_input_lacks_are_misses(conformal, by):
     assert (level["overall"]["recall"], level["overall"]["no_positive"]) == (pytest.approx(hits.mean()), 0)
     assert [own["recall"] for own in level["groups"]] == pytest.approx([hits[::2].mean(), hits[1::2].mean()])
     assert report["truth"]["unlisted_positives"] == 4000 - new.label.sum()
-    conformal(f"calibrate cal.csv --method recall --example q {JOIN} {by} --alpha 0.2,0.05", 3, "no cut reaches")
+    conformal(
+        f"calibrate cal.csv --method recall --example q {JOIN} {by} --alpha 0.2,0.05",
+        3,
+        "sure to reach",
+    )
 
 
 def test_a_missing_positive_takes_its_group_from_the_truth_or_stops_the_run(conformal):
