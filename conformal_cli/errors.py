@@ -1,7 +1,7 @@
 """What can go wrong, and the exit code of each kind."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class ConformalError(Exception):
@@ -32,6 +32,13 @@ class CheckError(DataError):
     def __init__(self, message: str, check: str = "") -> None:
         super().__init__(message)
         self.check = check
+
+
+class MissingColumns(DataError):
+    """Names and types do not say which column plays a role."""
+
+    # Each is a run of flags with placeholders that would complete the command.
+    completions: Sequence[str] = ()
 
 
 class ConformalWarning(UserWarning):

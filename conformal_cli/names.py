@@ -26,10 +26,9 @@ SCORES = ("score", "scores", "confidence")
 ANOMALY_SCORES = ("score", "anomaly_score", "outlier_score")
 ANOMALY_LABELS = ("is_anomaly", "anomaly", "is_outlier")
 TRUTH_MARKS = ("labels", "is_true", "correct", "is_correct")
-# These three only guide advice. lm-evaluation-harness gives each choice a list that starts with its log-likelihood.
+# lm-evaluation-harness gives each choice a list that starts with its log-likelihood.
 LIKELIHOODS = "filtered_resps"
 RELEVANCE = ("relevant", "is_relevant", "relevance")
-QUERIES = ("query", "query_id", "qid")
 INDICATORS = ("y_*", "label_*")
 TREC_RUN = ("query", "q0", "doc", "rank", "score", "run")
 TREC_QRELS = ("query", "iteration", "doc", "label")
@@ -42,6 +41,10 @@ INTERVAL_ENDS = ("interval_lower", "interval_upper")
 COVERAGE_IN_NAME = r"(\d+(?:\.\d+)?)"
 _OWN_OUTPUT = (PREDICTION_SET, "set_size", *INTERVAL_ENDS, "p_value")
 _KNOWN = {name for names in ROLES.values() for name in names} | {*SINGLE_PROBABILITY, *ANOMALY_SCORES, *SCORES}
+_TRUE = "true|truth|groundtruth|gt|gold|actual|real|observed|correct|human"
+_LABEL = "y|label|class|target|value"
+_TRUTH_NAME = f"groundtruth|gt|gold|actuals|observed|({_TRUE})({_LABEL})|({_LABEL})({_TRUE}|test|obs)"
+_PREDICTION_WORDS = {"pred", "predicted", "prediction", "hat", "forecast", "estimate", "fitted"}
 
 
 def plain(name: str) -> str:
@@ -51,6 +54,25 @@ def plain(name: str) -> str:
 
 def is_known(name: str) -> bool:
     return plain(name) in _KNOWN or plain(name).startswith(PREFIXES + LOGIT_PREFIXES + _OWN_OUTPUT)
+
+
+def words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", name.casefold())
+
+
+def speaks_of_truth(name: str) -> bool:
+    """As `groundtruth` and `gold_label` do. Such a name is never taken unasked, but it rivals the common ones."""
+    return re.fullmatch(_TRUTH_NAME, "".join(words(name))) is not None
+
+
+def is_prediction_of(prediction: str, name: str) -> bool:
+    """As `price_pred` is of `price`."""
+    stem = [word for word in words(prediction) if word not in _PREDICTION_WORDS]
+    return stem != words(prediction) and stem == words(name) != []
+
+
+def is_model_input(name: str) -> bool:
+    return re.search("feature|embedding|input", name.casefold()) is not None
 
 
 def is_index(name: str) -> bool:

@@ -56,7 +56,11 @@ class Plan:
         recipe = self.recipe
         labels: Labels = "required" if self.finder.flags.truth is None else "optional"
         reader = columns_of(recipe).reader(recipe.columns, labels, keyed)
-        return replace(reader, target_range=(recipe.min, recipe.max), whole_target=recipe.whole)
+        # A lone probability takes its two classes from the labels, unless --classes names them.
+        binary = recipe.columns.shape == "single" and self.finder.flags.classes is None
+        return replace(
+            reader, target_range=(recipe.min, recipe.max), whole_target=recipe.whole, only_known_labels=binary
+        )
 
 
 def plan_calibration(

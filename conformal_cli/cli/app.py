@@ -30,29 +30,30 @@ _SECTION_ORDER = {COMMON: -1, COLUMNS: 1, CLASSIFIER: 2, REGRESSION: 3, FORECAST
 def run(arguments: list[str]) -> None:
     if arguments and arguments[0] in COMMANDS:
         # Building the other commands' flags would only slow the start.
-        application([arguments[0]])(arguments[1:], prog_name=f"conformal {arguments[0]}")
+        application([arguments[0]], arguments)(arguments[1:], prog_name=f"conformal {arguments[0]}")
     else:
-        application(list(COMMANDS))(arguments, prog_name="conformal")
+        application(list(COMMANDS), arguments)(arguments, prog_name="conformal")
 
 
-def application(names: Sequence[str]) -> typer.Typer:
+def application(names: Sequence[str], arguments: Sequence[str] = ()) -> typer.Typer:
     """A lone command stands in for the whole program."""
     whole = len(names) > 1
     app = typer.Typer(
         add_completion=whole, rich_markup_mode=None, pretty_exceptions_enable=False, context_settings=_CONTEXT
     )
     for name in names:
-        app.command(name, cls=_Subcommand, context_settings=_CONTEXT, help=COMMANDS[name].about)(_callback(name))
+        register = app.command(name, cls=_Subcommand, context_settings=_CONTEXT, help=COMMANDS[name].about)
+        register(_callback(name, arguments))
     if whole:
         app.callback(help=_ABOUT, epilog=_EXAMPLES, no_args_is_help=True)(_root)
     return app
 
 
-def _callback(name: str) -> Callable[..., None]:
+def _callback(name: str, arguments: Sequence[str]) -> Callable[..., None]:
     """Typer reads a function's signature, so one is made from the command's flags."""
 
     def call(**parsed: Any) -> None:
-        raise typer.Exit(exit_code(name, parsed))
+        raise typer.Exit(exit_code(name, parsed, arguments))
 
     command = COMMANDS[name]
     inputs = [] if command.inputs is None else [_inputs_parameter(command)]

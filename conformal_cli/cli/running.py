@@ -1,15 +1,16 @@
 """Calling a command's function, and the one mapping of its outcome to an exit code."""
 
 import os
+import shlex
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
 from conformal_cli.cli.commands import COMMANDS
 from conformal_cli.cli.flags import as_keywords, flags_of
 from conformal_cli.cli.terminal import TerminalListener, say
-from conformal_cli.errors import ConformalError
+from conformal_cli.errors import ConformalError, MissingColumns
 from conformal_cli.listener import LISTENER
 from conformal_cli.options import require
 
@@ -18,7 +19,8 @@ CLOSED_PIPE = 141
 _STANDARD_STREAM = "-"
 
 
-def exit_code(name: str, parsed: Mapping[str, Any]) -> int:
+def exit_code(name: str, parsed: Mapping[str, Any], arguments: Sequence[str]) -> int:
+    """`arguments` are the command line as it was typed."""
     listener = TerminalListener(parsed["quiet"], parsed["verbose"])
     token = LISTENER.set(listener)
     try:
@@ -29,7 +31,7 @@ def exit_code(name: str, parsed: Mapping[str, Any]) -> int:
         listener.make_room()
         if parsed["debug"]:
             traceback.print_exc()
-        return _explained(error)
+        return _explained(error, arguments)
     finally:
         listener.make_room()
         LISTENER.reset(token)
@@ -49,9 +51,11 @@ def _called(name: str, parsed: Mapping[str, Any]) -> Any:
     return function(parsed["inputs"] or [_STANDARD_STREAM], **keywords)
 
 
-def _explained(error: Exception) -> int:
+def _explained(error: Exception, arguments: Sequence[str]) -> int:
     if isinstance(error, ConformalError):
         say("error", str(error))
+        for flags in error.completions if isinstance(error, MissingColumns) else ():
+            say("fill in", f"conformal {shlex.join(arguments)} {flags}")
         return error.exit_code
     if isinstance(error, MemoryError):
         say("error", "out of memory. Lower --threads, or split the input")

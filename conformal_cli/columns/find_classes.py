@@ -1,17 +1,21 @@
-"""Naming the classes at calibration."""
+"""Which class each probability stands for: named at calibration, and matched to those names in a later file."""
 
-import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
 
 from conformal_cli import limits
-from conformal_cli.columns.advice import or_intervals
-from conformal_cli.columns.find_probs import check_class_names
+from conformal_cli import names as known
+from conformal_cli.columns.find_probs import (
+    ONLY_TOP_CLASS,
+    Found,
+    check_class_names,
+    family,
+    find_probabilities,
+    positions,
+)
 from conformal_cli.columns.finder import Finder, choices, joined_list, split_list
-from conformal_cli.columns.found import Found, positions
-from conformal_cli.columns.sorted_scores import refuse_sorted_at_calibration
 from conformal_cli.columns.vectors import is_spark_vector, spark_class_names
 from conformal_cli.errors import DataError, UsageError, counted, listed, pasted, quoted
 from conformal_cli.layout import Layout
@@ -19,7 +23,6 @@ from conformal_cli.values.keys import keys_of, natural_order
 
 # The labels that are positive with no flag, and the negatives that go with each.
 NEGATIVES = {"1": ("0", "-1"), "true": ("false",)}
-_MOST_SPELT_OUT = 30
 
 
 def given_classes(finder: Finder) -> list[str] | None:
@@ -74,6 +77,9 @@ def placed(layout: Layout, finder: Finder, found: Found, order: Sequence[str], c
     )
 
 
+# At calibration
+
+
 def name_classes(
     finder: Finder, layout: Layout, found: Found, labels: Sequence[str], one_class: bool = False
 ) -> tuple[Layout, list[str]]:
@@ -91,8 +97,6 @@ def name_classes(
     if finder.flags.positive is not None and layout.label is not None and not one_class:
         raise UsageError("--positive is for a single probability column, but every class has its own. Leave it out")
     order = file_order(finder, found)
-    if layout.label is not None:
-        refuse_sorted_at_calibration(finder, found, layout.label)
     if order is None:
         order = _unnamed_classes(finder, layout, found, labels)
         by_position = True
@@ -129,10 +133,12 @@ def _unnamed_classes(finder: Finder, layout: Layout, found: Found, labels: Seque
     if set(labels) <= set(positions(found.count)):
         return positions(found.count)
     seen = sorted(_more_labels(finder, layout, labels, enough=found.count + 1), key=natural_order)
-    advice = f"with --classes; the labels are {listed(seen)}"
-    if len(seen) == found.count <= _MOST_SPELT_OUT:
-        advice = f"such as --classes {shlex.quote(joined_list(seen))}"
-    raise finder.error(f"the {found.count} probabilities have no class names. Give them in the model's order, {advice}")
+    or_lists = ", or a column that lists each row's classes with --candidates COL" * (found.shape == "vector")
+    raise finder.not_found(
+        f"the {found.count} probabilities have no class names, and the labels ({listed(seen)}) are not their "
+        f"positions. Give the model's own order with --classes A,B,...{or_lists}",
+        ["--classes A,B,..."],
+    )
 
 
 def _labels_are_positions(
@@ -151,9 +157,10 @@ def _labels_are_positions(
     if any(key.isdigit() for key in keys_of(order)):
         return False
     if given is None and found.shape != "vector":
-        raise finder.error(
+        raise finder.not_found(
             f"the labels ({listed(sorted(labels, key=natural_order), 4)}) are numbers, but the classes have names. If "
-            f"they are positions, give the order that they count in, such as --classes {pasted(joined_list(order))}"
+            "they are positions, give the order that they count in with --classes A,B,...",
+            ["--classes A,B,..."],
         )
     return True
 
@@ -186,32 +193,27 @@ def positive_class(finder: Finder, found: Found | None, labels: Sequence[str]) -
     raise finder.error(f"the labels are {listed(labels)}. Say which class {subject}, with {options}")
 
 
-def more_than_two_classes(finder: Finder, column: str, names: Sequence[str]) -> DataError:
-    return finder.error(
-        f"{quoted(column)} is one probability, but there are more than two classes ({listed(names)}). A file that "
-        f"holds only each row's top class cannot give sets: export a probability for every class{or_intervals(finder)}"
-    )
-
-
-def refuse_no_numbers(finder: Finder, column: str) -> None:
-    """For a column that is about to be taken for a single probability."""
-    sample = finder.sample(column)
-    if not len(sample) or finder.survey.holds_numbers(column):
-        return
-    first_value = sample[0].as_py()
-    shown = "empty" if first_value in (None, "") else quoted(first_value)
-    raise finder.error(
-        f"{quoted(column)} holds no numbers (its first value is {shown}). Name the probabilities with --probs: a "
-        f"column for each class, or one that holds a number, a list or an object keyed by class{or_intervals(finder)}"
-    )
+def _require_numbers(finder: Finder, column: str) -> None:
+    """For a column that is about to be taken for a single probability. The reader names any row that is empty."""
+    if finder.numbers(column) is None:
+        raise finder.not_found(
+            f"{quoted(column)} holds no numbers. Name the probabilities with --probs COLS: a column for each class, "
+            "or one that holds a number, a list or an object keyed by class",
+            [] if finder.flags.probs else ["--probs COLS"],
+        )
 
 
 def binary_classes(finder: Finder, found: Found, labels: Sequence[str]) -> list[str]:
-    """The negative class, then the one that the column speaks of."""
-    refuse_no_numbers(finder, found.columns[0])
+    """The negative class, then the one that the column speaks of. The reader names any row of a third."""
+    _require_numbers(finder, found.columns[0])
+    pairs = [[no, yes] for yes, negatives in NEGATIVES.items() for no in negatives]
+    labels = next((pair for pair in pairs if set(pair) <= set(labels)), labels)
     names = keys_of(given_classes(finder) or labels)
     if len(names) > 2:
-        raise more_than_two_classes(finder, found.columns[0], names)
+        raise finder.error(
+            f"{quoted(found.columns[0])} is one probability, but there are more than two classes ({listed(names)}). "
+            f"{ONLY_TOP_CLASS}"
+        )
     positive = positive_class(finder, found, labels)
     others = [name for name in names if name != positive]
     if not others and positive in NEGATIVES:
@@ -222,3 +224,148 @@ def binary_classes(finder: Finder, found: Found, labels: Sequence[str]) -> list[
             "Name both classes with --classes NEGATIVE,POSITIVE"
         )
     return [others[0], positive]
+
+
+# In a later file
+
+
+def locate_classes(finder: Finder, layout: Layout, classes: Sequence[str], taken: Collection[str]) -> Layout:
+    """`layout` with this file's probability columns: those that calibration used, unless a flag names others."""
+    flags = finder.flags
+    if flags.probs is not None:
+        return matched_to_classes(finder, layout, classes, taken)
+    remembered = finder.remembered
+    columns = finder.present(remembered.probs)
+    if columns and len(columns) == len(remembered.probs):
+        _refuse_new_classes(finder, classes, {*columns, *taken})
+        renamed = flags.classes is not None or flags.positive is not None
+        # A packed column is looked at anew, unless it has no rows to show its shape.
+        packed = remembered.shape in ("vector", "pairs") and len(finder.sample(columns[0])) > 0
+        if not packed and not renamed:
+            return replace(layout, probs=tuple(columns), logits=remembered.logits or flags.logits)
+        finder = finder.with_flags(probs=remembered.pattern or joined_list(columns))
+    elif not finder.source.headerless:
+        raise _missing_columns(finder, layout, classes, taken)
+    elif layout.headerless_width is not None:
+        finder = finder.with_flags(logits=flags.logits or layout.logits)
+    return matched_to_classes(finder, layout, classes, taken)
+
+
+def matched_to_classes(finder: Finder, layout: Layout, classes: Sequence[str], taken: Collection[str]) -> Layout:
+    found = find_probabilities(finder, keys_of(layout.order or classes), taken)
+    if found is None:
+        raise _missing_columns(finder, layout, classes, taken)
+    if found.shape == "single" and layout.shape != "single":
+        _require_numbers(finder, found.columns[0])
+    if found.shape == "single" and layout.partial:
+        raise finder.error("calibration had a score for each class, and one does not give the others. Correct --probs")
+    same_columns = set(found.columns) == set(map(finder.lookup, layout.probs))
+    logits = finder.flags.logits or (layout.logits and same_columns)
+    order = _later_order(finder, layout, found, classes)
+    return placed(replace(layout, logits=logits), finder, found, order, classes)
+
+
+def _was_by_position(layout: Layout) -> bool:
+    """Whether only their order told the classes apart at calibration."""
+    return bool(layout.order) and layout.shape in ("wide", "vector")
+
+
+def _refuse_new_classes(finder: Finder, classes: Sequence[str], accounted_for: set[str]) -> None:
+    pattern = finder.remembered.pattern
+    if not pattern or len(classes) <= 1:
+        return
+    if new := set(family(finder.names, pattern).columns) - accounted_for:
+        raise finder.error(
+            f"the class columns {listed(sorted(new))} are new since calibration. Calibrate on this model's output "
+            f"or, if they are not classes, pass --probs {pasted(joined_list(finder.remembered.probs))}"
+        )
+
+
+def _missing_columns(finder: Finder, layout: Layout, classes: Sequence[str], taken: Collection[str]) -> DataError:
+    missing = [name for name in layout.probs if finder.lookup(name) is None]
+    if layout.shape == "wide" and 0 < len(missing) < len(layout.probs):
+        lost = [name for name, column in zip(classes, layout.probs, strict=True) if column in missing]
+        problem = f"there is no probability for the class {listed(lost)}, as {listed(missing)} is missing"
+        if layout.pattern and (new := set(family(finder.names, layout.pattern).columns) - {*layout.probs, *taken}):
+            problem += f", and {listed(sorted(new))} is new"
+        return finder.error(f"{problem}. Calibrate on this model's output, or name the columns with --probs")
+    if not missing:
+        return finder.missing({"the class probabilities": ["--probs COLS"]})
+    problem = f"calibration used {listed(missing, 4)}, which is missing"
+    if any(name.startswith(known.PREDICTION_SET) for name in finder.names):
+        problem += ". predict drops it unless given --keep '*'"
+    if finder.source.title == "JSON" and set(finder.names) == {"label", "score"}:
+        # Hugging Face gives a lone input's classes as a flat JSON array, which reads as a row for each class.
+        problem += ". If this array holds the scores of one input, keep it on one line and pass --from jsonl"
+    problem += ". If the same model's output is here under another name, say so with --probs COLS"
+    return finder.not_found(problem, ["--probs COLS"])
+
+
+def _later_order(finder: Finder, layout: Layout, found: Found, classes: Sequence[str]) -> list[str]:
+    """The calibrated classes, in the order that this file has them."""
+    expected = list(layout.order or classes)
+    if found.shape == "single":
+        if len(classes) == 1:
+            return list(classes)
+        return _order_of_single(finder, layout, found, expected)
+    keys = keys_of(expected)
+    order = file_order(finder, found) or []
+    by_position = found.shape == "pairs" and layout.pairs_by_position and finder.flags.classes is None
+    if by_position and order == positions(len(keys)):
+        order = expected
+    only_numbered = order == positions(found.count) and set(order) != set(keys)
+    if not order or only_numbered:
+        return _order_of_unnamed(finder, layout, found, expected)
+    return _as_calibrated(finder, order, keys)
+
+
+def _order_of_single(finder: Finder, layout: Layout, found: Found, expected: list[str]) -> list[str]:
+    """The class that the column speaks of comes last."""
+    keys = keys_of(expected)
+    positive = _later_positive(finder, layout, found, keys)
+    if len(expected) == 2 and positive in keys:
+        return expected if positive == keys[1] else expected[::-1]
+    return _as_calibrated(finder, found.names or [], keys)
+
+
+def _later_positive(finder: Finder, layout: Layout, found: Found, keys: list[str]) -> str | None:
+    if finder.flags.positive:
+        return keys_of([finder.flags.positive])[0]
+    if (given := given_classes(finder)) and len(given) == 2 and given[1]:
+        return keys_of(given)[1]
+    if found.names and layout.shape == "single" and (named_class := keys_of(found.names)[0]) in keys:
+        return named_class
+    if layout.positive:
+        return keys_of([layout.positive])[0]
+    if found.names:
+        return None
+    return positive_class(finder, None, keys)
+
+
+def _order_of_unnamed(finder: Finder, layout: Layout, found: Found, expected: list[str]) -> list[str]:
+    """Positions stand for classes only where they did at calibration, or where the classes are positions."""
+    if found.count in (0, len(expected)):
+        if _was_by_position(layout):
+            return expected
+        if set(keys_of(expected)) == set(positions(len(expected))):
+            return positions(len(expected))
+    raise finder.error(
+        f"the {found.count} probabilities have no class names, and classes are never matched by position. "
+        f"Name them in the file's order with --classes; the threshold has {listed(expected)}"
+    )
+
+
+def _as_calibrated(finder: Finder, order: list[str], keys: list[str]) -> list[str]:
+    """The file's classes in the letter case of `keys`. Both must be the same classes."""
+    file_keys = keys_of(order)
+    spellings = {key.casefold(): key for key in keys}
+    if set(file_keys) != set(keys) and len(spellings) == len(keys):
+        file_keys = [spellings.get(key.casefold(), key) for key in file_keys]
+    problems = []
+    if missing := sorted(set(keys) - set(file_keys)):
+        problems.append(f"there is no probability for the class {listed(missing)}")
+    if new := sorted(set(file_keys) - set(keys)):
+        problems.append(f"the class {listed(new)} is new since calibration")
+    if problems:
+        raise finder.error(f"{' and '.join(problems)}. Calibrate on this model's output, or correct --probs")
+    return file_keys

@@ -1,34 +1,44 @@
-"""Finding one column: by its flag, by what the threshold remembers, or by a common name."""
+"""Which column plays a role: by its flag, by what the threshold remembers, or by a common name.
+
+Only names and types decide. Where they leave no reading or two, the error shows the columns and does not guess.
+"""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from itertools import product
+from typing import Any, Literal
 
+import numpy as np
 import pyarrow as pa
 
 from conformal_cli import limits
-from conformal_cli.columns.column_types import fits_role, sample_numbers
+from conformal_cli import names as known
 from conformal_cli.columns.survey import Survey
+from conformal_cli.columns.vectors import holds_name_lists, packed_shape
 from conformal_cli.core import Array
-from conformal_cli.errors import DataError, listed, pasted, quoted
+from conformal_cli.errors import DataError, MissingColumns, pasted, quoted
 from conformal_cli.layout import Layout
-from conformal_cli.names import ROLES, is_index, plain
+from conformal_cli.names import plain
 from conformal_cli.options import ColumnOptions, flag_name, require
 from conformal_cli.sources.scan import Run
 from conformal_cli.sources.source import Source
+from conformal_cli.values.arrays import blank, matches
+from conformal_cli.values.formatting import as_text, decoded
 from conformal_cli.values.keys import Categories
+from conformal_cli.values.numbers import MARKED_NUMBER, parse_numbers
 from conformal_cli.values.paths import NoPath, Path
+
+ColumnType = Literal["empty", "number", "time", "text", "vector", "pairs", "list of names", "nested"]
+# What no column was found for, with each flag that could name it.
+Wanted = dict[str, list[str]]
 
 NO_KEY = "none"
 _MOST_LISTED = 16
-_MOST_SUGGESTIONS = 3
-_MOST_LOOK_ALIKES = 20
-_LEAST_LIKENESS = 0.7
-# The roles that a threshold remembers by the name of one column, and that one column cannot share.
-_SINGLE_ROLES = ("label", "candidates", "pred", "sigma", "lower", "upper", "score_column", "weight")
+_MOST_DESCRIBED = 40
+_EXAMPLE_LENGTH = 24
 _CENTRE_AND_ENDS = ("pred", "lower", "upper")
 
 
@@ -53,6 +63,11 @@ def wildcard(pattern: str) -> re.Pattern[str]:
     return re.compile(f"{prefix}({varying}){suffix}", re.IGNORECASE | re.DOTALL)
 
 
+def _both_ends(names: Sequence[str], most: int) -> Sequence[str]:
+    """Labels and predictions tend to stand before the features or after them."""
+    return names if len(names) <= most else [*names[: most // 2], *names[-(most // 2) :]]
+
+
 class Finder:
     def __init__(
         self, source: Source, flags: ColumnOptions, remembered: Layout | None = None, run: Run | None = None
@@ -64,6 +79,7 @@ class Finder:
         self.names: list[str] = source.schema.names
         self._exact_names = set(self.names)
         self._samples: dict[str, pa.Array] = {}
+        self._has_threshold = remembered is not None
         self._calibrated = remembered or Layout()
         # With no header, the remembered names are positions, which mean nothing in a file of another width.
         width = len(self.names) - source.joined_columns
@@ -82,15 +98,7 @@ class Finder:
         changed.flags = replace(self.flags, **changes)
         return changed
 
-    def error(self, problem: str) -> DataError:
-        header = " (it has no header; if it does, pass --header)" if self.source.headerless else ""
-        if len(self.names) <= _MOST_LISTED:
-            names = listed(self.names, _MOST_LISTED)
-        else:
-            # Both ends, since labels and predictions tend to follow the features.
-            half = _MOST_LISTED // 2
-            names = f"{listed(self.names[:half], half)}, ..., {listed(self.names[-half:], half)}"
-        return DataError(f"{self.source.name}: {problem}. Its columns{header} are {names}")
+    # Columns by name
 
     def unique(self, name: str) -> str:
         if name in self.source.repeated:
@@ -116,47 +124,14 @@ class Finder:
         """`flag` may also be a phrase that says what the column is needed for."""
         if (column := self.lookup(name)) is not None:
             return column
-        problem = f"there is no column {quoted(name)} for {flag}"
         self._refuse_wrong_path(name, flag)
-        if flag.startswith("--"):
-            role = flag.removeprefix("--").replace("-", "_")
-            if likely := self._suggestions(role, self.resembling(name)):
-                problem += f". Try {choices(flag, likely)}"
-        raise self.error(problem)
+        raise DataError(self._with_descriptions(f"there is no column {quoted(name)} for {flag}"))
 
     def _refuse_wrong_path(self, name: str, flag: str) -> None:
         try:
             Path.parse(name, self.source.schema)
         except NoPath as error:
             raise self.error(f"the path for {flag} leads nowhere: {error}. Correct it") from None
-
-    def resembling(self, name: str) -> list[str]:
-        """For advice only: the columns whose names are nearest."""
-        from difflib import get_close_matches
-
-        return self.named(get_close_matches(plain(name), self._by_plain_name, _MOST_LOOK_ALIKES, _LEAST_LIKENESS))
-
-    def _suggestions(self, role: str, likely: Sequence[str], taken: Collection[str] = ()) -> list[str]:
-        """The first few of the `likely` columns that are of a type to play the role."""
-        if role == "candidates":
-            # Few columns hold lists of names, so any that does is worth offering.
-            likely = [*likely, *self.names]
-        if role == "label" and (self._calibrated.pred or self._calibrated.lower):
-            # The label of a regression is a number, as its prediction is.
-            role = "pred"
-        names = [name for name in dict.fromkeys(likely) if name not in taken and name not in self.source.repeated]
-        if role in _SINGLE_ROLES:
-            names = [name for name in names if not is_index(name)]
-        samples = zip(names, self.samples(names), strict=True)
-        fitting = [name for name, sample in samples if fits_role(sample, self.source.decimal, role)]
-        return fitting[:_MOST_SUGGESTIONS]
-
-    def _stand_ins(self, role: str, likely: Sequence[str]) -> str:
-        """The flags to try for a column that is missing. One that calibration used for another role is left out."""
-        others = [getattr(self.remembered, other) for other in _SINGLE_ROLES if other != role]
-        taken = set(self.present([*others, *self.remembered.probs, *self._model_output(role)]))
-        columns = self._suggestions(role, likely, taken)
-        return choices(flag_name(role), columns) or f"{flag_name(role)} COL"
 
     def _items(self, choice: str) -> list[str]:
         """The items of a comma list, unless the whole text is a column's name."""
@@ -172,15 +147,17 @@ class Finder:
                 columns += matched
             else:
                 self._refuse_wrong_path(item, flag)
-                raise self.error(f"no column matches {quoted(item)} for {flag}")
+                raise DataError(self._with_descriptions(f"no column matches {quoted(item)} for {flag}"))
         return list(dict.fromkeys(columns))
 
     def spare(self, taken: Collection[str | None]) -> list[str]:
         """The columns that could still hold a model's output or a label. An index never does."""
-        return [name for name in self.names if name not in taken and not is_index(name)]
+        return [name for name in self.names if name not in taken and not known.is_index(name)]
 
     def named(self, candidates: Iterable[str]) -> list[str]:
         return [name for candidate in candidates for name in self._by_plain_name.get(candidate, [])]
+
+    # Columns by role
 
     def role(self, role: str, common: Sequence[str] | None = None) -> str | None:
         """A common name never stands in for a column that calibration used: it may be another model's."""
@@ -191,17 +168,34 @@ class Finder:
         if remembered and remembered[0] not in self._model_output(role):
             return remembered[0]
         if common is None:
-            common = ROLES.get(role, ())
+            common = known.ROLES.get(role, ())
         candidates = [name for name in self.named(common) if name not in self._model_output(role)]
-        used = getattr(self._calibrated, role)
-        if candidates and used is not None:
-            raise self.error(
+        if not candidates:
+            return None
+        if (used := getattr(self._calibrated, role)) is not None:
+            raise self.not_found(
                 f"calibration used the column {quoted(used)}, which is missing. If another holds the same thing, "
-                f"say so with {self._stand_ins(role, [*self.resembling(used), *candidates])}"
+                f"say so with {flag} COL",
+                [f"{flag} COL"],
             )
+        if role == "label":
+            candidates += [name for name in self._rival_labels(candidates[0]) if name not in candidates]
         if len(candidates) > 1:
             raise self.ambiguous(flag, candidates)
-        return self.unique(candidates[0]) if candidates else None
+        return self.unique(candidates[0])
+
+    def _rival_labels(self, label: str) -> list[str]:
+        """The columns that the names make as likely to be the truth as `label`."""
+        given = [value for value in vars(self.flags).values() if isinstance(value, str)]
+        flagged = self.present(name for value in (*given, *self.flags.id) for name in (value, *split_list(value)))
+        others = self.spare({*flagged, *self.source.repeated})
+        rivals = [name for name in others if known.speaks_of_truth(name)]
+        if self.flags.pred is not None:
+            rivals += [name for name in others if known.is_prediction_of(self.flags.pred, name)]
+        if plain(label) == "y" and self.named(["x"]):
+            # They may be coordinates, and then any other number may be the target.
+            rivals += self.numeric([name for name in others if plain(name) != "x" and not known.is_known(name)])
+        return list(dict.fromkeys(rivals))
 
     def _model_output(self, role: str) -> list[str]:
         """Columns that are known to hold the model's output, and so cannot be the label, whatever their names."""
@@ -211,6 +205,14 @@ class Finder:
         flags = self.flags if self.remembered.label is not None else ColumnOptions()
         return self.present(getattr(flags, name) or getattr(self.remembered, name) for name in _CENTRE_AND_ENDS)
 
+    def refuse_output_as_label(self, layout: Layout) -> None:
+        outputs = self.present(name for own in layout.per_target for name in (*own.roles.values(), *own.quantiles))
+        for label in layout.truth_columns:
+            if label in outputs:
+                raise self.error(
+                    f"{quoted(label)} is the model's output, so it cannot be a label. Join the labels with --truth FILE"
+                )
+
     def key(self) -> tuple[str, ...]:
         """The columns that tell rows apart: those of --id, else those remembered, else one named id."""
         if self.flags.id:
@@ -218,7 +220,7 @@ class Finder:
         if self.remembered.key:
             columns = self.present(self.remembered.key)
             return tuple(columns) if len(columns) == len(self.remembered.key) else ()
-        candidates = self.named(ROLES["id"])
+        candidates = self.named(known.ROLES["id"])
         if len(candidates) > 1:
             raise self.ambiguous("--id", candidates)
         return tuple(map(self.unique, candidates))
@@ -237,24 +239,23 @@ class Finder:
                     pairs[self.column(item, "--id")] = None
         return list(pairs.items())
 
-    def ambiguous(self, flag: str, candidates: Sequence[str]) -> DataError:
-        return self.error(f"more than one column could be meant. Choose with {choices(flag, candidates)}")
-
     def needed(self, role: str, what: str, common: Sequence[str] | None = None) -> str:
         if (column := self.role(role, common)) is None:
-            raise self.missing(role, what)
+            raise self.missing(self.wanted(role, what))
         return column
 
-    def missing(self, role: str, what: str, likely: Sequence[str] = ()) -> DataError:
-        problem = f"no column holds {what}"
-        look_alikes = []
-        if used := getattr(self._calibrated, role):
-            problem += f" (it was {quoted(used)} at calibration)"
-            look_alikes = self.resembling(used)
-        remedy = f"Name it with {self._stand_ins(role, [*look_alikes, *likely])}"
-        if role == "label":
-            remedy += ", or join it from another file with --truth FILE"
-        return self.error(f"{problem}. {remedy}")
+    def require_roles(self, roles: Mapping[str, str]) -> list[str]:
+        """The column of each role. `roles` says what each holds, for the one error that names all that are missing."""
+        columns = []
+        wanted: Wanted = {}
+        for role, what in roles.items():
+            if (column := self.role(role)) is None:
+                wanted |= self.wanted(role, what)
+            else:
+                columns.append(column)
+        if wanted:
+            raise self.missing(self.wanted_label() | wanted)
+        return columns
 
     def groups(self, asked: Sequence[str]) -> tuple[tuple[str, ...], dict[str, int]]:
         """The columns of `--by`, and the number of bins of those written COL:N."""
@@ -272,6 +273,8 @@ class Finder:
         require(len(set(columns)) == len(columns), "--by names one column twice")
         return tuple(columns), bins
 
+    # Types, which in a text file show only in the first rows
+
     def samples(self, names: Sequence[str]) -> list[pa.Array]:
         """The first values of each column. Asking for many at once reads the first rows only once."""
         if missing := [name for name in names if name not in self._samples]:
@@ -284,7 +287,34 @@ class Finder:
 
     def numbers(self, name: str) -> Array | None:
         """The column's first values, NaN where missing; None if it is mostly something other than numbers."""
-        return sample_numbers(self.sample(name), self.source.decimal)
+        sample = self.sample(name)
+        if pa.types.is_nested(sample.type) or pa.types.is_binary(sample.type):
+            return None
+        values, wrong = parse_numbers(sample, self.source.decimal)
+        if wrong is None or not wrong.any():
+            return values
+        # Numbers with another decimal mark, or with thousands marked, deserve the error that says so.
+        wrong = wrong & ~matches(as_text(sample), MARKED_NUMBER)
+        return None if wrong.sum() > len(values) / 2 else values
+
+    def type_of(self, name: str) -> ColumnType:
+        sample = decoded(self.sample(name))
+        if (shape := packed_shape(sample)) is not None:
+            return "vector" if shape == "vector" else "pairs"
+        if holds_name_lists(sample):
+            return "list of names"
+        if pa.types.is_nested(sample.type):
+            return "nested"
+        if pa.types.is_temporal(sample.type):
+            return "time"
+        if blank(sample).all():
+            return "empty"
+        return "text" if self.numbers(name) is None else "number"
+
+    def numeric(self, names: Sequence[str]) -> list[str]:
+        """Those of the columns that hold numbers."""
+        self.samples(names)
+        return [name for name in names if self.type_of(name) == "number"]
 
     def distinct(self, name: str | None) -> list[str]:
         """The different non-empty values among the first rows, as match keys."""
@@ -294,3 +324,59 @@ class Finder:
         if values is None:
             values = self.sample(name)
         return [key for key in Categories.of(values).counts() if key]
+
+    # Errors
+
+    def error(self, problem: str) -> DataError:
+        return DataError(self._with_columns(problem, list(map(quoted, _both_ends(self.names, _MOST_LISTED)))))
+
+    def ambiguous(self, flag: str, candidates: Sequence[str]) -> DataError:
+        options = choices(flag, candidates) if len(candidates) <= _MOST_LISTED else f"{flag} COL"
+        return self.not_found(f"more than one column could be meant. Choose with {options}", [f"{flag} COL"])
+
+    def wanted(self, role: str, what: str) -> Wanted:
+        if used := getattr(self._calibrated, role):
+            what += f" (it was {quoted(used)} at calibration)"
+        flags = [f"{flag_name(role)} COL"]
+        return {what: [*flags, "--truth FILE"] if role == "label" else flags}
+
+    def wanted_label(self) -> Wanted:
+        """Empty if there is one, or if this is a later file, which needs none."""
+        if self._has_threshold or self.role("label") is not None:
+            return {}
+        return self.wanted("label", "the label")
+
+    def missing(self, wanted: Wanted, note: str = "") -> DataError:
+        """`note` is what the names say of the file, if they say anything."""
+        remedies = [f"{what if len(wanted) > 1 else 'it'} with {' or '.join(flags)}" for what, flags in wanted.items()]
+        problem = f"no column holds {' or '.join(wanted)}. Name {', and '.join(remedies)}"
+        in_this_file = [[flag for flag in flags if not flag.startswith("--truth")] for flags in wanted.values()]
+        completions = [" ".join(flags) for flags in product(*in_this_file)]
+        return self.not_found(f"{problem}. {note}" if note else problem, completions)
+
+    def not_found(self, problem: str, completions: Sequence[str]) -> DataError:
+        error = MissingColumns(self._with_descriptions(problem))
+        error.completions = completions
+        return error
+
+    def _with_descriptions(self, problem: str) -> str:
+        names = _both_ends(self.names, _MOST_DESCRIBED)
+        self.samples([name for name in names if name not in self.source.repeated])
+        return self._with_columns(problem, list(map(self._described, names)))
+
+    def _described(self, name: str) -> str:
+        if name in self.source.repeated:
+            return f"{quoted(name)} (repeated)"
+        sample = decoded(self.sample(name))
+        try:
+            values = as_text(sample.take(np.flatnonzero(~blank(sample))[:2])).to_pylist()
+        except DataError:
+            return f"{quoted(name)} ({sample.type})"
+        examples = ", ".join(quoted(value, _EXAMPLE_LENGTH) for value in values)
+        return f"{quoted(name)} ({self.type_of(name)}{': ' if examples else ''}{examples})"
+
+    def _with_columns(self, problem: str, shown: list[str]) -> str:
+        if len(shown) < len(self.names):
+            shown.insert(len(shown) // 2, "...")
+        header = " (it has no header; if it does, pass --header)" if self.source.headerless else ""
+        return f"{self.source.name}: {problem}. Its columns{header} are {', '.join(shown)}"

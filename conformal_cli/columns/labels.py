@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from conformal_cli.columns.evidence import note_spelling
 from conformal_cli.columns.find_classes import NEGATIVES
-from conformal_cli.columns.found import positions
+from conformal_cli.columns.find_probs import positions
 from conformal_cli.core import Array
 from conformal_cli.core.ranks import positions_within_runs
 from conformal_cli.errors import DataError, listed, quoted

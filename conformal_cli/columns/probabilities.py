@@ -199,7 +199,7 @@ class ProbabilityReader:
             wrong &= ~(np.isneginf(probs) & np.isfinite(probs).any(axis=0))
         reason = "is not a finite number. Correct it, or remove the row"
         if most == HIGHEST:
-            reason = "is not a probability from 0 to 1. Correct it or, if these are logits, pass --logits"
+            reason = "is not a probability from 0 to 1. Correct it, or name the right columns with --probs"
         if most == _HIGHEST_LOG:
             reason = NO_LOG_PROBABILITY
         for place in np.flatnonzero(wrong.any(axis=1)):

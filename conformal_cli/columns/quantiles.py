@@ -19,14 +19,13 @@ _WITHOUT_POINT = re.compile(
 # As statsforecast names the ends of its 90% interval: MODEL-lo-90.
 _END = re.compile(r"-(lo|hi)-(\d+(?:\.\d+)?)$")
 _MEDIAN = "-median"
-# What holds the level, in a file with a row for each quantile.
-_LEVEL_NAMES = ("quantile", "quantiles", "quantile_level", ".quantile_levels", "output_type_id")
+# What holds the level, in a file with a row for each quantile. A plain `quantile` may as well be a feature.
+_LEVEL_NAMES = ("quantile_level", ".quantile_levels", "output_type_id")
 _WIDEN = "Give each level a column of its own, as pandas' pivot does, and name those with --quantile-columns"
 
 
 def with_quantiles(finder: Finder, layout: Layout, choice: str) -> Layout:
     """A pattern passes over the columns that have another part, or no level."""
-    refuse_long_form(finder, layout)
     by_name = finder.present(split_list(choice))
     taken = {*layout.taken, *layout.by, *layout.forecast_columns}
     names = [name for name in finder.matching(choice, "--quantile-columns") if name in by_name or name not in taken]
@@ -47,25 +46,10 @@ def with_quantiles(finder: Finder, layout: Layout, choice: str) -> Layout:
     if len(set(levels.values())) < max(len(levels), 2):
         raise finder.error(
             f"--quantile-columns needs two or more columns of different levels, but names {listed(levels) or 'none'}. "
-            "Name each like q_0.05"
+            f"Name each like q_0.05. If the file is in long form, with a row for each quantile: {_WIDEN}"
         )
     rising = sorted(levels, key=levels.__getitem__)
-    # So that the first rows are read once, not once for each column.
-    finder.samples(rising)
-    for lower, upper in pairwise(rising):
-        if lies_above(finder, lower, upper):
-            raise finder.error(
-                f"{quoted(lower)} lies above {quoted(upper)}, though their names give the levels {levels[lower]:g} "
-                f"and {levels[upper]:g}. Rename them like q_0.05"
-            )
     return replace(layout, quantiles=tuple(rising), quantile_levels=tuple(levels[name] for name in rising))
-
-
-def lies_above(finder: Finder, lower: str, upper: str) -> bool:
-    """In nearly every row. A model's quantiles may well cross in some."""
-    low, high = finder.numbers(lower), finder.numbers(upper)
-    suspect = low is not None and high is not None and len(low) > 0 and (low > high).mean() > 0.1
-    return bool(suspect and finder.survey.share([lower, upper], lambda low, high: low > high) > 0.9)
 
 
 def _levels(names: Sequence[str]) -> dict[str, float]:
@@ -115,14 +99,15 @@ def located_quantiles(finder: Finder, layout: Layout, calibrated: Layout) -> Lay
 
 def refuse_long_form(finder: Finder, layout: Layout) -> None:
     for name in finder.named(_LEVEL_NAMES):
-        are_levels = name not in layout.by and finder.survey.numbers_always([name], lambda own: (own > 0) & (own < 1))
-        if are_levels and 1 < len(finder.survey.distinct(name, enough=100)) < 100:
+        if name not in layout.by:
             raise finder.error(f"it is in long form, with a row for each {quoted(name)}. {_WIDEN}")
 
 
-def quantiles_hint(finder: Finder, taken: Collection[str]) -> str | None:
-    """For a file with several columns that are named like levels."""
+def quantiles_note(finder: Finder, taken: Collection[str]) -> str:
+    """Empty unless the names speak of quantiles."""
+    if levels := finder.named((*_LEVEL_NAMES, "quantile", "quantiles")):
+        return f"It may be in long form, with a row for each {quoted(levels[0])}. {_WIDEN}"
     names = [name for name in finder.names if name not in taken and re.search(r"(?<![\d.])0\.\d+$", name)]
     if len(names) < 2:
-        return None
-    return f"its columns look like quantiles. If they are, pass --quantile-columns {pasted(joined_list(names))}"
+        return ""
+    return f"If its columns are quantiles, pass --quantile-columns {pasted(joined_list(names))}"

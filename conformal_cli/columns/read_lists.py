@@ -34,7 +34,10 @@ _ONLY_SPACE = (
     "is only white space, which no name can be. Give labels and candidates as token ids; leaving such rows out would "
     "overstate coverage"
 )
-_NO_POSITION = "is not a position from 0 up, and the lists have no names. Name them with --candidates or --classes"
+_NO_POSITION = (
+    "is not a position from 0 up, and the lists have no names. Give the label as its position, or name a column that "
+    "lists each row's candidates with --candidates COL"
+)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from conformal_cli.columns.evidence import note_agreement
 from conformal_cli.columns.ids import keys_in
-from conformal_cli.columns.labels import MISSING, MISSING_REASON, LabelReader
+from conformal_cli.columns.labels import MISSING, MISSING_REASON, UNKNOWN, LabelReader
 from conformal_cli.columns.numbers import finite_numbers, raw_numbers
 from conformal_cli.columns.probabilities import ProbabilityReader
 from conformal_cli.core import Array
@@ -47,6 +47,8 @@ class RowReader:
     checks: Mapping[Role, Check] = field(default_factory=dict)
     target_range: tuple[float | None, float | None] = (None, None)
     whole_target: bool = False
+    # Whether a label that is none of the classes is a fault, rather than a miss.
+    only_known_labels: bool = False
 
     @cached_property
     def probabilities(self) -> ProbabilityReader:
@@ -163,6 +165,12 @@ class RowReader:
         else:
             rows.label, rows.unknown_labels = self.label_reader.codes(chunk, self.label_reader.names(chunk))
             rows.labelled = rows.label != MISSING
+            if self.only_known_labels:
+                reason = (
+                    f"is a third class beside {listed(self.classes)}, and one probability speaks of two. Correct it, "
+                    "or export a probability for every class"
+                )
+                chunk.fault(rows.label == UNKNOWN, name, reason)
         if self.labels == "required":
             chunk.fault(~rows.labelled, name, MISSING_REASON)
 

@@ -5,8 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from conformal_cli import names as known
-from conformal_cli.columns.column_types import holds_dates
-from conformal_cli.columns.finder import NO_KEY, Finder, joined_list
+from conformal_cli.columns.finder import NO_KEY, Finder, Wanted, joined_list
 from conformal_cli.errors import pasted
 from conformal_cli.options import ColumnOptions, flag_name, require
 from conformal_cli.values.time_spellings import ISO_TIME
@@ -44,10 +43,15 @@ def time_of_value(finder: Finder) -> str:
             "it has a column for each time or origin. Give each forecast a row of its own, as pandas' melt does, and "
             "name the columns ds and cutoff"
         )
-    origins = finder.present([finder.flags.origin, *known.ORIGINS])
-    names = [name for name in finder.names if name not in origins and name not in finder.source.repeated]
-    dates = [name for name, sample in zip(names, finder.samples(names), strict=True) if holds_dates(sample)]
-    raise finder.missing("time", "the time at which each value falls", dates)
+    time = finder.wanted("time", "the time at which each value falls")
+    raise finder.missing(time | wanted_origin(finder) | finder.wanted_label())
+
+
+def wanted_origin(finder: Finder) -> Wanted:
+    """Empty if something says how far ahead each forecast was made, or if a threshold can count that."""
+    if finder.remembered.time or finder.flags.step or finder.role("origin", known.ORIGINS):
+        return {}
+    return {"how far ahead each forecast was made": ["--origin COL", "--step COL"]}
 
 
 def with_forecast_flags(finder: Finder) -> ColumnOptions:

@@ -7,18 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
-import pyarrow as pa
 
-from conformal_cli.columns.column_types import can_hold_numbers
 from conformal_cli.core import Array
 from conformal_cli.formats.pieces import Request
 from conformal_cli.sources.chunk import Chunk
 from conformal_cli.sources.scan import Run, scan
 from conformal_cli.sources.source import Source
-from conformal_cli.values.arrays import matches
-from conformal_cli.values.formatting import as_text
 from conformal_cli.values.keys import Categories
-from conformal_cli.values.numbers import MARKED_NUMBER, parse_numbers
 
 Answer = TypeVar("Answer")
 # Takes an array for each column, and gives a boolean for each row.
@@ -63,48 +58,3 @@ class Survey:
             return bool(test(*(chunk.batch.column(name) for name in names)).all())
 
         return all(self._first_then_all(names, passes))
-
-    def holds_numbers(self, name: str) -> bool:
-        """Whether any row has a number, with whichever decimal mark."""
-        if not can_hold_numbers(self._source.schema.field(name).type):
-            return False
-
-        def is_no_number(column: pa.Array) -> Array:
-            unread = np.isnan(numbers_or_nan(column, self._source.decimal))
-            if not unread.all():
-                return unread
-            return ~matches(as_text(column), MARKED_NUMBER)
-
-        return not self.always([name], is_no_number)
-
-    def numbers_always(self, names: Sequence[str], test: RowTest) -> bool:
-        """Whether every row that has a number in each of the columns passes. False if a column has no numbers."""
-        decimal = self._source.decimal
-
-        def passes(*columns: pa.Array) -> Array:
-            values = [numbers_or_nan(column, decimal) for column in columns]
-            with np.errstate(invalid="ignore"):
-                return test(*values) | np.isnan(values).any(axis=0)
-
-        return self.always(names, passes) and all(map(self.holds_numbers, names))
-
-    def share(self, names: Sequence[str], test: RowTest) -> float:
-        """The share of rows whose numbers pass."""
-
-        def count(chunk: Chunk) -> tuple[int, int]:
-            values = [numbers_or_nan(chunk.batch.column(name), chunk.decimal) for name in names]
-            return int(np.count_nonzero(test(*values))), len(chunk)
-
-        counts = list(self.answers(names, count))
-        passed_rows = sum(passed for passed, _ in counts)
-        all_rows = sum(rows for _, rows in counts)
-        return passed_rows / max(all_rows, 1)
-
-    def rows(self, name: str) -> int:
-        return sum(self.answers([name], len))
-
-
-def numbers_or_nan(column: pa.Array, decimal: str) -> Array:
-    if not can_hold_numbers(column.type):
-        return np.full(len(column), np.nan)
-    return parse_numbers(column, decimal)[0]

@@ -10,7 +10,6 @@ from conformal_cli.layout import Layout
 from conformal_cli.options import PROBABILITY_FLAGS, flag_name, require
 from conformal_cli.roles import NUMBER_ROLES, WEIGHT
 from conformal_cli.schema.calibration import Calibrated, Calibration
-from conformal_cli.tasks.refusals import refuse_output_as_label
 from conformal_cli.tasks.table import columns_of
 
 _OUTPUT_FLAGS = (*PROBABILITY_FLAGS, "quantile_columns", "fold", *(role.name for role in NUMBER_ROLES))
@@ -42,7 +41,7 @@ def bind(threshold: Calibrated, finder: Finder, labelled: bool) -> tuple[Calibra
     else:
         layout = columns.locate(finder, layout)
     if labelled:
-        refuse_output_as_label(finder, layout)
+        finder.refuse_output_as_label(layout)
     return threshold, layout
 
 

@@ -1,20 +1,22 @@
-"""What kind of score file this is, and which columns its method needs.
-
-Flags decide first, then column names and types. Values can refuse a reading, but never choose another.
-"""
+"""What kind of score file this is, and which columns its method needs. Flags decide first, then names and types."""
 
 from dataclasses import replace
 
 from conformal_cli import names as known
-from conformal_cli.columns.advice import label_flags
 from conformal_cli.columns.find_classes import given_classes, name_classes
-from conformal_cli.columns.find_probs import check_class_names, find_probabilities
+from conformal_cli.columns.find_probs import (
+    ONLY_TOP_CLASS,
+    Found,
+    check_class_names,
+    find_probabilities,
+    named_as_logits,
+)
 from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.found import Found, top_class_only
-from conformal_cli.columns.quantiles import quantiles_hint, refuse_long_form
+from conformal_cli.columns.quantiles import quantiles_note, refuse_long_form
 from conformal_cli.columns.series import asks_for_forecasts, refuse_unasked_forecasts
 from conformal_cli.columns.target_lists import asks_for_targets
-from conformal_cli.errors import pasted
+from conformal_cli.columns.vectors import paths_to_pairs
+from conformal_cli.errors import DataError, pasted, quoted
 from conformal_cli.layout import Layout
 from conformal_cli.options import PROBABILITY_FLAGS, CalibrateOptions, require
 from conformal_cli.roles import LOWER, PRED, REGRESSION_ROLES, SCORE, WEIGHT
@@ -25,12 +27,6 @@ from conformal_cli.tasks.kind import Kind
 from conformal_cli.tasks.method import AUTO_METHOD
 from conformal_cli.tasks.ready_made.binding import GIVEN
 from conformal_cli.tasks.ready_made.kind import READY_MADE
-from conformal_cli.tasks.refusals import (
-    no_model_output,
-    refuse_classifier_output,
-    refuse_marked_scores,
-    refuse_top_probability,
-)
 from conformal_cli.tasks.sets.kind import SETS
 from conformal_cli.tasks.sets.methods import for_pooled_classes
 from conformal_cli.tasks.sets.order import refuse_doubtful_order
@@ -96,8 +92,6 @@ def _sets_or_intervals(finder: Finder, layout: Layout, options: CalibrateOptions
             from conformal_cli.tasks.lists.finding import discover_lists
 
             return discover_lists(finder, layout, found, method)
-        if found.shape == "single":
-            refuse_top_probability(finder, found.columns[0])
         method = method or SETS.default_method
         if options.per_class and options.pool_rare:
             method = for_pooled_classes(method)
@@ -105,41 +99,44 @@ def _sets_or_intervals(finder: Finder, layout: Layout, options: CalibrateOptions
         if method in SETS.methods and SETS.methods[method].ordered:
             refuse_doubtful_order(finder, layout, classes)
         return Discovery(SETS.name, method, layout, classes)
-    if asked_for is not SETS:
-        refuse_unasked_forecasts(finder, layout.by)
-    if asked_for is INTERVALS or (asked_for is None and (finder.role(PRED.name) or finder.role(LOWER.name))):
-        has_ends = any(option is not None for option in (options.min, options.max, options.side))
-        return _intervals(finder, layout, method or implied_method(finder), asked_for is INTERVALS or has_ends)
-    if asked_for is SETS and (predicted := _predicted_classes(finder)):
-        raise top_class_only(finder, predicted[0])
-    if hint := quantiles_hint(finder, layout.taken):
-        raise finder.error(hint)
-    raise no_model_output(finder, layout.label, labels, layout.taken)
-
-
-def _predicted_classes(finder: Finder) -> list[str]:
-    return [name for name in finder.named(known.TOP_CLASS + PRED.common_names) if finder.numbers(name) is None]
+    if asked_for is SETS:
+        raise _no_model_output(finder, layout, ["--probs COLS"])
+    refuse_unasked_forecasts(finder, layout.by)
+    # A prediction of text is a class.
+    named = [name for name in (finder.role(PRED.name), finder.role(LOWER.name)) if name is not None]
+    if asked_for is None and all(finder.numbers(name) is None for name in named):
+        raise _no_model_output(finder, layout, ["--probs COLS", "--pred COL", "--score-column COL"])
+    if finder.flags.pred is None:
+        refuse_long_form(finder, layout)
+    method = method or implied_method(finder)
+    layout = checked_columns(finder, interval_columns(finder, layout, method))
+    return with_any_features(finder, INTERVALS.name, method, layout)
 
 
 def require_label(finder: Finder, found: Discovery) -> None:
-    layout = found.layout
-    if layout.truth_columns or layout.score_column is not None:
-        return
-    taken = {*layout.taken, *layout.probs, *layout.roles.values()}
-    likely = label_flags(finder, taken, found.classes, layout.pred or layout.lower)
-    raise finder.error(
-        f"no column holds the true {'class' if layout.probs else 'value'}. Name it with "
-        f"{' or '.join(likely) or '--label COL'}, or join it from another file with --truth FILE"
-    )
+    if not found.layout.truth_columns and found.layout.score_column is None:
+        raise finder.missing(finder.wanted_label())
 
 
-def _intervals(finder: Finder, layout: Layout, method: str, asked_for: bool) -> Discovery:
-    layout = checked_columns(finder, interval_columns(finder, layout, method))
-    if finder.flags.pred is None:
-        refuse_long_form(finder, layout)
-    if layout.label is not None and layout.pred is not None and not asked_for:
-        refuse_classifier_output(finder, layout.label, layout.pred)
-    return with_any_features(finder, INTERVALS.name, method, layout)
+def _no_model_output(finder: Finder, layout: Layout, flags: list[str]) -> DataError:
+    wanted = finder.wanted_label() | {"the model's output": flags}
+    return finder.missing(wanted, _layout_note(finder, layout))
+
+
+def _layout_note(finder: Finder, layout: Layout) -> str:
+    """What the names and types say of a file that needs a flag all the same."""
+    if len(logits := named_as_logits(finder, finder.spare(layout.taken))) == 1 and not finder.flags.logits:
+        return f"If {quoted(logits[0].choice)} holds logits, pass --logits"
+    if finder.named([known.LIKELIHOODS]):
+        return f"For lm-evaluation-harness, pass --probs {pasted(f'{known.LIKELIHOODS}.*.0')} --logits"
+    paths = [path for field in finder.source.schema for path in paths_to_pairs(field.name, field.type)]
+    if len(paths) == 1 and paths[0] not in finder.names:
+        return f"For the classes with scores that are nested in it, pass --probs {pasted(paths[0])}"
+    if finder.named(known.TOP_CLASS + PRED.common_names):
+        return ONLY_TOP_CLASS
+    if finder.named(known.SCORES + known.ANOMALY_SCORES):
+        return f"Scores that rank items or anomalies need a --method, such as recall, hit or outlier. {ONLY_TOP_CLASS}"
+    return quantiles_note(finder, layout.taken)
 
 
 def _score_column(finder: Finder, layout: Layout, found: Found | None) -> str | None:
@@ -152,14 +149,14 @@ def _score_column(finder: Finder, layout: Layout, found: Found | None) -> str | 
         column = next(iter(finder.named(["score"])), None)
     if column is None or finder.flags.score_column is not None:
         return column
-    if plainly_named and found is None and (predicted := _predicted_classes(finder)):
-        raise top_class_only(finder, predicted[0])
     pred = finder.role(PRED.name)
     if (plainly_named or layout.label is not None) and (found or pred):
         other = f"--probs {pasted(found.choice)}" if found else f"--pred {pasted(pred)}"
-        raise finder.error(f"it can be read in two ways. Choose with --score-column {pasted(column)} or {other}")
-    if plainly_named:
-        refuse_marked_scores(finder, column)
+        problem = f"it can be read in two ways. Choose with --score-column {pasted(column)} or {other}"
+        raise finder.not_found(problem, ["--score-column COL", "--probs COLS" if found else "--pred COL"])
+    # Beside a predicted class, or a mark on the rows that are right, a plain `score` may be the model's own.
+    if plainly_named and finder.named(known.TOP_CLASS + known.TRUTH_MARKS + known.RELEVANCE):
+        return None
     return column
 
 

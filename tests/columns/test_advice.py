@@ -1,53 +1,181 @@
-"""Advice names only columns that could play the role."""
+"""Names, types and flags decide which column is what. Where they do not, the error asks and never guesses."""
 
 import json
+import re
+import shlex
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import advice, classified, forecast_panel, regressed, save, write
+from support import advice, classified, forecast_panel, probabilities, read_json, regressed, save, write
 
-NUMBERS = regressed(60)[["y", "pred", "pred_lo", "pred_hi"]]
+NUMBERS = regressed(200)[["y", "pred", "pred_lo", "pred_hi"]]
+CLASSES = classified(200).drop(columns=["id", "site"])
+BINARY = classified(400, classes=("0", "1"))[["label", "p_1"]].rename(columns={"p_1": "probability"})
+
+
+def commands(result):
+    return re.findall(r"^conformal: fill in: conformal (.*)$", result.err, re.MULTILINE)
+
+
+def filled_in(result, *values, choice=0):
+    line = commands(result)[choice]
+    for value in values:
+        line = re.sub(r"\bCOLS?\b|A,B,\.\.\.", shlex.quote(value), line, count=1)
+    return line
+
+
+@pytest.fixture
+def cuts(conformal):
+    return lambda line: conformal(line).json["thresholds"]
+
+
+def test_one_error_names_every_role_shows_the_columns_and_gives_the_command(conformal):
+    write("my file.csv", "cost,net,shop,note\n" + "".join(f"{n}.5,{n + n % 3},s{n},\n" for n in range(30)))
+    result = conformal("calibrate 'my file.csv' --alpha 0.2", 3, "no column holds the label or the model's output")
+    assert "'cost' (number: '0.5', '1.5'), 'net' (number: '0', '2'), 'shop' (text: 's0', 's1'), 'note' (empty)" in (
+        result.err
+    )
+    assert commands(result)[1] == "calibrate 'my file.csv' --alpha 0.2 --label COL --pred COL"
+    assert conformal(filled_in(result, "cost", "net", choice=1)).json["thresholds"][0]["threshold"] == 1.5
 
 
 @pytest.mark.parametrize(
-    ("frame", "flags", "offered", "withheld"),
+    ("flags", "completion"),
     [
-        (NUMBERS.assign(model_a=NUMBERS.pred, model_b="v2"), "--pred model", "model_a", "model_b"),
-        (NUMBERS.assign(weight1=1.0, weights="heavy"), "--weight weight", "weight1", "weights"),
-        (classified(60).assign(sites=[[0.5]] * 60), "--by sitee", "site", "sites"),
-        (
-            classified(60).assign(output=[[1.0]] * 60, outputs="x"),
-            "--probs outpt",
-            "output",
-            "outputs",
-        ),
+        ("--method cqr", "--label COL --lower COL --upper COL"),
+        ("--method cv+", "--label COL --fold COL --pred COL"),
+        ("--method recall", "--label COL --probs COLS"),
+        ("--method venn-abers", "--label COL --probs COL"),
+        ("--method outlier", "--score-column COL"),
+        ("--series none", "--time COL --origin COL --label COL"),
+        ("--series none --time a", "--label COL --origin COL --pred COL"),
     ],
 )
-def test_a_misspelt_flag_is_offered_columns_of_its_type(conformal, frame, flags, offered, withheld):
-    flag = flags.split()[0]
-    result = conformal(f"calibrate {save(frame, 'a.parquet')} {flags}", 3, f"{flag} '{offered}'")
-    assert f"{flag} '{withheld}'" not in result.err
+def test_each_kind_names_all_that_it_lacks(conformal, flags, completion):
+    save(pd.DataFrame({"a": range(30), "b": 0.5, "c": 0.25}), "a.csv")
+    assert commands(conformal(f"calibrate a.csv {flags}", 3))[0] == f"calibrate a.csv {flags} {completion}"
 
 
-def test_a_lost_column_is_not_replaced_by_text_or_by_another_role(conformal):
+TOP = CLASSES.filter(like="p_").idxmax(axis=1).str[2:]
+TEMPTING = {
+    "a rival model for the label": (NUMBERS.set_axis(["cost", "blend", "a", "b"], axis=1), "--pred blend"),
+    "the top class for the label": (CLASSES.drop(columns="label").assign(grade=TOP), ""),
+    "outcomes for probabilities": (pd.DataFrame({"home_won": [0, 1] * 20, "away_won": [1, 0] * 20}), ""),
+    "an order of classes": (CLASSES[["label"]].assign(probs=probabilities(CLASSES).tolist()), ""),
+    "class numbers for intervals": (BINARY[["label"]].assign(pred_label=1, confidence=0.75), ""),
+    "a probability for cv+": (classified(60, classes=("0", "1")).assign(fold=[0, 1] * 30), "--method cv+"),
+    "a distance for a score": (BINARY.set_axis(["label", "distance"], axis=1).assign(q=1), "--method hit --example q"),
+    "a similar name": (NUMBERS, "--pred pred_"),
+    "logits for a small negative": (CLASSES.assign(p_fox=CLASSES.p_fox.where(CLASSES.index != 5, -0.002)), ""),
+}
+
+
+@pytest.mark.parametrize("case", TEMPTING)
+def test_advice_offers_no_column_or_order_that_only_values_suggest(conformal, case):
+    frame, flags = TEMPTING[case]
+    result = conformal(f"calibrate {save(frame, 'a.csv')} {flags}", 3)
+    assert not [run for run in advice(result) if "'" in run or "--logits" in run]
+
+
+@pytest.mark.parametrize("scale", [1, 2])
+def test_a_vector_beside_a_prediction_has_two_readings_whatever_it_sums_to(conformal, cuts, scale):
+    plain = cuts(f"calibrate {save(NUMBERS, 'plain.csv')}")
+    vectors = (scale * probabilities(CLASSES)).tolist()
+    result = conformal(f"calibrate {save(NUMBERS.assign(topics=vectors), 'a.parquet')}", 3, "two ways")
+    assert cuts(f"calibrate a.parquet {advice(result)[0]}") == plain
+    assert cuts(f"calibrate {save(NUMBERS.assign(features=vectors), 'a.parquet')}") == plain
+
+
+@pytest.mark.parametrize("truth", ["groundtruth", "Ground Truth", "gold_label", "true_class", "y_test"])
+def test_a_common_name_is_not_taken_beside_another_name_for_the_truth(conformal, cuts, truth):
+    save(BINARY.assign(**{truth: BINARY.label}, label=(BINARY.probability > 0.5) * 1), "a.csv")
+    result = conformal("calibrate a.csv", 3, f"--label 'label' or --label '{truth}'")
+    assert cuts(filled_in(result, truth)) == cuts(f"calibrate {save(BINARY, 'plain.csv')}")
+
+
+@pytest.mark.parametrize(("others", "pred", "flags"), [(["x", "z"], "pred", ""), ([], "price_hat", "--pred price_hat")])
+def test_a_feature_named_y_is_not_taken_for_the_target(conformal, cuts, others, pred, flags):
+    sizes = dict.fromkeys([*others, "y"], NUMBERS.pred ** (1 / 3))
+    save(pd.DataFrame({**sizes, "price": NUMBERS.y, pred: NUMBERS.pred}), "a.csv")
+    result = conformal(f"calibrate a.csv {flags}", 3, "--label 'price'")
+    assert cuts(filled_in(result, "price")) == cuts(f"calibrate {save(NUMBERS, 'plain.csv')}")
+
+
+@pytest.mark.parametrize("other", ["id", "x", "carat", "true_domain", "quantile"])
+def test_plain_files_need_no_flag(cuts, other):
+    save(NUMBERS.assign(**{other: np.resize([0.25, 0.5], 200) if other != "id" else range(200)}), "a.csv")
+    assert cuts("calibrate a.csv") == cuts(f"calibrate {save(NUMBERS, 'plain.csv')}")
+
+
+def test_values_do_not_refuse_what_the_names_say(conformal):
+    assert conformal(f"calibrate {save(NUMBERS.round(-1) // 10, 'counts.csv')}").json["task"] == "regression"
+    likely = BINARY[BINARY.probability > 0.5].assign(prediction=lambda own: (own.probability > 0.8) * 1)
+    assert conformal(f"calibrate {save(likely, 'a.csv')}").json["classes"] == ["0", "1"]
+
+
+def test_a_class_that_is_no_label_counts_between_those_that_are(conformal):
+    frame = CLASSES[CLASSES.label != "dog"].rename(columns=lambda name: name.removeprefix("p_")).assign(share=0.0)
+    assert conformal(f"calibrate {save(frame, 'a.csv')}").json["classes"] == ["cat", "dog", "fox"]
+    conformal(f"calibrate {save(frame[['label', 'cat', 'fox', 'dog']], 'a.csv')}", 3, ["row 1", "sum to 1", "--probs"])
+
+
+def test_a_later_file_is_asked_for_all_its_lost_columns(conformal):
     conformal(f"calibrate {save(NUMBERS, 'a.csv')} --method cqr -o t.json")
-    later = NUMBERS.rename(columns={"pred_lo": "pred_low"}).assign(pred_loc="north")
-    result = conformal(f"predict {save(later, 'b.csv')} -t t.json", 3, "--lower 'pred_low'")
-    assert "--lower 'pred_loc'" not in result.err
-    assert "--lower 'pred_hi'" not in result.err
+    save(NUMBERS.rename(columns={"pred_lo": "low", "pred_hi": "high"}), "b.csv")
+    result = conformal("predict b.csv -t t.json --keep y", 3, ["'pred_lo' at calibration", "'pred_hi' at calibration"])
+    assert conformal(filled_in(result, "low", "high")).out == conformal("predict a.csv -t t.json --keep y").out
 
 
-def test_sets_of_numbers_are_not_offered_as_probabilities(conformal):
-    conformal(f"calibrate {save(classified(60, classes=('0', '1')), 'a.csv')} -o t.json")
-    conformal("predict a.csv -t t.json -o out.csv")
-    assert "--probs 'prediction_set'" not in conformal("drift out.csv -t t.json", 3, ["--probs", "--keep '*'"]).err
+def test_a_draw_among_binary_labels_is_a_bad_row(conformal, cuts):
+    save(BINARY.assign(label=BINARY.label.where(BINARY.index != 3, "0.5")), "a.csv")
+    conformal("calibrate a.csv", 3, ["a.csv, row 4", "column 'label'", "'0.5' is a third class", "--rejects"])
+    assert cuts("calibrate a.csv --rejects bad.csv") == cuts(f"calibrate {save(BINARY.drop(3), 'b.csv')}")
 
 
-def test_the_mean_of_a_statsmodels_summary_is_offered_before_its_ends(conformal):
-    summary = NUMBERS.set_axis(["y", "mean", "mean_ci_lower", "mean_ci_upper"], axis=1)
-    save(summary.assign(mean_ci_lower=summary.y), "a.csv")
-    assert advice(conformal("calibrate a.csv", 3))[0] == "--pred 'mean'"
+def test_a_log_probability_above_zero_is_a_bad_row(conformal):
+    top = [[{"token": "a", "logprob": 0.69 if n == 7 else -0.4}, {"token": "b", "logprob": -1.2}] for n in range(30)]
+    line = f"calibrate {save(pd.DataFrame({'label': ['a', 'b'] * 15, 'top': top}), 'a.jsonl')} --partial"
+    conformal(line, 3, ["row 8", "column 'top'", "log-probability above 0"])
+    assert conformal(f"{line} --rejects bad.jsonl").json["thresholds"][0]["n"] == 29
+
+
+def test_letters_beside_unnamed_lists_get_advice_that_works(conformal, cuts):
+    frame = pd.DataFrame({"target": ["A", "C", "B", "C"] * 8, "ll": [[-0.5, -1.5], [-2.0, -1.0, -0.7]] * 16})
+    line = f"calibrate {save(frame, 'a.jsonl')} --probs ll --partial --logits"
+    assert "--classes" not in conformal(line, 3, ["row 1", "as its position", "--candidates COL"]).err
+    save(frame.assign(target=[0, 2, 1, 2] * 8), "a.jsonl")
+    by_position = cuts(line)
+    save(frame.assign(letters=[["A", "B"], ["A", "B", "C"]] * 16), "a.jsonl")
+    assert cuts(f"{line} --candidates letters") == by_position
+
+
+def test_a_label_named_outlier_is_not_confused_with_the_flags_of_predict(conformal):
+    save(pd.DataFrame({"id": range(100), "s": range(100), "outlier": [0] * 95 + [1] * 5}), "a.csv")
+    line = filled_in(conformal("calibrate a.csv --method outlier --label outlier -o t.json", 3), "s")
+    conformal(line)
+    conformal("predict a.csv -t t.json --keep id --keep s -o out.csv")
+    conformal("report out.csv -t t.json --check", 3, "no labelled rows")
+    conformal("report out.csv -t t.json --label outlier", 2, "--truth FILE")
+    assert conformal("report out.csv -t t.json --truth a.csv --json").overall["anomalies"] == 5
+
+
+def test_quantiles_in_long_form_are_told_to_pivot(conformal):
+    long = NUMBERS.reset_index(names="id").rename(columns={"pred_lo": "0.05", "pred_hi": "0.95"})
+    long = long.melt(["id", "y"], ["0.05", "0.95"], "output_type_id")
+    conformal(f"calibrate {save(long, 'a.csv')}", 3, ["long form", "pivot"])
+    conformal(f"calibrate {save(long.rename(columns={'value': 'pred'}), 'a.csv')}", 3, ["long form", "pivot"])
+    save(long.pivot(index=["id", "y"], columns="output_type_id", values="value").reset_index(), "a.csv")
+    assert conformal(f"calibrate a.csv {advice(conformal('calibrate a.csv', 3))[-1]}").json["method"] == "cqr"
+
+
+def test_the_start_of_the_folds_names_needs_no_underscore(conformal):
+    conformal(f"calibrate {save(NUMBERS.assign(fold=[0, 1] * 100), 'a.csv')} --method cv+ -o t.json")
+    write("b.csv", "pred_fold0,pred_fold1\n10,12\n")
+    write("c.csv", "pred_0,pred_1\n10,12\n")
+    conformal("predict b.csv -t t.json", 3, "pass that start as --pred")
+    ends = [conformal(f"predict {rest} -t t.json").out.split(",")[-2:] for rest in ("b.csv --pred pred_fold", "c.csv")]
+    assert ends[0] == ends[1]
 
 
 def test_the_likelihoods_of_an_evaluation_harness_are_offered(conformal):
@@ -56,42 +184,16 @@ def test_the_likelihoods_of_an_evaluation_harness_are_offered(conformal):
         for row in range(30)
     ]
     write("a.jsonl", "".join(json.dumps(sample) + "\n" for sample in samples))
-    flags = advice(conformal("calibrate a.jsonl", 3))[0]
-    assert conformal(f"calibrate a.jsonl {flags}").json["classes"] == ["0", "1"]
+    conformal(f"calibrate a.jsonl {advice(conformal('calibrate a.jsonl', 3))[-1]} -o t.json")
+    assert read_json("t.json")["classes"] == ["0", "1"]
 
 
-@pytest.mark.parametrize("truth", ["label", "relevant"])
-def test_a_retrievers_scores_are_not_taken_for_ready_made_ones(conformal, truth):
-    rows = pd.DataFrame({"qid": np.arange(200) // 4, "score": np.arange(200) % 7 + 1.5, truth: np.arange(200) % 2})
-    flags = "--method " + conformal(f"calibrate {save(rows, 'a.csv')}", 3).err.split("--method ")[1].split(";")[0]
-    threshold = conformal(f"calibrate a.csv {flags}").json
-    assert (threshold["method"], threshold["columns"]["example"]) == ("hit", "qid")
-
-
-def test_a_score_beside_marks_of_correctness_needs_a_flag(conformal):
-    save(pd.DataFrame({"score": np.arange(100) / 100, "correct": np.arange(100) % 2}), "a.csv")
-    conformal("calibrate a.csv", 3, ["--method recall --label 'correct'", "--score-column 'score'"])
-    assert conformal("calibrate a.csv --method recall --label correct").json["thresholds"][0]["threshold"] == 0.09
-    assert conformal("calibrate a.csv --score-column score").json["thresholds"][0]["threshold"] == 0.9
-
-
-def test_an_index_is_not_offered_as_the_prediction(conformal):
-    NUMBERS[["y", "pred"]].rename(columns={"pred": "loc"}).to_csv("a.csv")
-    assert "--pred ''" not in conformal("calibrate a.csv", 3, "--pred 'loc'").err
-    assert "--score-column ''" not in conformal("calibrate a.csv --method outlier", 3, "--score-column 'loc'").err
-
-
-def test_the_ends_of_an_interval_are_offered_as_such(conformal):
-    save(NUMBERS[["y"]].assign(b=NUMBERS.pred + 9, a=NUMBERS.pred - 9), "a.csv")
-    flags = advice(conformal("calibrate a.csv", 3))[0]
-    assert flags == "--lower 'a' --upper 'b'"
-    assert conformal(f"calibrate a.csv {flags}").json["method"] == "cqr"
-
-
-def test_a_score_beside_a_binary_label_may_be_an_anomaly_score(conformal):
-    save(pd.DataFrame({"score": np.arange(100) / 7, "y": np.arange(100) // 90}), "a.csv")
-    conformal("calibrate a.csv", 3, "--method outlier")
-    assert conformal("calibrate a.csv --method outlier").json["thresholds"][0]["n"] == 90
+@pytest.mark.parametrize("truth", ["label", "correct", "relevant"])
+def test_a_score_beside_marks_of_correctness_needs_a_flag(conformal, cuts, truth):
+    save(pd.DataFrame({"score": np.arange(100) / 100, truth: np.arange(100) % 2}), "a.csv")
+    conformal("calibrate a.csv", 3, ["--score-column COL", "recall, hit or outlier"])
+    assert cuts(f"calibrate a.csv --method recall --label {truth}")[0]["threshold"] == 0.09
+    assert cuts("calibrate a.csv --score-column score")[0]["threshold"] == 0.9
 
 
 def test_forecasts_with_a_column_for_each_origin_are_told_to_melt(conformal):

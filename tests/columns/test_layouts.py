@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import PETS, SHAPES, advice, classified, probabilities, read_json, regressed, save, text_table, write
+from support import PETS, SHAPES, classified, probabilities, read_json, regressed, save, text_table, write
 
 from conformal_cli import limits
 
@@ -77,15 +77,17 @@ def test_each_layout_gives_the_same_sets(conformal, expected, small_chunks, layo
     small_chunks(rows=50, size=3000)
     conformal(f"calibrate {save(frame, name)} --per-class {flags} -o t.json")
     assert sets(conformal(f"predict {name} -t t.json")) == expected
-    for line in (f"predict {name} -t plain.json", "predict plain.csv -t t.json"):
-        advised = advice(conformal(line, 3, "calibration used"))[0]
-        assert sets(conformal(f"{line} {flags if 'u,v' in flags and name in line else advised}")) == expected
+    conformal(f"predict {name} -t plain.json", 3, "calibration used")
+    columns = read_json("t.json")["columns"]
+    named = "" if "--probs" in flags else f"--probs {','.join(columns['probs'])}"
+    assert sets(conformal(f"predict {name} -t plain.json {named} {flags}")) == expected
+    assert sets(conformal("predict plain.csv -t t.json --probs 'p_*'")) == expected
 
 
 def test_headerless_files_take_labels_by_position_or_column(conformal, expected):
     np.savetxt("scores.txt", PROBS)
     write("labels.txt", "\n".join(FRAME.label))
-    conformal("calibrate scores.txt --truth labels.txt", 3, "--classes cat,dog,fox")
+    conformal("calibrate scores.txt --truth labels.txt", 3, "--classes A,B,...")
     conformal(f"calibrate scores.txt --truth labels.txt {NAMED} --per-class -o t.json")
     assert sets(conformal("predict scores.txt -t t.json")) == expected
     conformal("predict scores.txt -t plain.json", 3, "--classes")
@@ -140,7 +142,7 @@ def test_spark_class_names_survive_a_split(conformal):
 def test_labels_counted_from_one_are_not_taken_for_positions(conformal):
     frame = KEYS.assign(label=KEYS.label.map({"cat": 1, "dog": 2, "fox": 3}), probs=PROBS.tolist())
     conformal(f"calibrate {save(frame, 'a.parquet')}", 3, "--classes")
-    conformal(f"calibrate a.parquet {NAMED}", 3, "no probability column")
+    conformal(f"calibrate a.parquet {NAMED}", 3, "worse-than-nothing")
 
 
 def test_h2o_integer_classes_and_nixtla_forecasts(conformal):
@@ -162,18 +164,15 @@ BINARY = pd.DataFrame({"label": [0, 1] * 20, "x": np.linspace(0.01, 0.99, 40)})
         (KEYS.assign(label=TOP, score=PROBS.max(axis=1)), "top class"),
         (KEYS.assign(scores=[json.dumps(row[:1]) for row in pairs()]), "top class"),
         (KEYS.assign(probability=PROBS.max(axis=1)), "top class"),
-        (KEYS.assign(label=PROBS.argmax(axis=1), prediction=PROBS.argmax(axis=1)), "top class"),
-        (BINARY.assign(prediction=BINARY.label, probability=0.5 + BINARY.x / 2), "top class"),
-        (BINARY.rename(columns={"x": "score"}), ["--probs 'score'", "--score-column 'score'"]),
-        (BINARY.rename(columns={"x": "pred"}), ["--probs 'pred'", "--pred 'pred'"]),
+        (BINARY.rename(columns={"x": "score"}), ["--probs COLS", "--score-column COL"]),
         (BINARY.assign(label=BINARY.label + 1).rename(columns={"x": "p"}), "--positive"),
         (FRAME.assign(y=FRAME.label), ["--label 'label'", "--label 'y'"]),
         (FRAME.join(renamed("prob_{}").filter(like="prob")), ["--probs 'p_*'", "--probs 'prob_*'"]),
         (FRAME.assign(nonconformity=0.5), ["--score-column", "--probs"]),
         (LAYOUTS["logits"][0], "--logits"),
-        (KEYS.join(np.log(FRAME.filter(like="p_"))), "--logits"),
+        (KEYS.join(np.log(FRAME.filter(like="p_"))), ["row 1", "not a probability"]),
         (FRAME.drop(columns="p_fox"), "do not sum to 1"),
-        (FRAME.assign(label=FRAME.label.where(FRAME.id != 9, "Cat")), ["row 10", "'Cat'", "'cat'"]),
+        (FRAME.assign(label=FRAME.label.where(FRAME.id != 9, "Cat")), ["near-match", "'Cat'", "'cat'"]),
         (FRAME.assign(label=FRAME.label.where(FRAME.id != 9, "d-o-g")), ["'d-o-g'", "'dog'"]),
         (FRAME.assign(label=FRAME.label.where(FRAME.id != 9, "")), ["row 10", "label is needed"]),
         (FRAME.drop(columns="label"), ["--label", "--truth"]),
@@ -203,7 +202,7 @@ def test_composed_and_decomposed_letters_are_one_class(conformal):
         (FRAME.drop(columns="p_fox"), "a.csv", "no probability for the class 'fox'"),
         (FRAME.assign(p_owl=0.0), "a.csv", "'p_owl' are new"),
         (FRAME.rename(columns={"p_fox": "p_owl"}), "a.csv", "'p_owl' is new"),
-        (KEYS.assign(probs=PROBS.tolist()), "a.parquet", "--classes"),
+        (KEYS.assign(probs=PROBS.tolist()), "a.parquet", "--probs COLS"),
         (FRAME.assign(Set_Size=1), "a.csv", "--keep"),
     ],
 )
@@ -256,7 +255,7 @@ def test_twenty_five_thousand_classes_work_and_the_limit_is_named(conformal, mon
     probs = np.random.default_rng(0).dirichlet(np.full(25_000, 0.001), 12).astype("float32")
     columns = {"label": probs.argmax(axis=1)} | {f"p_{j}": probs[:, j].copy() for j in range(25_000)}
     pq.write_table(pa.table(columns), "wide.parquet")
-    conformal("calibrate wide.parquet -o t.json")
+    conformal("calibrate wide.parquet --allow too-good -o t.json")
     assert conformal("report wide.parquet -t t.json --json").overall["coverage"] == 1
     monkeypatch.setattr(limits, "CLASSES", 1000)
     conformal("calibrate wide.parquet", 3, "limit of 1,000")

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from support import PETS, SHAPES, advice, classified, probabilities, read_json, regressed, save, text_table, write
+from support import PETS, SHAPES, classified, probabilities, read_json, regressed, save, text_table, write
 
 FRAME = classified(120).drop(columns="site")
 KEYS = FRAME[["id", "label"]]
@@ -49,8 +49,7 @@ def test_each_layout_gives_the_plain_sets(conformal, expected, small_chunks, lay
     small_chunks(rows=50, size=3000)
     conformal(f"calibrate {save(KEYS.assign(**{column: cells}), name)} {flags} -o t.json")
     assert sets(conformal(f"predict {name} -t t.json")) == expected
-    advised = advice(conformal(f"predict {name} -t plain.json", 3))[0]
-    assert sets(conformal(f"predict {name} -t plain.json {advised}")) == expected
+    assert sets(conformal(f"predict {name} -t plain.json --probs {column} {flags}")) == expected
 
 
 @pytest.mark.parametrize(
@@ -103,41 +102,11 @@ def test_real_spark_vectors_survive_a_csv(conformal):
     assert by_pandas[0]["threshold"] == pytest.approx(expected[0]["threshold"], abs=1e-7)
 
 
-@pytest.mark.parametrize(
-    ("cell", "name"), [("high", "a.csv"), ("", "a.csv"), ({"label": "cat", "score": 0.9}, "a.parquet")]
-)
+@pytest.mark.parametrize(("cell", "name"), [("high", "a.csv"), ({"label": "cat", "score": 0.9}, "a.parquet")])
 def test_a_column_with_no_numbers_is_no_probability(conformal, expected, cell, name):
     save(KEYS.assign(probability=[cell] * 120, prediction=KEYS.label), name)
     conformal(f"calibrate {name}", 3, "'probability' holds no numbers")
     conformal(f"predict {name} -t plain.json --probs probability", 3, "'probability' holds no numbers")
-
-
-@pytest.mark.parametrize(
-    ("frame", "flags"),
-    [
-        (KEYS.assign(scores=DESCENDING.tolist()), ""),
-        (KEYS.assign(scores=DESCENDING.tolist()), f"--probs scores {NAMED}"),
-        (KEYS.assign(scores=DESCENDING[:, ::-1].tolist()), NAMED),
-        (KEYS.assign(logits=np.log(DESCENDING).tolist()), f"--logits {NAMED}"),
-        (KEYS.assign(label=PROBS.argmax(axis=1), scores=DESCENDING.tolist()), ""),
-        (KEYS.join(pd.DataFrame(DESCENDING)), NAMED),
-    ],
-)
-def test_sorted_scores_are_refused(conformal, frame, flags):
-    result = conformal(f"calibrate {save(frame, 'a.csv')} {flags}", 3, "sorted within each row")
-    assert "--classes" not in result.err
-
-
-def test_sorted_scores_of_two_even_classes_are_refused(conformal):
-    frame = classified(120, classes=("no", "yes"))
-    save(frame[["label"]].assign(scores=(-np.sort(-probabilities(frame))).tolist()), "a.parquet")
-    conformal("calibrate a.parquet --classes no,yes", 3, "sorted within each row")
-
-
-def test_sorted_scores_are_refused_in_a_later_file(conformal, expected):
-    save(ZERO_SHOT.drop(columns=["label", "labels"]), "a.parquet")
-    assert "--classes" not in conformal("predict a.parquet -t plain.json", 3).err
-    conformal(f"predict a.parquet -t plain.json --probs scores {NAMED}", 3, "sorted within each row")
 
 
 @pytest.mark.parametrize("classes", [("ok", "fraud"), PETS])
@@ -151,21 +120,11 @@ def test_a_model_of_rare_classes_may_rank_them_alike_in_every_row(conformal, cla
     conformal("predict a.parquet -t t.json")
 
 
-def test_sorted_first_rows_settle_nothing(conformal, small_chunks):
-    frame = classified(9000)
-    in_order = (np.diff(probabilities(frame)) < 0).all(axis=1)
-    frame = pd.concat([frame[in_order].assign(label=np.resize(PETS, in_order.sum())), frame[~in_order]])
-    small_chunks(rows=1000)
-    save(frame[["label"]].assign(scores=probabilities(frame).tolist()), "a.parquet")
-    assert conformal(f"calibrate a.parquet {NAMED}").json["thresholds"][0]["n"] == 9000
-
-
-@pytest.mark.parametrize("threshold", ["plain.json", "zero_shot.json"])
-def test_renamed_class_lists_are_offered(conformal, expected, threshold):
+def test_renamed_class_lists_need_their_flag(conformal, expected):
     conformal(f"calibrate {save(ZERO_SHOT, 'a.parquet')} -o zero_shot.json")
-    line = f"predict {save(ZERO_SHOT.rename(columns={'labels': 'names'}), 'b.parquet')} -t {threshold}"
-    (advised,) = advice(conformal(line, 3, "--candidates 'names'"))
-    assert sets(conformal(f"{line} {advised}")) == expected
+    line = f"predict {save(ZERO_SHOT.rename(columns={'labels': 'names'}), 'b.parquet')} -t zero_shot.json"
+    conformal(line, 3, "--candidates COL")
+    assert sets(conformal(f"{line} --candidates names")) == expected
 
 
 @pytest.mark.parametrize("classes", [PETS, ("no", "yes")])
@@ -180,5 +139,8 @@ def test_a_lone_hugging_face_input_gets_the_flag_that_reads_it(conformal, classe
     save(frame[["label"]].assign(scores=pairs), "pairs.jsonl")
     conformal(f"calibrate {calibration} -o t.json")
     line = f"predict {write('one.json', json.dumps(pairs[0]))} -t t.json"
-    advised = conformal(line, 3, "--from jsonl").err.split(" pass ")[1].split(". Its columns")[0]
-    assert sets(conformal(f"{line} {advised}")) == sets(conformal(f"predict {calibration} -t t.json"))[:1]
+    conformal(line, 3, ["--from jsonl", "--probs COLS"])
+    assert (
+        sets(conformal(f"{line} --from jsonl --probs scores"))
+        == sets(conformal(f"predict {calibration} -t t.json"))[:1]
+    )

@@ -1,4 +1,4 @@
-"""Flags decide, then names and types. Values may refuse a reading, but never pick one."""
+"""Flags decide, then names and types. Values never pick a reading."""
 
 import json
 
@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import PETS, advice, classified, probabilities, read_json, regressed, save, text_table, write
+from support import PETS, classified, probabilities, read_json, regressed, save, text_table, write
 
 DIGITS = tuple("0123456789")
 FRAME = classified(300, sharp=4).drop(columns="site")
@@ -39,38 +39,18 @@ def test_a_probability_column_settles_the_task(conformal, sharp, name):
     assert cut(conformal(f"calibrate {save(spark, name)}")) == cut(conformal(f"calibrate {save(frame, 'b.csv')}"))
 
 
-def test_a_regression_with_features_named_like_probabilities_is_told_the_flag(conformal):
+def test_a_regression_with_features_named_like_probabilities_needs_its_flag(conformal):
     frame = regressed(200).assign(p_urban=0.25, p_rural=0.75)
     for each in (frame, frame.drop(columns="p_rural")):
-        assert "--pred 'pred'" in advice(conformal(f"calibrate {save(each, 'a.csv')}", 3))
+        conformal(f"calibrate {save(each, 'a.csv')}", 3)
         assert conformal("calibrate a.csv --pred pred").json["task"] == "regression"
-
-
-@pytest.mark.parametrize("accuracy", [0.2, 0.95])
-@pytest.mark.parametrize("order", ["y_true", "y_pred", "shuffled"])
-def test_class_numbers_get_no_intervals_in_any_order_or_accuracy(conformal, small_chunks, accuracy, order):
-    small_chunks(size=400)
-    rng = np.random.default_rng(0)
-    truth = rng.integers(0, 5, 3000)
-    guesses = np.where(rng.random(3000) < accuracy, truth, rng.integers(0, 5, 3000))
-    frame = pd.DataFrame({"y_true": truth, "y_pred": guesses, "shuffled": rng.random(3000)})
-    save(frame.sort_values(order).drop(columns="shuffled"), "a.csv")
-    conformal("calibrate a.csv", 3, ["top class", "--pred 'y_pred'"])
-    assert conformal("calibrate a.csv --pred y_pred").json["task"] == "regression"
-
-
-def test_first_rows_that_look_like_classes_do_not_refuse_a_regression(conformal, small_chunks):
-    small_chunks(size=400)
-    zeros = pd.DataFrame({"y": [0, 1] * 800, "pred": [0.25, 1] * 800})
-    save(pd.concat([zeros, regressed(50)[["y", "pred"]]]), "a.csv")
-    assert conformal("calibrate a.csv").json["task"] == "regression"
 
 
 def test_a_third_class_far_down_refuses_a_single_probability(conformal, small_chunks):
     small_chunks(size=400)
     frame = BINARY[["label", "p_1"]].rename(columns={"p_1": "p"})
     save(pd.concat([frame, frame[:1].assign(label="2")]), "a.csv")
-    conformal("calibrate a.csv", 3, "more than two classes")
+    conformal("calibrate a.csv", 3, ["row 401", "third class"])
 
 
 def test_a_late_minus_one_among_anomaly_labels_is_refused(conformal, small_chunks):
@@ -89,11 +69,10 @@ def test_a_remembered_column_is_never_replaced_by_a_common_name(conformal):
     frame = regressed(100).rename(columns={"y": "sold"})
     conformal(f"calibrate {save(frame.assign(lgbm=frame.pred), 'a.csv')} --label sold --pred lgbm -o t.json")
     save(frame.assign(lgbm_v2=frame.pred, pred=0), "new.csv")
-    advised = advice(conformal("predict new.csv -t t.json", 3, "calibration used the column 'lgbm'"))
-    assert advised == ["--pred 'lgbm_v2'", "--pred 'pred'"]
-    conformal(f"predict new.csv -t t.json {advised[0]} -o out.csv")
+    conformal("predict new.csv -t t.json", 3, ["calibration used the column 'lgbm'", "--pred COL"])
+    conformal("predict new.csv -t t.json --pred lgbm_v2 -o out.csv")
     save(pd.read_csv("out.csv").rename(columns={"sold": "target"}), "other.csv")
-    conformal("report other.csv -t t.json", 3, "--label 'target'")
+    conformal("report other.csv -t t.json", 3, "--label COL")
 
 
 def test_another_binary_model_is_not_taken_for_the_calibrated_one(conformal):
@@ -139,7 +118,8 @@ def test_an_id_among_headerless_logits_is_no_class(conformal, plain_cut):
     np.savetxt("logits.txt", np.column_stack([FRAME.id, np.log(PROBS)]))
     np.savetxt("labels.txt", POSITIONS.label, fmt="%d")
     line = "calibrate logits.txt --truth labels.txt --logits"
-    assert cut(conformal(f"{line} {advice(conformal(line, 3))[0]}")) == pytest.approx(plain_cut)
+    conformal(line, 3, "--probs COLS")
+    assert cut(conformal(f"{line} --probs column_2,column_3,column_4")) == pytest.approx(plain_cut)
 
 
 def ranked(names="labels"):
@@ -160,10 +140,11 @@ def test_scores_sorted_within_each_row_go_by_their_list_of_names(conformal, plai
 
 
 def test_a_list_of_names_under_another_name_must_be_named(conformal, plain_cut):
-    line = f"calibrate {save(ranked('top3'), 'a.jsonl')} --classes cat,dog,fox"
-    assert cut(conformal(f"{line} {advice(conformal(line, 3, 'sorted within each row'))[0]}")) == plain_cut
+    line = f"calibrate {save(ranked('top3'), 'a.jsonl')}"
+    conformal(line, 3, "--candidates COL")
+    assert cut(conformal(f"{line} --candidates top3")) == plain_cut
     tags = save(ranked().drop(columns="label"), "b.jsonl")
-    conformal(f"calibrate {tags} --method recall --classes cat,dog,fox", 3, "lists every class")
+    conformal(f"calibrate {tags} --method recall --classes cat,dog,fox", 3, "one-class-truth")
 
 
 def test_a_spark_target_of_zeros_and_ones_indexed_the_other_way(conformal):
@@ -184,17 +165,17 @@ def test_a_spark_target_of_zeros_and_ones_indexed_the_other_way(conformal):
 
 
 @pytest.mark.parametrize("wrong", ["dog,fox,cat", "cat,fox,dog"])
-def test_classes_in_the_wrong_order_are_refused_with_the_right_one(conformal, plain_cut, wrong):
+def test_classes_in_the_wrong_order_are_refused(conformal, plain_cut, wrong):
     save(KEYS.assign(probs=PROBS.tolist()).sort_values("label"), "a.parquet")
-    (advised,) = advice(conformal(f"calibrate a.parquet --classes {wrong}", 3, "stood for other classes"))
-    assert cut(conformal(f"calibrate a.parquet {advised}")) == plain_cut
+    conformal(f"calibrate a.parquet --classes {wrong}", 3, "class-order")
+    assert cut(conformal("calibrate a.parquet --classes cat,dog,fox")) == plain_cut
 
 
 def test_a_probability_of_the_other_class_is_refused_however_rare_the_positives(conformal):
     frame = classified(3000, classes=("0", "1"), skew=7)
     save(frame[["label"]].assign(p=frame.p_0), "a.csv")
-    (advised,) = advice(conformal("calibrate a.csv", 3))
-    assert cut(conformal(f"calibrate a.csv {advised}")) == cut(conformal(f"calibrate {save(frame, 'b.csv')}"))
+    conformal("calibrate a.csv", 3, "--positive")
+    assert cut(conformal("calibrate a.csv --positive 0")) == cut(conformal(f"calibrate {save(frame, 'b.csv')}"))
 
 
 def test_weak_and_biased_models_are_not_taken_for_misread_ones(conformal):
@@ -210,9 +191,8 @@ def test_the_labels_show_which_way_anomaly_scores_point(conformal):
     rng = np.random.default_rng(0)
     odd = np.arange(400) < 20
     save(pd.DataFrame({"label": odd * 1, "decision_function": rng.normal(-6 * odd)}), "a.csv")
-    line = "calibrate a.csv --method outlier"
-    line += " " + advice(conformal(line, 3))[0]
-    conformal(line, 3, "--param direction=low")
+    line = "calibrate a.csv --method outlier --score-column decision_function"
+    conformal(line, 3, "--param direction")
     conformal(f"{line} --param direction=down", 2, "high or low")
     conformal(f"{line} --param direction=low -o t.json")
     found = conformal("report a.csv -t t.json --json").overall
@@ -232,7 +212,7 @@ def test_a_positive_label_that_no_row_has_is_refused(conformal, method):
     conformal(f"{line} --positive Y -o t.json")
     assert read_json("t.json")["columns"]["negatives"] == ["N"]
     later = save(frame.assign(verdict=np.where(true, "yes", "no")), "later.csv")
-    conformal(f"report {later} -t t.json", 3, "one that calibration saw")
+    conformal(f"report {later} -t t.json", says="none that calibration saw")
 
 
 def test_a_file_of_normal_rows_needs_no_anomaly(conformal):
@@ -255,14 +235,14 @@ WITHOUT_FLAGS = {
     "h2o with a negative class": SIGNED,
     "postgresql": POSITIONS.assign(probs=["{" + ",".join(map(repr, row)) + "}" for row in PROBS.tolist()]),
 }
-WITH_ADVICE = {
-    "another prefix": prefixed("model_a_{}"),
-    "a suffix": prefixed("{}_score"),
-    "positions beside names": prefixed("prediction_{}", FRAME.assign(label=POSITIONS.label)),
-    "positions beside a known prefix": FRAME.assign(label=POSITIONS.label),
-    "a vector with no names": KEYS.assign(probs=PROBS.tolist()),
-    "a vector of logits": POSITIONS.assign(logits=np.log(PROBS).tolist()),
-    "a label under another name": FRAME.rename(columns={"label": "species"}).assign(size=3),
+NAMED = "--classes cat,dog,fox"
+WITH_FLAGS = {
+    "another prefix": (prefixed("model_a_{}"), "--probs 'model_a_*'"),
+    "a suffix": (prefixed("{}_score"), "--probs '*_score'"),
+    "positions beside names": (FRAME.assign(label=POSITIONS.label), NAMED),
+    "a vector with no names": (KEYS.assign(probs=PROBS.tolist()), NAMED),
+    "a vector of logits": (POSITIONS.assign(logits=np.log(PROBS).tolist()), "--logits"),
+    "a label under another name": (FRAME.rename(columns={"label": "species"}).assign(size=3), "--label species"),
 }
 
 
@@ -271,10 +251,11 @@ def test_more_systems_need_no_flags(conformal, plain_cut, layout):
     assert cut(conformal(f"calibrate {save(WITHOUT_FLAGS[layout], 'a.csv')}")) == plain_cut
 
 
-@pytest.mark.parametrize("layout", WITH_ADVICE)
-def test_the_first_advice_works_as_printed(conformal, plain_cut, layout):
-    line = f"calibrate {save(WITH_ADVICE[layout], 'a.csv')}"
-    assert cut(conformal(f"{line} {advice(conformal(line, 3))[0]}")) == pytest.approx(plain_cut)
+@pytest.mark.parametrize("layout", WITH_FLAGS)
+def test_the_error_names_the_flag_that_reads_the_file(conformal, plain_cut, layout):
+    frame, flags = WITH_FLAGS[layout]
+    conformal(f"calibrate {save(frame, 'a.csv')}", 3, flags.split()[0])
+    assert cut(conformal(f"calibrate a.csv {flags}")) == pytest.approx(plain_cut)
 
 
 @pytest.mark.parametrize("frame", [POSITIONS.assign(scores=pairs(PETS)), KEYS.assign(scores=pairs(range(3)))])
@@ -284,21 +265,10 @@ def test_pairs_and_labels_meet_through_classes_where_one_side_has_numbers(confor
     assert conformal("report a.jsonl -t t.json --json").overall["covered"] == 271
 
 
-def test_likely_columns_are_named(conformal):
-    save(WITH_ADVICE["positions beside names"], "a.csv")
-    assert advice(conformal("calibrate a.csv", 3))[0] == "--probs 'prediction_*' --classes 'cat,dog,fox'"
+def test_a_probability_beside_a_predicted_class_is_found(conformal):
     expected = cut(conformal(f"calibrate {save(BINARY, 'plain.csv')}"))
     both = pd.DataFrame({"y_true": BINARY.label, "y_pred": (BINARY.p_1 > 0.5) * 1, "y_prob": BINARY.p_1})
     assert cut(conformal(f"calibrate {save(both, 'a.csv')}")) == expected
-    save(pd.DataFrame({"true_label": BINARY.label, "fold": BINARY.id % 5, "oof_prob": BINARY.p_1}), "a.csv")
-    assert cut(conformal(f"calibrate a.csv {advice(conformal('calibrate a.csv', 3))[0]}")) == expected
-
-    frame = regressed(50)
-    wide = pd.DataFrame({f"feature_{n}": frame.id * n for n in range(30)} | {"days": frame.y, "days_hat": frame.pred})
-    assert advice(conformal(f"calibrate {save(wide, 'a.csv')}", 3))[0] == "--label 'days' --pred 'days_hat'"
-    conformal("calibrate a.csv --label days --pred day_hat", 3, "Try --pred 'days_hat'")
-    save(pd.DataFrame({"label": BINARY.label, "anomaly_score": BINARY.p_1}), "a.csv")
-    assert advice(conformal("calibrate a.csv", 3)) == ["--method outlier"]
 
 
 def test_flags_that_would_do_nothing_are_refused(conformal):
@@ -312,9 +282,3 @@ def test_flags_that_would_do_nothing_are_refused(conformal):
 def test_a_top_score_beside_probabilities_is_not_taken_for_ready_made_scores(conformal):
     save(FRAME.rename(columns={"label": "species"}).assign(score=PROBS.max(axis=1)), "a.csv")
     conformal("calibrate a.csv", 3, "two ways")
-
-
-def test_a_bound_on_the_target_says_that_whole_numbers_are_no_classes(conformal):
-    write("counts.csv", "y,pred\n" + "0,0\n1,1\n2,1\n" * 10)
-    conformal("calibrate counts.csv", 3, "top class")
-    assert conformal("calibrate counts.csv --min 0").json["method"] == "absolute"

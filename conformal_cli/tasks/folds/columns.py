@@ -40,8 +40,10 @@ class FoldColumns(IntervalColumns):
             "--example has no guarantee with cv+. Keep one row of each, or calibrate one model on held-out rows",
         )
         require(not asks_for_targets(finder), "cv+ takes one target. Calibrate each --label with its own --pred")
-        fold = finder.needed("fold", "each row's fold", ["fold"])
-        pred = finder.needed(PRED.name, "the out-of-fold prediction")
+        finder = finder.with_flags(fold=finder.role("fold", ["fold"]))
+        fold, pred = finder.require_roles(
+            {"fold": "each row's fold", PRED.name: "the out-of-fold prediction (cv+ is for numbers, not classes)"}
+        )
         label = finder.role("label")
         require(fold not in (pred, label), "--fold names the label or the prediction. Name the column of folds")
         layout = replace(layout, label=label, fold=fold, folds=_fold_names(finder, fold)).with_roles({PRED: pred})
@@ -50,7 +52,7 @@ class FoldColumns(IntervalColumns):
     def locate(self, finder: Finder, layout: Layout) -> Layout:
         require(finder.flags.fold is None, "new rows belong to no fold. Leave --fold out")
         stem = finder.flags.pred or self.recipe.columns.pred
-        wanted = [_column_of_fold(finder, f"{stem}_{fold}") for fold in layout.folds]
+        wanted = [_column_of_fold(finder, stem, fold) for fold in layout.folds]
         if missing := [name for name in wanted if finder.lookup(name) is None]:
             raise finder.error(
                 f"cv+ needs a prediction from each fold's model, and there is no column {listed(missing)}. One "
@@ -78,15 +80,16 @@ class FoldColumns(IntervalColumns):
         _check_against_thresholds(file)
 
 
-def _column_of_fold(finder: Finder, name: str) -> str:
-    """A fold that was the float 1.0 is known as 1, but a script names its column `pred_1.0`."""
-    return finder.lookup(name) or finder.lookup(f"{name}.0") or name
+def _column_of_fold(finder: Finder, stem: str | None, fold: str) -> str:
+    """As in pred_1 or pred_fold1. A fold that was the float 1.0 is known as 1, but a script writes pred_1.0."""
+    spellings = [f"{stem}{separator}{fold}{fraction}" for separator in ("_", "") for fraction in ("", ".0")]
+    return next(iter(finder.present(spellings)), spellings[0])
 
 
 def _refuse_further_fold(finder: Finder, stem: str | None, folds: Sequence[str]) -> None:
     if not all(map(str.isdecimal, folds)):
         return
-    if further := finder.lookup(_column_of_fold(finder, f"{stem}_{max(map(int, folds)) + 1}")):
+    if further := finder.lookup(_column_of_fold(finder, stem, str(max(map(int, folds)) + 1))):
         raise finder.error(
             f"{quoted(further)} is of a fold that calibration did not have, so these may be the models of another "
             "cross-validation. Calibrate on its errors or, if the column is something else, rename it"

@@ -7,10 +7,10 @@ from typing import Any
 
 from conformal_cli import limits
 from conformal_cli import names as known
-from conformal_cli.columns.finder import Finder, choices
-from conformal_cli.columns.quantiles import quantiles_hint
+from conformal_cli.columns.finder import Finder
+from conformal_cli.columns.quantiles import quantiles_note
 from conformal_cli.columns.rows import Labels
-from conformal_cli.columns.series import series_columns, time_of_value
+from conformal_cli.columns.series import series_columns, time_of_value, wanted_origin
 from conformal_cli.columns.times import ORDINAL, TimeColumn, has_zone
 from conformal_cli.columns.window import flagged_time
 from conformal_cli.errors import pasted, quoted
@@ -72,20 +72,24 @@ def _with_clock(finder: Finder, layout: Layout) -> Layout:
 
 def _with_prediction(finder: Finder, layout: Layout) -> Finder:
     """Forecasting libraries name the column for the model, and its quantiles `MODEL-lo-90`."""
-    if finder.flags.quantile_columns or finder.role(PRED.name) or finder.role(LOWER.name):
-        return finder
-    taken = {*layout.forecast_columns, *layout.taken, *layout.by}
-    others = finder.spare(taken)
-    models = [name for name in others if finder.numbers(name) is not None and not re.search(_INTERVAL_END, name)]
-    if len(models) == 1:
-        return finder.with_flags(pred=models[0])
-    if not models and layout.label is not None:
-        raise finder.error(
-            f"no column holds the forecast. If {quoted(layout.label)} does, pass --pred {pasted(layout.label)} "
-            f"--label {pasted(layout.label)} --truth FILE with the actual values"
-        )
-    or_quantiles = f"; {hint}" if (hint := quantiles_hint(finder, taken)) else ""
-    raise finder.error(f"name the forecast with {choices('--pred', models[:4]) or '--pred COL'}{or_quantiles}")
+    wanted = wanted_origin(finder)
+    note = "If all forecasts are of one step, give that, as in --step 1" if wanted else ""
+    if not (finder.flags.quantile_columns or finder.role(PRED.name) or finder.role(LOWER.name)):
+        taken = {*layout.forecast_columns, *layout.taken, *layout.by}
+        models = finder.numeric([name for name in finder.spare(taken) if not re.search(_INTERVAL_END, name)])
+        if len(models) == 1 and layout.label is not None:
+            finder = finder.with_flags(pred=models[0])
+        elif not models and layout.label is not None:
+            raise finder.error(
+                f"no column holds the forecast. If {quoted(layout.label)} does, pass --pred {pasted(layout.label)} "
+                f"--label {pasted(layout.label)} --truth FILE with the actual values"
+            )
+        else:
+            wanted |= finder.wanted(PRED.name, "the forecast")
+            note = note or quantiles_note(finder, taken)
+    if wanted:
+        raise finder.missing(finder.wanted_label() | wanted, note)
+    return finder
 
 
 class ForecastColumns(IntervalColumns):
@@ -100,11 +104,6 @@ class ForecastColumns(IntervalColumns):
             require(not getattr(flags, name), f"{flag_name(name)} has no meaning for forecasts. Leave it out")
         label = finder.role("label")
         layout = placed(finder, replace(layout, label=label))
-        if layout.origin is None and not layout.is_told_steps:
-            raise finder.error(
-                "nothing says how far ahead each forecast was made. Name its origin with --origin COL or its step "
-                "with --step COL; if all are of one step, give that, as in --step 1"
-            )
         finder = _with_prediction(finder, layout)
         method = method or implied_method(finder)
         return Discovery(TASK_NAME, method, checked_columns(finder, interval_columns(finder, layout, method)))

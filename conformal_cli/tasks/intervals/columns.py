@@ -55,12 +55,11 @@ def interval_columns(finder: Finder, layout: Layout, name: str) -> Layout:
     if name == AUTO_METHOD:
         return _columns_of_every_method(finder, layout)
     method = INTERVAL_METHODS[name]
+    finder.require_roles({role.name: role.meaning for role in method.needs})
     columns: dict[Role, str | None] = {}
     for role in REGRESSION_ROLES:
         flagged = getattr(finder.flags, role.name) is not None
-        if role in method.needs:
-            columns[role] = finder.needed(role.name, role.meaning)
-        elif role in method.finds or (flagged and role in method.takes):
+        if role in (*method.needs, *method.finds) or (flagged and role in method.takes):
             columns[role] = finder.role(role.name)
         # Forecasting libraries write a prediction beside their quantiles, and naming it does no harm.
         elif flagged and role is not PRED:
@@ -88,7 +87,7 @@ def _columns_of_every_method(finder: Finder, layout: Layout) -> Layout:
     found = {role: finder.role(role.name) for role in REGRESSION_ROLES}
     usable = [method for method in INTERVAL_METHODS.values() if all(found[role] for role in method.needs)]
     if not usable:
-        finder.needed(PRED.name, PRED.meaning)
+        finder.require_roles({PRED.name: PRED.meaning})
     return layout.with_roles({role: found[role] for method in usable for role in (*method.needs, *method.finds)})
 
 
@@ -99,7 +98,8 @@ class IntervalColumns(TaskColumns):
         if self.recipe.columns.quantiles:
             return located_quantiles(finder, layout, self.recipe.columns)
         used = [role for role in self.recipe.columns.roles if role in REGRESSION_ROLES]
-        return layout.with_roles({role: finder.needed(role.name, role.meaning) for role in used})
+        columns = finder.require_roles({role.name: role.meaning for role in used})
+        return layout.with_roles(dict(zip(used, columns, strict=True)))
 
     def usable_flags(self, threshold: Calibration) -> set[str]:
         # The same flags as at calibration: those that `auto` chose among, and a prediction beside quantiles.

@@ -3,12 +3,9 @@
 from dataclasses import replace
 
 from conformal_cli.columns.find_classes import given_classes
-from conformal_cli.columns.find_packed import falls_within_rows
-from conformal_cli.columns.find_probs import check_class_names, find_probabilities
+from conformal_cli.columns.find_probs import Found, check_class_names, find_probabilities
 from conformal_cli.columns.finder import Finder, joined_list
-from conformal_cli.columns.found import Found
-from conformal_cli.columns.sorted_scores import looks_sorted
-from conformal_cli.errors import listed, quoted
+from conformal_cli.errors import listed
 from conformal_cli.layout import Layout
 from conformal_cli.options import require
 from conformal_cli.tasks.columns import Discovery
@@ -25,11 +22,6 @@ def discover_lists(finder: Finder, layout: Layout, found: Found, method: str | N
         f"--method {method} {NO_CLASSES}. Use one of {', '.join(LIST_METHODS)}",
     )
     require(finder.flags.positive is None, "--positive is for a single probability column, not lists. Leave it out")
-    if looks_sorted(finder, found) and finder.survey.always(found.columns, falls_within_rows):
-        raise finder.error(
-            f"{quoted(found.columns[0])} is sorted within each row, so a position names no class. Name the list "
-            "that does with --candidates COL"
-        )
     classes = given_classes(finder) or []
     check_class_names(finder, classes)
     layout = replace(_placed(layout, found), partial=True, logits=finder.flags.logits, order=tuple(classes))
@@ -47,15 +39,16 @@ def locate_lists(finder: Finder, layout: Layout) -> Layout:
     )
     calibrated = finder.present(finder.remembered.probs)
     if flags.probs is None and not calibrated:
-        raise finder.error(
+        raise finder.not_found(
             f"calibration used {listed(layout.probs)}, which is missing. If the same model's lists are here under "
-            "another name, say so with --probs COL"
+            "another name, say so with --probs COL",
+            ["--probs COL"],
         )
     finder = finder.with_flags(probs=flags.probs or joined_list(calibrated), partial=True)
     found = find_probabilities(finder, [], layout.taken)
     assert found is not None
     logits = flags.logits or (layout.logits and found.columns == calibrated)
-    if found.shape == "single" and not finder.survey.holds_numbers(found.columns[0]):
+    if found.shape == "single" and finder.type_of(found.columns[0]) != "number":
         # Text with no list among its first rows does not show its shape. The reader checks each row.
         candidates = layout.candidates and finder.needed("candidates", "the candidates", ())
         found = replace(found, shape=layout.shape or "pairs", candidates=candidates)

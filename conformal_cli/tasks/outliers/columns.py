@@ -1,12 +1,10 @@
 """Outliers as a table."""
 
-from collections.abc import Collection
 from dataclasses import replace
 
 from conformal_cli import names as known
-from conformal_cli.columns.finder import Finder, choices
+from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.negatives import with_negatives
-from conformal_cli.errors import DataError
 from conformal_cli.layout import Layout
 from conformal_cli.options import PROBABILITY_FLAGS, require
 from conformal_cli.roles import REGRESSION_ROLES, SCORE
@@ -15,8 +13,6 @@ from conformal_cli.tasks.columns import Discovery, TaskColumns
 from conformal_cli.tasks.level_columns import OUTLIER, P_VALUE, LevelColumns, find_levels
 from conformal_cli.tasks.outliers.task import OutlierTask
 from conformal_cli.values.keys import keys_of
-
-_SUGGESTED_AMONG = 50
 
 
 class OutlierColumns(TaskColumns):
@@ -36,7 +32,7 @@ class OutlierColumns(TaskColumns):
         require(label is not None or positive is None, "--positive names a label, but there is none. Pass --label COL")
         scores = finder.role(SCORE.name, known.ANOMALY_SCORES + SCORE.common_names)
         if scores is None:
-            raise _no_scores(finder, {label, *layout.key})
+            raise finder.missing(finder.wanted(SCORE.name, "the anomaly scores"))
         layout = replace(layout, label=label, positive=positive).with_roles({SCORE: scores})
         if positive is not None:
             layout = with_negatives(finder, layout, may_lack_positives=True)
@@ -48,6 +44,10 @@ class OutlierColumns(TaskColumns):
     def with_truth(self, finder: Finder) -> Layout:
         """The scores do not depend on how the labels are spelt, so a later file may mark anomalies otherwise."""
         layout = super().with_truth(finder)
+        if any(layout.label in level.columns for level in self.written(finder)):
+            # The label of calibration was named as the column that predict writes.
+            require(finder.flags.label is None, "--label names predict's own flags. Join the labels with --truth FILE")
+            layout = replace(layout, label=None)
         if finder.flags.positive is None:
             return layout
         positive = keys_of([finder.flags.positive])[0]
@@ -70,10 +70,3 @@ def anomaly_labels(finder: Finder) -> tuple[str | None, str | None]:
     label = finder.role("label", OutlierColumns.label_names)
     positive = finder.flags.positive
     return label, keys_of([positive])[0] if positive else None
-
-
-def _no_scores(finder: Finder, taken: Collection[str | None]) -> DataError:
-    free = finder.spare(taken)[:_SUGGESTED_AMONG]
-    numeric = [name for name in free if finder.numbers(name) is not None]
-    likely = choices("--score-column", numeric[-3:]) or "--score-column COL"
-    return finder.error(f"no column holds the anomaly scores. Name it with {likely}")

@@ -2,10 +2,9 @@
 
 import math
 
-from conformal_cli.columns.find_classes import name_classes
+from conformal_cli.columns.find_classes import matched_to_classes, name_classes
 from conformal_cli.columns.find_probs import find_probabilities
 from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.locate_classes import matched_to_classes
 from conformal_cli.core.ties import SLACK
 from conformal_cli.errors import DataError, listed
 from conformal_cli.layout import Layout
@@ -60,7 +59,7 @@ def bind_ready_made(threshold: Calibrated, finder: Finder, layout: Layout) -> tu
         if found is not None:
             return _bind_sets(threshold, finder, *name_classes(finder, layout, found, labels))
     if threshold.task == SETS.name or threshold.per_class:
-        raise finder.error("no columns hold the class probabilities. Name them with --probs")
+        raise finder.missing({"the class probabilities": ["--probs COLS"]})
     return _bind_intervals(as_intervals(threshold), finder, layout)
 
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from conformal_cli import checks
+from conformal_cli.columns.find_classes import locate_classes
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.ids import repeats_in
-from conformal_cli.columns.locate_classes import locate_classes
 from conformal_cli.columns.rows import RowReader
 from conformal_cli.core.ranks import numbered
 from conformal_cli.errors import DataError, listed

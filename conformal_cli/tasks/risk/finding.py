@@ -3,13 +3,10 @@
 from dataclasses import replace
 
 from conformal_cli import names as known
-from conformal_cli.columns.advice import probability_flags
 from conformal_cli.columns.find_classes import NEGATIVES, name_classes, positive_class
-from conformal_cli.columns.find_probs import family, find_probabilities
+from conformal_cli.columns.find_probs import Found, family, find_probabilities
 from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.found import Found
 from conformal_cli.columns.negatives import with_negatives
-from conformal_cli.columns.sorted_scores import refuse_sorted_at_calibration
 from conformal_cli.errors import listed, quoted
 from conformal_cli.layout import Layout
 from conformal_cli.options import require
@@ -31,15 +28,17 @@ def find_items(finder: Finder, layout: Layout, method: RiskMethod) -> tuple[Layo
     refuse_one_label_for_each_example(finder, layout.example)
     pattern = _indicator_pattern(finder)
     require(not (pattern and flags.positive), "each label has a 0/1 column of its own. Leave --positive out")
-    label = None if pattern else finder.needed("label", "the truth", known.ROLES["label"] + known.TRUTH_MARKS)
+    label = None if pattern else finder.role("label", known.ROLES["label"] + known.TRUTH_MARKS)
     taken = {*layout.key, layout.example, label, *(family(finder.names, pattern).columns if pattern else ())}
     labels = finder.survey.distinct(label, enough=2) if label is not None else []
     found = find_probabilities(finder, labels, {name for name in taken if name is not None})
     if found is None and len(scores := finder.named(known.SCORES)) == 1:
         found = Found("single", scores, None, 2)
+    wanted = finder.wanted("label", "the truth") if label is None and not pattern else {}
     if found is None:
-        likely = probability_flags(finder, {name for name in taken if name is not None}, sorted(labels)[:2])
-        raise finder.error(f"no column holds the model's scores. Name them with {' or '.join(likely) or '--probs'}")
+        raise finder.missing(wanted | {"the model's scores": ["--probs COLS"]})
+    if wanted:
+        raise finder.missing(wanted)
 
     if label is not None and (found.shape == "single" or flags.positive or _is_binary(finder, found, label)):
         layout, classes = _one_class(finder, replace(layout, label=label), found, labels)
@@ -50,8 +49,6 @@ def find_items(finder: Finder, layout: Layout, method: RiskMethod) -> tuple[Layo
         "first give each item a row of its own, as pandas' explode does",
     )
     require(found.shape != "single", "a pattern in --label needs a probability column for each label")
-    if label is not None:
-        refuse_sorted_at_calibration(finder, found, label)
     layout, classes = name_classes(finder, layout, found, [])
     layout = replace(layout, label=label, label_is_position=False)
     return replace(layout, indicators=indicator_columns(finder, pattern, classes)) if pattern else layout, classes

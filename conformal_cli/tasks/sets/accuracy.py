@@ -17,7 +17,6 @@ from conformal_cli.sources.scan import Run
 from conformal_cli.sources.source import Source
 from conformal_cli.tasks.figures import Figures, share
 from conformal_cli.tasks.measure import Measure, Measured, Shown, Slice, Slices, Totals, add_sums, coverage_columns
-from conformal_cli.tasks.refusals import refuse_top_probability
 from conformal_cli.tasks.sets.probability_figures import (
     RAW,
     probability_report,
@@ -90,7 +89,5 @@ def accuracy_measure(finder: Finder) -> Measure | None:
         finder.flags.example is None and finder.flags.weight is None,
         "raw probabilities are judged row by row, and all alike. Leave --example and --weight out, or pass -t FILE",
     )
-    if found.shape == "single":
-        refuse_top_probability(finder, found.columns[0])
     layout, classes = name_classes(finder, layout, found, labels)
     return AccuracyMeasure(finder, _NoLevels(RowReader(layout, "class", classes, "optional"), [], None))

@@ -3,8 +3,8 @@
 import numpy as np
 
 from conformal_cli.columns.categories import category_keys
+from conformal_cli.columns.find_classes import locate_classes
 from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.locate_classes import locate_classes
 from conformal_cli.columns.rows import RowReader
 from conformal_cli.core import Array
 from conformal_cli.core.membership import Sets

@@ -16,7 +16,6 @@ from conformal_cli.schema.strict import must
 from conformal_cli.tasks.columns import Discovery, TaskColumns
 from conformal_cli.tasks.intervals.columns import IntervalColumns
 from conformal_cli.tasks.level_columns import LevelColumns, target_levels
-from conformal_cli.tasks.refusals import refuse_output_as_label
 from conformal_cli.tasks.targets.finding import discover_targets, later_columns
 from conformal_cli.tasks.targets.reader import TargetsReader
 from conformal_cli.tasks.targets.rows import LABEL, ROLE_NAMES
@@ -46,7 +45,7 @@ class TargetsColumns(TaskColumns):
         calibrated = self.recipe.columns
         layout = _with_lists(calibrated, {LABEL: later_columns(finder, calibrated, LABEL)})
         if finder.flags.label is not None and not any(getattr(finder.flags, role) for role in ROLE_NAMES):
-            refuse_output_as_label(finder, layout)
+            finder.refuse_output_as_label(layout)
         return layout.with_key(finder.key())
 
     def check_file(self, file: Calibration) -> None:

@@ -13,7 +13,6 @@ from conformal_cli.roles import REGRESSION_ROLES, SCORE
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.schema.strict import must
 from conformal_cli.tasks.columns import Discovery
-from conformal_cli.tasks.refusals import refuse_top_probability
 from conformal_cli.tasks.sets.columns import SetColumns
 from conformal_cli.tasks.venn_abers.outputs import ENDS
 from conformal_cli.tasks.venn_abers.task import TASK_NAME
@@ -36,11 +35,8 @@ class VennAbersColumns(SetColumns):
         labels = [] if layout.label is None else finder.survey.distinct(layout.label, enough=2)
         found = find_probabilities(finder, labels, layout.taken)
         if found is None:
-            raise finder.error(
-                "no column holds a probability. Name it with --probs COL and, for a margin, add --logits"
-            )
-        if found.shape == "single":
-            refuse_top_probability(finder, found.columns[0])
+            wanted = finder.wanted_label() | {"a probability": ["--probs COL"]}
+            raise finder.missing(wanted, "A model's margin also needs --logits")
         layout, classes = name_classes(finder, layout, found, labels, one_class=True)
         if len(classes) != 2:
             raise finder.error(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from conformal_cli import limits
-from conformal_cli.columns.found import positions
+from conformal_cli.columns.find_probs import positions
 from conformal_cli.columns.probabilities import sums_to_one
 from conformal_cli.core import Array
 from conformal_cli.core.rows import Rows
