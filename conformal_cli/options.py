@@ -130,6 +130,7 @@ class CalibrateOptions:
     delta: float | None = flag(None, "Keep the promise with probability 1 - delta.", "RATE", _CELLS)
     half_life: float | None = flag(None, "Halve a row's weight every ROWS rows back.", "ROWS", _CELLS)
     param: tuple[str, ...] = flag((), "A method's parameter, such as temperature=fit.", "NAME=VALUE", _METHOD)
+    order: str | None = flag(None, "For ordinal: the classes from lowest to highest.", "A,B,...", _METHOD)
     keep_scores: bool = flag(False, "Store the scores, for p-values and distributions.", group=_METHOD)
     max_auto_error: float | None = flag(None, "Learn which rows can pass unseen at this error.", "RATE", _METHOD)
     seed: int = flag(0, "Seed of every random draw.", "N", _METHOD)

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any
 
-from conformal_cli.columns.finder import Finder
+from conformal_cli.columns.finder import Finder, split_list
 from conformal_cli.columns.rows import Labels, RowReader
 from conformal_cli.errors import UsageError, quoted
 from conformal_cli.options import CalibrateOptions, ColumnOptions, flag_name, require
@@ -22,6 +22,7 @@ _NEEDS = {
     "per_class": "a set method",
     "clustered": "class probabilities",
     "max_auto_error": "class probabilities",
+    "order": "the method ordinal",
     "pool_rare": "a set or interval method",
     "each": "a set or interval method",
     "features": "the method learned",
@@ -80,6 +81,7 @@ def plan_calibration(
         columns=found.layout,
         bins={name: [] for name in bins},
         categories={name: [] for name in found.categorical},
+        order=split_list(options.order) if options.order else [],
         per_class=options.per_class,
         pool_rare=options.pool_rare,
         each=bool(options.each),

@@ -28,6 +28,8 @@ class Recipe(Strict, frozen=True, kw_only=True):
     params: dict[str, ParamValue] = {}
     classes: list[str] | None
     columns: Layout
+    # For ordinal sets: the classes from the lowest to the highest, where --order gave that apart from the columns.
+    order: list[str] = []
     per_class: bool = False
     # Cells that have no threshold of their own, unseen groups among them, share the one that is `pooled`.
     pool_rare: bool = False

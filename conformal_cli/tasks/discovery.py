@@ -29,7 +29,7 @@ from conformal_cli.tasks.ready_made.binding import GIVEN
 from conformal_cli.tasks.ready_made.kind import READY_MADE
 from conformal_cli.tasks.sets.kind import SETS
 from conformal_cli.tasks.sets.methods import for_pooled_classes
-from conformal_cli.tasks.sets.order import refuse_doubtful_order
+from conformal_cli.tasks.sets.order import check_order
 from conformal_cli.tasks.table import kind_named, kind_with
 from conformal_cli.values.keys import natural_order
 
@@ -97,7 +97,7 @@ def _sets_or_intervals(finder: Finder, layout: Layout, options: CalibrateOptions
             method = for_pooled_classes(method)
         layout, classes = name_classes(finder, layout, found, labels)
         if method in SETS.methods and SETS.methods[method].ordered:
-            refuse_doubtful_order(finder, layout, classes)
+            check_order(finder, layout, classes, options.order)
         return Discovery(SETS.name, method, layout, classes)
     if asked_for is SETS:
         raise _no_model_output(finder, layout, ["--probs COLS"])

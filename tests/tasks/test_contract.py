@@ -211,7 +211,7 @@ OPTIONS = [
     {"side": "upper"},
     {"side": "lower", "by": "site"},
 ]
-NOT_ABOUT_THE_PROMISE = {"method", "seed", "keep_scores", "min", "max", "whole", "max_auto_error"}
+NOT_ABOUT_THE_PROMISE = {"method", "seed", "keep_scores", "min", "max", "whole", "max_auto_error", "order"}
 METHODS = [
     (kind, name) for kind in offered_kinds() for name in [*kind.methods, *(["auto"] if kind.offers_auto else [])]
 ]

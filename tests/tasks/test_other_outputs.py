@@ -179,7 +179,7 @@ def test_an_order_that_may_be_an_accident_is_refused(conformal):
     assert read_json("t.json")["classes"] == ["low", "medium", "high"]
     assert "low|high" not in conformal("predict words.csv -t t.json").out
     save(classified(300, 0, ("1", "10", "2")), "numbers.csv")
-    conformal("calibrate numbers.csv --method ordinal", 3, "--probs 'p_1,p_2,p_10'")
+    conformal("calibrate numbers.csv --method ordinal", 3, "--order '1,2,10'")
 
 
 def visits(rows, seed=0):

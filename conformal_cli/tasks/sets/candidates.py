@@ -54,17 +54,16 @@ class Block:
         below = (self.probs * ~is_top).max(axis=0)
         return np.where(is_top.sum(axis=0, dtype=np.int32) > 1, self.top, below)
 
-    @lazy
-    def lowest_on_the_way(self) -> Array:
-        """For each class, the smallest probability from the row's likeliest class to it."""
-        top = top_classes(self.probs)
-        lowest = np.array(self.probs)
+    def lowest_on_the_way(self, order: Array) -> Array:
+        """For each class, the smallest probability from the row's likeliest class to it, going along `order`."""
+        lowest = self.probs.take(order, axis=0)
+        top = top_classes(lowest)
         classes = len(lowest)
         for label in range(1, classes):
             np.minimum(lowest[label], lowest[label - 1], out=lowest[label], where=top < label)
         for label in reversed(range(classes - 1)):
             np.minimum(lowest[label], lowest[label + 1], out=lowest[label], where=top > label)
-        return lowest
+        return lowest.take(np.argsort(order), axis=0)
 
     @lazy
     def total(self) -> Array:
@@ -149,8 +148,7 @@ class Candidates:
         top = self.top
         return np.where(self.p == top, self.block.runner_up[self.row], top)
 
-    @property
-    def lowest_on_the_way(self) -> Array:
+    def lowest_on_the_way(self, order: Array | None) -> Array:
         assert isinstance(self.block, Block)
-        lowest = self.block.lowest_on_the_way
+        lowest = self.block.lowest_on_the_way(np.arange(len(self.block.probs)) if order is None else order)
         return lowest if self.p.ndim == 2 else lowest[self.label, self.row].astype(np.float64)

@@ -20,6 +20,8 @@ from conformal_cli.tasks.sets.learning import prevalences
 class Settings:
     params: Mapping[str, ParamValue]
     learned: Mapping[str, Array]
+    # The classes' places from the lowest class to the highest, if they do not stand so.
+    order: Array | None = None
 
     def __getitem__(self, name: str) -> float:
         return float(self.params[name])
@@ -71,8 +73,8 @@ def topk(c: Candidates, settings: Settings) -> Array:
     return c.before + (c.u if settings["randomized"] else 1.0)
 
 
-def ordinal(c: Candidates, _: Settings) -> Array:
-    return -c.lowest_on_the_way
+def ordinal(c: Candidates, settings: Settings) -> Array:
+    return -c.lowest_on_the_way(settings.order)
 
 
 def _mass_floor(block: Block, limit: Array, _: Settings) -> Array:

@@ -22,6 +22,7 @@ from conformal_cli.tasks.sample import Candidate, Sample
 from conformal_cli.tasks.scored import Scored
 from conformal_cli.tasks.sets.learning import cluster_classes, fit_temperature, tempered
 from conformal_cli.tasks.sets.methods import SET_METHODS, SetMethod, Settings, for_pooled_classes
+from conformal_cli.tasks.sets.order import places_in_order
 from conformal_cli.tasks.sets.regions import Grid, all_scores, prediction_sets, true_scores
 from conformal_cli.tasks.sets.routing import learn_auto_route
 from conformal_cli.tasks.task import Task
@@ -41,7 +42,7 @@ class SetTask(Task[Sets, SetMethod]):
 
     def __init__(self, recipe: Recipe, method: SetMethod) -> None:
         super().__init__(recipe, method)
-        self._settings = Settings(recipe.params, self.learned)
+        self._settings = Settings(recipe.params, self.learned, places_in_order(recipe))
         self._temperature = recipe.params.get(TEMPERATURE.name, 1)
         self._slots = class_slots(recipe)
         self.slack_unit, self.multiplies = method.slack_unit, method.multiplies
@@ -83,6 +84,8 @@ class SetTask(Task[Sets, SetMethod]):
 
     def accepted_options(self) -> set[str]:
         options = {"delta", "per_class", "weight", "half_life", "keep_scores"}
+        if self.method.ordered:
+            options.add("order")
         return options if self.ready_made else options | {"clustered", "max_auto_error", "pool_rare", "each"}
 
     def check_options(self, options: CalibrateOptions) -> None:
