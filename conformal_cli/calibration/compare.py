@@ -51,7 +51,7 @@ def compare_methods(
 ) -> Comparison:
     plans = [plan_calibration(*given, replace(options, method=AUTO_METHOD), run) for given in inputs]
     for plan in plans:
-        review_models(plan.finder, plan.recipe.columns.by, run)
+        review_models(plan.finder, plan.recipe.columns.by)
     samples = [compared_rows(plans[0], options, run)] if len(plans) == 1 else paired_rows(plans, options, run)
     contests = [Contest.of(plan, *sample, options) for plan, sample in zip(plans, samples, strict=True)]
     entrants = _entrants(contests, comparing.repeats, run)

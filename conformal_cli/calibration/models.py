@@ -11,7 +11,6 @@ from conformal_cli.core import Array
 from conformal_cli.errors import DataError, listed, pasted, quoted
 from conformal_cli.layout import Layout
 from conformal_cli.sources.chunk import Chunk
-from conformal_cli.sources.scan import Run
 from conformal_cli.values.keys import Categories, natural_order
 
 # In a tally, this comes before a model's name.
@@ -26,13 +25,13 @@ def count_models(chunk: Chunk, column: str, labelled: Array | None) -> None:
     chunk.tally.update({_MODEL + value: rows for value, rows in counts.items()})
 
 
-def with_models(layout: Layout, column: str, tally: Counter[str], name: str, run: Run) -> Layout:
+def with_models(layout: Layout, column: str, tally: Counter[str], name: str) -> Layout:
     values = sorted((key.removeprefix(_MODEL) for key in tally if key.startswith(_MODEL)), key=natural_order)
     _review(name, column, values, layout.by)
     return replace(layout, model=column, model_values=tuple(values))
 
 
-def review_models(finder: Finder, by: Sequence[str], run: Run) -> None:
+def review_models(finder: Finder, by: Sequence[str]) -> None:
     """For a command that records nothing."""
     if (column := model_column(finder)) is not None:
         values = finder.survey.distinct(column, enough=limits.MODELS + 1)

@@ -59,7 +59,7 @@ def calibrate_source(source: Source, flags: ColumnOptions, options: CalibrateOpt
     else:
         threshold = by_own_pass(plan, options, run, model)
     if model is not None:
-        threshold = threshold.changed(columns=with_models(threshold.columns, model, run.tally, source.name, run))
+        threshold = threshold.changed(columns=with_models(threshold.columns, model, run.tally, source.name))
     check_groups(source.name, (entry.group for entry in threshold.thresholds), run)
     _warn_of_repeated_ids(threshold, source.name, flags, run)
     threshold = threshold.changed(provenance=threshold.provenance.changed(allowed=sorted(run.allowed)))

@@ -58,7 +58,7 @@ def _divergence_term(observed: Array, expected: Array | float) -> Array:
 
 def bounded_mean_interval(totals: Array, squares: Array, trials: Array) -> tuple[Array, Array]:
     """For the mean of values in [0, 1], at any size. Hoeffding's bound and the bets share the chance of an error."""
-    trials = np.maximum(trials, 1)
+    trials = np.where(trials > 0, trials, 1)
     mean = np.clip(totals / trials, 0, 1)
     variance = np.maximum(squares / trials - mean**2, 0)
     return _lowest_plausible(mean, variance, trials), 1 - _lowest_plausible(1 - mean, variance, trials)
@@ -86,7 +86,7 @@ def mean_loss_p_values(totals: Array, trials: Array, alpha: float, whole: bool =
     binomial = binomial_cdf(np.ceil(totals - 1e-9), trials, alpha)
     if whole:
         return binomial
-    mean = np.minimum(totals / np.maximum(trials, 1), alpha)
+    mean = np.minimum(totals / np.where(trials > 0, trials, 1), alpha)
     hoeffding = np.exp(-trials * divergence(mean, alpha))
     bentkus = np.e * binomial
     return np.minimum(hoeffding, bentkus)
@@ -111,6 +111,28 @@ def coverage_p_value(covered: int, rows: int, rank: int, n: int) -> float:
     ratios = (n - counts) * (drawn - counts) / ((counts + 1) * (counts + (rows - drawn + 1)))
     later_terms = np.exp(log_first_term + np.log(ratios).cumsum())
     return min(1.0, math.exp(log_first_term) + float(later_terms.sum()))
+
+
+def mean_coverage_p_value(covered: float, units: float, alpha: float, n: int, sides: int) -> float:
+    """As `coverage_p_value`, where each unit is covered in part, and n of them lost at most alpha in calibration.
+
+    For any true loss, calibration bounds the chance that it is higher, and the new units that it is lower. The
+    p-value is twice the least chance at which the two bounds part. Each side has its own threshold and share of alpha.
+    """
+
+    def chances(loss: float) -> tuple[float, float]:
+        higher = mean_loss_p_values(np.array(n * alpha / sides), np.array(n), loss / sides)
+        lower = mean_loss_p_values(np.array(covered), np.array(units), 1 - loss)
+        return sides * float(higher), float(lower)
+
+    low, high = alpha, 1 - max(covered / units, 1e-9)
+    if high <= low:
+        return 1.0
+    for _ in range(20):
+        middle = (low + high) / 2
+        higher, lower = chances(middle)
+        low, high = (middle, high) if higher > lower else (low, middle)
+    return min(1.0, 2 * max(chances(low)), 2 * max(chances(high)))
 
 
 def holm(p_values: Array, level: float) -> Array:

@@ -199,9 +199,10 @@ def _remarks(overall: Slice, controlled: str) -> Iterator[str]:
     if 0 < overall["unlabelled"] < overall["rows"]:
         yield f"{counted(overall['unlabelled'], 'row')} without a label count for size, but not for {controlled}."
     if "mean_width" in overall:
-        for left_out in ("empty", "unbounded"):
-            if overall[left_out]:
-                yield f"Width and Winkler score leave out {counted(overall[left_out], f'{left_out} interval')}."
+        if overall["empty"]:
+            yield f"The width leaves out {counted(overall['empty'], 'empty interval')}."
+        if overall["unbounded"]:
+            yield f"Width and Winkler score leave out {counted(overall['unbounded'], 'unbounded interval')}."
 
 
 def closing_notes(report: dict[str, Any]) -> list[Note]:
@@ -211,9 +212,7 @@ def closing_notes(report: dict[str, Any]) -> list[Note]:
         notes.append(Note(f"{counted(unused, 'label')} in --truth matched no row."))
     if missed := report.get("truth", {}).get("unlisted_positives"):
         notes.append(Note(f"Misses include {counted(missed, 'positive')} in --truth that the input lacks."))
-    if check and not check["applies"]:
-        notes.append(Note(f"The check does not apply: {check['reason']}."))
-    elif check and check["passed"]:
+    if check.get("passed"):
         notes.append(
             Note(f"Check passed at level {check['level']:g} over {counted(check['tested'], 'cell')}.", strong=True)
         )

@@ -12,8 +12,8 @@ from conformal_cli.schema.calibration import Calibration, Entry
 from conformal_cli.sources.scan import Run
 from conformal_cli.tasks.cells import describe, promised_values
 from conformal_cli.tasks.fitted import Fitted
-from conformal_cli.tasks.gate import Test, not_applied
-from conformal_cli.tasks.measure import Measure
+from conformal_cli.tasks.gate import Test
+from conformal_cli.tasks.measure import Measure, by_example
 from conformal_cli.tasks.sums import Sums
 
 
@@ -22,11 +22,12 @@ def check_verdict(
 ) -> dict[str, Any]:
     """`levels` has each alpha's sums; `level` is the false-alarm rate."""
     assert measure.fitted is not None
-    if reason := measure.why_no_gate(measure.fitted.threshold):
-        return not_applied(f"{reason}. Use --fail-under for a plain limit")
     tests: list[Test] = []
     for alpha, tables in zip(measure.measured.alphas, levels, strict=True):
-        tests += _coverage_tests(measure, measure.fitted, alpha, tables["cells"])
+        if by_example("cells") in tables:
+            tests += _example_tests(measure.fitted, alpha, tables[by_example("cells")])
+        else:
+            tests += _coverage_tests(measure, measure.fitted, alpha, tables["cells"])
     return measure.verdict(tests, levels[0]["cells"].total(), level, name, run.tally)
 
 
@@ -40,14 +41,34 @@ def _coverage_tests(measure: Measure, fitted: Fitted, alpha: float | None, by_ce
         covered, rows = (count[own].sum().item() for count in counts[promise.side])
         if rows and math.isfinite(promise.threshold):
             naming = promise.naming() | {"slice": describe(promise)}
-            yield Test(naming, 1 - promise.alpha / len(sides), rows, covered, promise.rank, promise.n)
+            target = 1 - promise.alpha / len(sides)
+            yield Test(naming, target, rows, covered, promise.rank, promise.n, on_average=not fitted.threshold.delta)
+
+
+def _example_tests(fitted: Fitted, alpha: float | None, by_cell: Sums) -> Iterator[Test]:
+    """The rows of an example are not independent, so each example counts once. Two sides are tested together."""
+    sides = fitted.task.sides
+    places = {int(key): place for place, key in enumerate(by_cell.keys.to_pylist())}
+    for entry in fitted.threshold.thresholds:
+        place = places.get(fitted.cells.index(entry))
+        if place is None or entry.alpha != alpha or entry.side != sides[0] or math.isinf(entry.threshold):
+            continue
+        cell = entry.changed(side=None)
+        examples, covered = (by_cell.amount(name)[place].item() for name in ("weight", "share"))
+        if examples:
+            naming = cell.naming() | {"slice": describe(cell)}
+            yield Test(naming, 1 - cell.alpha, examples, covered, n=cell.n, on_average=True, sides=len(sides))
 
 
 def _promises(threshold: Calibration, alpha: float | None, sides: int) -> Iterator[tuple[Entry, list[Entry]]]:
     """Each with the cells that it is about. Under --each, a value is tested as if it had one threshold."""
     level = [entry for entry in threshold.thresholds if entry.alpha == alpha]
     if not threshold.each:
-        yield from ((entry, [entry]) for entry in level)
+        delta = threshold.delta and threshold.delta / len(level)
+        for entry in level:
+            # A rank that was raised for truths out of reach promises no more than the usual one.
+            rank = entry.rank and min(entry.rank, conformal_rank(entry.n, exact(entry.alpha) / sides, delta))
+            yield entry.changed(rank=rank), [entry]
         return
     for value, entries in promised_values(level):
         n = sum(entry.n for entry in entries)
@@ -57,15 +78,15 @@ def _promises(threshold: Calibration, alpha: float | None, sides: int) -> Iterat
 
 
 def warn_of_untested(check: dict[str, Any], run: Run) -> None:
-    if not check["applies"]:
-        run.warn(f"--check does not apply: {check['reason']}")
-    elif "untested" in check:
+    if "untested" in check:
         run.warn(f"--check cannot test {check['untested']}")
 
 
 def failures(content: dict[str, Any], options: ReportOptions, tally: Counter[str]) -> list[str]:
     """A sentence for each gate that failed."""
     sentences = [*_too_few_labels(content, options.min_labels, tally), *_failed_checks(content)]
+    if "check" in content and not content["check"]["applies"]:
+        sentences.append(f"--check could test nothing: {content['check']['reason']}")
     figure = content["controlled"]
     for level in content["levels"]:
         overall = level["overall"]
@@ -76,7 +97,9 @@ def failures(content: dict[str, Any], options: ReportOptions, tally: Counter[str
             sentences.append(f"{figure}{where} is {overall[figure]:.4g}, below --fail-under {options.fail_under:g}")
         size_name = "mean_width" if "mean_width" in overall else "mean_set_size"
         size = math.inf if overall.get("unbounded") else overall.get(size_name)
-        if options.max_size is not None and size is not None and size > options.max_size:
+        if options.max_size is not None and size is None:
+            sentences.append(f"there is no size{where} to be measured, so --max-size is not met")
+        elif options.max_size is not None and size is not None and size > options.max_size:
             sentences.append(
                 f"{size_name.replace('_', ' ')}{where} is {size:.6g}, above --max-size {options.max_size:g}"
             )

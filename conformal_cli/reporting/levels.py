@@ -45,10 +45,10 @@ def level_figures(evaluator: Evaluator, alpha: float | None, tables: dict[str, S
 
 
 def _by_examples(slices: list[tuple[str, Slice]], sums: Sums | None) -> list[tuple[str, Slice]]:
-    """Under --example, coverage is the mean of the examples' covered shares."""
+    """Under --example, coverage is that of a random row of a random example."""
     if sums is None:
         return slices
-    examples = sums.count("labelled")
-    figures = {"examples": examples} | share("coverage", sums.amount("share"), examples, sums.amount("squares"))
+    coverage = share("coverage", sums.amount("share"), sums.amount("weight"), sums.amount("squares"))
+    figures = {"examples": sums.count("labelled")} | coverage
     by_key = dict(zip(sums.keys.to_pylist(), records(figures), strict=True))
     return [(key, own | by_key.get(key, {})) for key, own in slices]

@@ -19,6 +19,7 @@ from conformal_cli.roles import NUMBER_ROLES
 from conformal_cli.sources.chunk import Chunk
 from conformal_cli.sources.scan import Run, scan
 from conformal_cli.tasks.binding import bind, group_columns
+from conformal_cli.tasks.gate import no_test
 from conformal_cli.tasks.measure import Measure, Measured
 from conformal_cli.tasks.read_back import no_predictions
 from conformal_cli.tasks.table import columns_of, fitted_from, kind_of
@@ -84,8 +85,9 @@ def _measure(finder: Finder, threshold: Threshold, options: ReportOptions) -> Me
     reader = columns_of(threshold).reader(layout, measure.labels)
     if written:
         reader = replace(reader, draws=None, breaks_ties=False)
-    gated = options.check and measure.why_no_gate(threshold) is None
-    return measure(finder, Measured(reader, written, fitted_from(threshold), gated))
+    if options.check and (reason := measure.why_no_gate(threshold)):
+        raise no_test(reason)
+    return measure(finder, Measured(reader, written, fitted_from(threshold), options.check))
 
 
 def _calibrated_groups(finder: Finder, threshold: Threshold) -> dict[str, list[float] | None]:

@@ -18,7 +18,7 @@ from conformal_cli.schema.document import FORMAT_VERSION
 from conformal_cli.sources.scan import Run, fold
 from conformal_cli.sources.source import Source
 from conformal_cli.tasks.gate import not_applied
-from conformal_cli.tasks.measure import Measure, Totals
+from conformal_cli.tasks.measure import Measure, Totals, by_example, example_sums
 from conformal_cli.tasks.sums import Sums
 from conformal_cli.threshold import Threshold
 from conformal_cli.threshold.guarantee import unseen_groups_warning
@@ -109,6 +109,9 @@ def _heading(measure: Measure, run: Run) -> dict[str, Any]:
 def _sums_by_level(measure: Measure, totals: Totals) -> list[dict[str, Sums]]:
     levels: list[dict[str, Sums]] = [{} for _ in measure.measured.alphas]
     for (level, dimension), table in totals.tables.items():
-        sums = measure.as_sums(table)
+        if dimension.startswith(by_example("")):
+            sums = example_sums(table, totals.tables[level, by_example("overall")])
+        else:
+            sums = measure.as_sums(table)
         levels[level][dimension] = sums.pooled(sums.keys.to_pylist())
     return levels

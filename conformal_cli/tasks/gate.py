@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from conformal_cli.core.evidence import coverage_p_value, holm, mean_loss_p_values
+from conformal_cli.core.evidence import coverage_p_value, holm, mean_coverage_p_value, mean_loss_p_values
+from conformal_cli.errors import UsageError
 
 # A cell is too small to judge if even this much below its target would pass.
 _TELLING_DROP = 0.2
@@ -18,32 +19,42 @@ class Test:
 
     naming: dict[str, Any]
     target: float
-    rows: int
+    # Or examples, which count in part where only some of their rows are in the cell.
+    rows: float
     covered: float
     rank: int | None = None
     n: int = 0
     # Whether `covered` is a count of rows rather than a sum of shares, which allows an exact test.
     counts_rows: bool = False
+    # With no rank: whether the promise is an average over calibrations on `n` examples, and for how many sides.
+    on_average: bool = False
+    sides: int = 1
 
     def p_value(self, covered: float) -> float:
         if self.rank is not None:
-            return coverage_p_value(round(covered), self.rows, self.rank, self.n)
+            return coverage_p_value(round(covered), round(self.rows), self.rank, self.n)
+        if self.on_average:
+            return mean_coverage_p_value(covered, self.rows, 1 - self.target, self.n, self.sides)
         # A promise made with a delta is about this very threshold, so only the test rows are uncertain.
         return float(mean_loss_p_values(np.array(covered), np.array(self.rows), self.target, self.counts_rows))
 
     def to_dict(self) -> dict[str, Any]:
-        return self.naming | {"rows": self.rows, "coverage": round(self.covered / self.rows, 10)}
+        return self.naming | {"rows": math.ceil(round(self.rows, 6)), "coverage": round(self.covered / self.rows, 10)}
+
+
+def no_test(reason: str) -> UsageError:
+    """For a promise that no rows could test."""
+    return UsageError(f"--check has no test to make: {reason}. Use --fail-under for a plain limit")
 
 
 def not_applied(reason: str) -> dict[str, Any]:
+    """For rows that could test nothing. Such a check fails."""
     return {"applies": False, "reason": reason}
 
 
 def gate(tests: list[Test], level: float) -> dict[str, Any]:
     if not tests:
-        return not_applied(
-            "no labelled row counts towards a cell with a finite threshold. Use --fail-under for a limit"
-        )
+        return not_applied("no labelled row counts towards a cell with a finite threshold")
     p_values = np.array([test.p_value(test.covered) for test in tests])
     failed = holm(p_values, level)
     small = [

@@ -173,12 +173,8 @@ class Measure(ABC):
         return {}
 
     def as_sums(self, table: Any) -> Sums:
-        if isinstance(table, Sums):
-            return table
-        examples = table.reduced()
-        labelled, covered = examples.counts[0]
-        shares = covered / np.maximum(labelled, 1)
-        return Outcome({"labelled": labelled > 0}, {"share": shares, "squares": shares**2}).summed(examples.slices[0])
+        assert isinstance(table, Sums)
+        return table
 
     def covered(self, sums: Sums) -> tuple[Array, Array]:
         """How many rows are covered, and out of how many."""
@@ -225,8 +221,6 @@ class Measure(ABC):
     def why_no_gate(threshold: Calibration) -> str | None:
         if threshold.adapted:
             return "the threshold adapts, so no one rank stands behind it"
-        if threshold.columns.example is not None:
-            return "the rows of an example are not independent, so their coverage follows no known distribution"
         if threshold.columns.weight is not None or threshold.half_life is not None:
             return "the threshold is weighted, so its coverage follows no known distribution"
         return None
@@ -265,3 +259,15 @@ def add_sums(totals: Totals, level: int, outcome: Outcome, slices: Slices) -> No
 def by_example(dimension: str) -> str:
     """The name under which a dimension's rows are counted for each example."""
     return f"examples of {dimension}"
+
+
+def example_sums(table: ExampleCounts, overall: ExampleCounts) -> Sums:
+    """Each example weighs 1, which its labelled rows share among the slices that they are in."""
+    parts, wholes = table.reduced(), overall.reduced()
+    order = np.argsort(wholes.examples[0])
+    sizes = wholes.counts[0][0][order[np.searchsorted(wholes.examples[0], parts.examples[0], sorter=order)]]
+    labelled, covered = parts.counts[0]
+    weights = labelled / np.maximum(sizes, 1)
+    shares = covered / np.maximum(labelled, 1)
+    amounts = {"weight": weights, "share": weights * shares, "squares": weights * shares**2}
+    return Outcome({"labelled": labelled > 0}, amounts).summed(parts.slices[0])

@@ -126,7 +126,6 @@ def test_each_example_weighs_one(conformal):
     for flags in ("-t t.json", "--example patient"):
         overall = conformal(f"report out.csv {flags} --json").overall
         assert (overall["coverage"], overall["examples"], overall["rows"]) == (0.375, 2, 5)
-    conformal("report out.csv -t t.json --check", says="not independent")
     conformal("drift new.csv -t t.json", 2, "not independent")
     assert Threshold.load("t.json").intervals(0) == (-18, 18)
 

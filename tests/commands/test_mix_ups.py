@@ -48,7 +48,7 @@ def test_columns_in_the_wrong_part_are_refused(conformal):
 def test_a_check_that_tested_nothing_is_no_pass(conformal):
     conformal(f"calibrate {save(regressed(200), 'cal.csv')} --by site -o t.json")
     save(regressed(50).assign(site="west"), "new.csv")
-    result = conformal("report new.csv -t t.json --check", says=["50 rows had a group", "does not apply"])
+    result = conformal("report new.csv -t t.json --check", 4, ["50 rows had a group", "could test nothing"])
     assert "passed" not in result.out
 
 

@@ -23,8 +23,9 @@ def test_flags_cut_by_fdr_are_not_held_to_alpha(conformal, small_chunks, alpha, 
     conformal(f"calibrate {save(anomalies(2000, 0), 'cal.csv')} --method outlier --alpha {alpha} -o t.json")
     conformal(f"predict {save(anomalies(3000, 1, shift), 'new.csv')} -t t.json --fdr 0.1 -o out.csv")
     small_chunks(size=9000)
-    report = conformal("report out.csv -t t.json --check --json", says=["does not apply", "--fdr"]).json
-    assert (report["check"]["applies"], report["levels"][0]["alpha"]) == (False, None)
+    conformal("report out.csv -t t.json --check", 2, ["--fdr", "--fail-under"])
+    report = conformal("report out.csv -t t.json --json").json
+    assert report["levels"][0]["alpha"] is None
     assert "of the flags are false" in report["guarantee"]
     conformal("predict new.csv -t t.json -o out.csv")
     for name in ("new.csv", "out.csv"):
@@ -69,7 +70,7 @@ def test_calm_runs_pass(options):
 def test_one_file_of_review_is_not_taken_for_all_rows(conformal):
     conformal(f"calibrate {save(classified(2000, sharp=4), 'cal.csv')} --alpha 0.2 -o t.json")
     conformal(f"predict {save(classified(1500, 1, sharp=4), 'new.csv')} -t t.json --review review.csv -o auto.csv")
-    conformal("report auto.csv -t t.json --check", says=["does not apply", "--review"])
+    conformal("report auto.csv -t t.json --check")
     conformal("report review.csv -t t.json --check", 3, ["cannot judge", "both of its files"])
     assert conformal("report auto.csv review.csv -t t.json --check --json").json["check"]["passed"]
 

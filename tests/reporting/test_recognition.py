@@ -40,7 +40,7 @@ def test_the_same_ids_and_labels_with_other_outputs_are_other_rows(conformal):
 def test_every_format_says_so(conformal):
     conformal(f"calibrate {save(classified(300), 'cal.csv')} -o t.json")
     for kind in ("table", "json", "csv", "markdown", "html"):
-        out = conformal(f"report cal.csv -t t.json --check -q --to {kind}").out
+        out = conformal(f"report cal.csv -t t.json --check -q --to {kind}", 4).out
         assert "this is no test" in out
         assert "verified" not in out.lower()
         assert "Check passed" not in out

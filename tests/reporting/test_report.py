@@ -43,7 +43,8 @@ def test_figures_for_sets(conformal):
 
 
 def test_figures_for_intervals(conformal):
-    write("out.csv", "y,interval_lower_80,interval_upper_80\n1,0,2\n5,0,4\n-1,0,6\n9,-inf,inf\n1,,\n,0,8\n")
+    rows = ["1,1,0,2", "5,2,0,4", "-1,3,0,6", "9,0,-inf,inf", "1,3,,", ",4,0,8"]
+    write("out.csv", "y,pred,interval_lower_80,interval_upper_80\n" + "\n".join(rows) + "\n")
     (level,) = conformal("report out.csv --json").json["levels"]
     overall = level["overall"]
     assert (level["alpha"], overall["covered"], overall["coverage"], overall["empty"], overall["unbounded"]) == (
@@ -54,7 +55,7 @@ def test_figures_for_intervals(conformal):
         1,
     )
     assert overall["mean_width"] == 20 / 4
-    assert overall["winkler"] == pytest.approx((2 + 4 + 10 + 6 + 10) / 3)
+    assert overall["winkler"] == pytest.approx((2 + 4 + 10 + 6 + 10 + 20) / 4)
     assert [own["width"] for own in level["widths"]] == [
         "[2, 2.5)",
         "[4, 5)",

@@ -39,13 +39,13 @@ class Intervals:
     def hold(self, y: Array) -> Array:
         return (self.lower <= y) & (y <= self.upper)
 
-    def overshoot(self, y: Array) -> Array:
-        """How far each value lies outside; 0 where it is inside or missing, or the interval is empty."""
-        return np.fmax(np.fmax(self.lower - y, y - self.upper), 0)
+    def overshoot(self, y: Array, centres: Array | float) -> Array:
+        """How far each value lies outside; 0 where it is inside. An empty interval counts as its centre alone."""
+        outside = np.fmax(np.fmax(self.lower - y, y - self.upper), 0)
+        return np.where(self.empty, np.abs(y - centres), outside) if self.empty.any() else outside
 
-
-def winkler(widths: Array, overshoots: Array, alpha: float) -> Array:
-    return widths + 2 / alpha * overshoots
+    def winkler(self, y: Array, centres: Array | float, alpha: float) -> Array:
+        return self.widths + 2 / alpha * self.overshoot(y, centres)
 
 
 @dataclass

@@ -1,23 +1,28 @@
 """The figures of intervals."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from conformal_cli.columns.finder import Finder
 from conformal_cli.core import Array, Side
 from conformal_cli.core.crps import ErrorDistribution
 from conformal_cli.core.ranks import runs_by_value
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import Rows, summary
+from conformal_cli.formats.pieces import Request
+from conformal_cli.roles import LOWER, PRED, UPPER
 from conformal_cli.sources.chunk import Chunk
 from conformal_cli.tasks.figures import Figures, ratio
 from conformal_cli.tasks.fitted import cells_of_rows
-from conformal_cli.tasks.intervals.bands import Intervals, winkler
+from conformal_cli.tasks.intervals.bands import Intervals
 from conformal_cli.tasks.intervals.columns import read_intervals
 from conformal_cli.tasks.intervals.task import IntervalTask
-from conformal_cli.tasks.measure import Measure, Shown, Slice, Slices, Totals, add_sums, coverage_columns
+from conformal_cli.tasks.measure import Measure, Measured, Shown, Slice, Slices, Totals, add_sums, coverage_columns
 from conformal_cli.tasks.sums import Outcome, Sums, by_number
+from conformal_cli.values.numbers import parse_numbers
 
 _EMPTY_BIN = -1
 # Dropping this many bits of a float32 leaves four bins to each doubling.
@@ -28,6 +33,48 @@ _STRATA = 6
 class IntervalMeasure(Measure):
     kind = "intervals"
     has_each = True
+
+    def __init__(self, finder: Finder, measured: Measured) -> None:
+        super().__init__(finder, measured)
+        self._centre_columns, self._quantile_columns = self._model_output(finder)
+
+    def _model_output(self, finder: Finder) -> tuple[dict[str, str], list[str]]:
+        """Beside written intervals: the columns by role, and of a grid, that tell where an empty one would lie."""
+        if not self.written or self.written[0].alpha is None or self.written[0].foreign:
+            return {}, []
+        if self.fitted is None:
+            named = {role.name: finder.named(role.common_names) for role in (PRED, LOWER, UPPER)}
+            return {role: names[0] for role, names in named.items() if len(names) == 1}, []
+        threshold = self.fitted.threshold
+        if self.fitted.task.tracks_logarithm and threshold.min is None and threshold.max is None:
+            # No interval can be empty, so the columns need not be read.
+            return {}, []
+        wanted = {role.name: name for role, name in threshold.columns.roles.items() if role in (PRED, LOWER, UPPER)}
+        columns, quantiles = finder.present(wanted.values()), finder.present(threshold.columns.quantiles)
+        if len(columns) < len(wanted) or len(quantiles) < len(threshold.columns.quantiles):
+            return {}, []
+        return dict(zip(wanted, columns, strict=True)), quantiles
+
+    def request(self) -> Request:
+        request = super().request()
+        columns = [*(request.columns or ()), *self._centre_columns.values(), *self._quantile_columns]
+        return replace(request, columns=columns)
+
+    def _centres(self, chunk: Chunk, rows: Rows, alpha: float) -> Array | float:
+        """NaN where the model's output is not at hand."""
+
+        def read(name: str) -> Array:
+            return parse_numbers(chunk.batch.column(name), chunk.decimal)[0]
+
+        if self.written:
+            numbers = {role: read(name) for role, name in self._centre_columns.items()}
+            grid = np.array([read(name) for name in self._quantile_columns])
+            if not (len(grid) or PRED.name in numbers or len(numbers) == 2):
+                return np.nan
+            rows = Rows(rows.count, numbers=numbers, quantiles=grid)
+        if self.fitted is not None and isinstance(self.fitted.task, IntervalTask):
+            return self.fitted.task.centres(rows, alpha)
+        return summary(rows.numbers, rows.count)
 
     @property
     def _sides_apart(self) -> bool:
@@ -42,7 +89,12 @@ class IntervalMeasure(Measure):
         for level, alpha in enumerate(self.measured.alphas):
             intervals = read_intervals(chunk, self.written[level]) if regions is None else regions[level]
             if not chunk.faulty:
-                outcome = interval_outcome(intervals, y, alpha, self.measured.gated and self._sides_apart)
+                outcome = interval_outcome(intervals, y, self.measured.gated and self._sides_apart)
+                if alpha is not None:
+                    centres = self._centres(chunk, rows, alpha) if intervals.empty.any() else np.nan
+                    scores = intervals.winkler(y, centres, alpha)
+                    judged = outcome.flags["labelled"] & ~outcome.flags["unbounded"]
+                    outcome.amounts["winkler"] = scores if judged.all() else np.where(judged, scores, 0)
                 if crps is not None:
                     outcome.flags["distributed"] = ~np.isnan(crps)
                     outcome.amounts["crps"] = np.nan_to_num(crps)
@@ -82,7 +134,7 @@ class IntervalMeasure(Measure):
         unbounded = sums.count("unbounded")
         mean_winkler = np.full(len(rows), np.nan)
         if "winkler" in sums.amounts:
-            mean_winkler = ratio(sums.amount("winkler"), sums.count("labelled", false=["unbounded", "empty"]))
+            mean_winkler = ratio(sums.amount("winkler"), sums.count("labelled", false=["unbounded"]))
         crps = {"crps": ratio(sums.amount("crps"), sums.count("distributed"))} if "crps" in sums.amounts else {}
         return crps | {
             "mean_width": ratio(sums.amount("width"), rows - unbounded - empty),
@@ -113,19 +165,14 @@ class IntervalMeasure(Measure):
         return shown + [Shown(name, name, "count") for name in ("empty", "unbounded") if overall[name]]
 
 
-def interval_outcome(intervals: Intervals, y: Array, alpha: float | None, with_sides: bool) -> Outcome:
+def interval_outcome(intervals: Intervals, y: Array, with_sides: bool) -> Outcome:
     labelled = ~np.isnan(y)
     unbounded = np.isinf(intervals.widths)
     sides = {"lower": intervals.lower <= y, "upper": y <= intervals.upper}
     covered = sides["lower"] & sides["upper"]
     flags = {"labelled": labelled, "covered": covered, "empty": intervals.empty, "unbounded": unbounded}
     widths = np.where(unbounded, 0, intervals.widths) if unbounded.any() else intervals.widths
-    amounts = {"width": widths}
-    if alpha is not None:
-        scores = winkler(widths, intervals.overshoot(y), alpha)
-        judged = labelled & ~unbounded
-        amounts["winkler"] = scores if judged.all() else np.where(judged, scores, 0)
-    return Outcome(flags | sides if with_sides else flags, amounts)
+    return Outcome(flags | sides if with_sides else flags, {"width": widths})
 
 
 def _width_bins(intervals: Intervals) -> Array:

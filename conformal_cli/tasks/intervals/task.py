@@ -17,7 +17,7 @@ from conformal_cli.extras import has_extra, require_extra
 from conformal_cli.options import CalibrateOptions, require
 from conformal_cli.roles import LOWER, PRED, REGRESSION_ROLES, SCORE
 from conformal_cli.schema.recipe import Recipe
-from conformal_cli.tasks.intervals.bands import Band, Intervals, winkler
+from conformal_cli.tasks.intervals.bands import Band, Intervals
 from conformal_cli.tasks.intervals.boosting import fit_tables
 from conformal_cli.tasks.intervals.features import feature_numbers, refuse_copies_of_label, with_categories
 from conformal_cli.tasks.intervals.methods import INTERVAL_METHODS, IntervalMethod, Numbers
@@ -181,15 +181,18 @@ class IntervalTask(Task[Intervals, IntervalMethod]):
         require(candidates, "--keep-scores needs a point prediction. Name it with --pred, or leave the flag out")
         return candidates
 
+    def centres(self, rows: Rows, alpha: float) -> Array:
+        """The middle of the model's own two ends, or else its prediction."""
+        return self.output(self.at_level(rows, alpha))
+
     def costs(self, region: Intervals, rows: Rows, alpha: float) -> Array:
-        """The Winkler score or, for one side, the pinball loss. An empty interval counts as the prediction alone."""
-        y = rows.label
+        """The Winkler score or, for one side, the pinball loss."""
+        y, centres = rows.label, self.centres(rows, alpha)
         assert y is not None
-        overshoots = np.where(region.empty, np.abs(y - rows.output), region.overshoot(y))
         if self.recipe.side is None:
-            return winkler(region.widths, overshoots, alpha)
+            return region.winkler(y, centres, alpha)
         margins = region.upper - y if self.recipe.side == "upper" else y - region.lower
-        return np.nan_to_num(margins, posinf=np.inf) + overshoots / alpha
+        return np.nan_to_num(margins, posinf=np.inf) + region.overshoot(y, centres) / alpha
 
     def trial(self, region: Intervals, rows: Rows, alpha: float) -> dict[str, Array]:
         assert rows.label is not None

@@ -14,7 +14,7 @@ from conformal_cli.core.ties import SLACK
 from conformal_cli.formats.pieces import Request
 from conformal_cli.sources.chunk import Chunk
 from conformal_cli.tasks.figures import Figures
-from conformal_cli.tasks.gate import Test, gate, not_applied
+from conformal_cli.tasks.gate import Test, gate, no_test
 from conformal_cli.tasks.items import item_figures, item_outcome, marked_counts
 from conformal_cli.tasks.level_columns import P_VALUE, LevelColumns
 from conformal_cli.tasks.measure import Measure, Measured, Shown, Slice, Slices, Totals, add_sums, coverage_columns
@@ -72,9 +72,9 @@ class OutlierMeasure(Measure):
     def verdict(self, tests: list[Test], whole: Sums, level: float, name: str, tally: Counter[str]) -> dict[str, Any]:
         if self.has_target(tally):
             return gate(tests, level)
-        return not_applied(
+        raise no_test(
             "the flags were not cut at alpha. They are of another threshold, or of --fdr, whose promise is an average "
-            "over runs that no one run can refute. To test the p-values, report on the raw scores"
+            "over runs that no one run can refute. The p-values can be tested on the raw scores"
         )
 
     @staticmethod

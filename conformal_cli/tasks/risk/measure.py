@@ -15,7 +15,6 @@ from conformal_cli.core.draws import combine
 from conformal_cli.core.membership import Sets
 from conformal_cli.core.rows import Rows
 from conformal_cli.formats.pieces import Request
-from conformal_cli.schema.calibration import Calibration
 from conformal_cli.sources.chunk import Chunk
 from conformal_cli.sources.scan import Run
 from conformal_cli.sources.source import Source
@@ -144,12 +143,6 @@ class RiskMeasure(Measure):
         may_be_cut_short = self.reader.layout.example is not None and not self._has_truth_file
         labelled = overall["rows"] - overall["unlabelled"]
         warn_of_left_out(self.controlled, overall[left_out], labelled, may_be_cut_short, run)
-
-    @staticmethod
-    def why_no_gate(threshold: Calibration) -> str | None:
-        if threshold.delta is None and any(entry.rank is None for entry in threshold.thresholds):
-            return "mean recall is promised only on average over calibration sets (calibrate with --delta to test it)"
-        return None
 
     def gate_counts(self, sums: Sums, side: Side | None) -> tuple[Array, Array]:
         if self.kind == "claims":

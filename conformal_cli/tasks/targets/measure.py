@@ -41,7 +41,7 @@ class TargetsMeasure(IntervalMeasure):
                 continue
             # No miss rate is promised for one target, so it has no Winkler score.
             outcomes = [
-                interval_outcome(intervals, no_labels if label is None else label, None, with_sides=False)
+                interval_outcome(intervals, no_labels if label is None else label, with_sides=False)
                 for intervals, label in zip(box, labels, strict=True)
             ]
             add_sums(totals, level, _joint(outcomes), slices)

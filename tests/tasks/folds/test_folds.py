@@ -186,7 +186,8 @@ def test_what_has_no_guarantee_is_refused(conformal, files, line, says):
 def test_report_inspect_and_hardest_work_and_the_gate_says_why_not(conformal, files):
     conformal("predict new.csv -t t.json -o out.csv")
     result = pd.read_csv("out.csv")
-    raw = conformal("report new.csv -t t.json --json --check", says="follows no known distribution")
+    conformal("report new.csv -t t.json --check", 2, ["follows no known distribution", "--fail-under"])
+    raw = conformal("report new.csv -t t.json --json")
     assert raw.overall == conformal("report out.csv -t t.json --json").overall
     assert raw.overall["covered"] == covered(result).sum()
     conformal("report new.csv -t t.json --fail-under 0.999", 4)

@@ -126,7 +126,7 @@ def test_the_report_slices_by_step_series_and_origin(conformal, nightly):
     assert "worst series" in conformal("report out.parquet -t t.json").out
     assert conformal("report out.parquet -t t.json --to csv").out.count(",series,") == 12
     assert conformal("report out.parquet -t t.json --to html").out.count("among the worst covered") == 2
-    conformal("report out.parquet -t t.json --check", says="not independent")
+    conformal("report out.parquet -t t.json --check", 2, ["not independent", "--fail-under"])
     write("again.parquet", Path("out.parquet").read_bytes())
     conformal("report out.parquet again.parquet -t t.json", 3, "the series, origin and time of 720 rows repeat")
     # Another night's threshold speaks for these predictions too.

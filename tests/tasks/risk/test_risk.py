@@ -124,7 +124,6 @@ def test_label_sets_and_indicator_columns_agree(conformal):
     )
     assert [own["kept_share"] for own in level["classes"]] == pytest.approx(kept.mean(axis=0))
     assert conformal("report out.parquet --json").overall["recall"] == level["overall"]["recall"]
-    conformal("report a.csv -t t.json --label 'y_*' --check", says="does not apply")
 
 
 def test_a_binary_file_is_reported_as_recall_even_without_the_threshold(conformal):
@@ -197,6 +196,6 @@ def test_fdr_is_over_the_whole_input(conformal, small_chunks):
     naive = (1 + (normal >= result.score.to_numpy()[:, None] * (1 - 1e-6)).sum(axis=1)) / (len(normal) + 1)
     np.testing.assert_allclose(result.p_value, naive)
     assert (result.outlier == (stats.false_discovery_control(naive) <= 0.1)).all()
-    overall = conformal("report out.csv -t t.json --check --json").overall
+    overall = conformal("report out.csv -t t.json --json").overall
     assert overall["found"] == (result.outlier & result.is_anomaly).sum() > 0.9 * overall["anomalies"]
     assert text_table(conformal("report out.csv --to csv").out).flagged[0] == str(result.outlier.sum())
