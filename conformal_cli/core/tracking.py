@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from math import ceil, exp, floor, inf
 from typing import Self
@@ -38,19 +38,45 @@ Arrival = tuple[float, int, float, float, float]
 _NO_SCORE = float("nan")
 # Changes neither the level nor the window, so that `limit_at` can share the loop that follows labels.
 _STANDSTILL: Arrival = (0.0, 0, 0.0, 0.0, _NO_SCORE)
+_FIRST_ERA_STEPS = 16
 
 
 def window_size(alpha: float) -> int:
     return max(WINDOW, ceil(5 / alpha))
 
 
+@dataclass(slots=True)
+class StepSizes:
+    """The size that each step's misses are divided by, so that a row weighs the same in a quiet step as in a busy one.
+
+    That is the second-largest step of this era and the one before: the largest may be a backfill, which would slow
+    every later step. Each era is as long as all before it, so any rhythm comes to fit in, and old sizes still lapse.
+    """
+
+    steps: int = 0
+    # The two largest steps of each era.
+    earlier: list[int] = field(default_factory=list)
+    recent: list[int] = field(default_factory=list)
+
+    def add(self, rows: int) -> int:
+        """The size for a new step of this many rows, which is never below its own."""
+        if self.steps >= _FIRST_ERA_STEPS and self.steps.bit_count() == 1:
+            self.earlier, self.recent = self.recent, []
+        self.steps += 1
+        self.recent = sorted([*self.recent, rows])[-2:]
+        two_largest = sorted(self.earlier + self.recent)[-2:]
+        return max(rows, two_largest[0])
+
+
 @dataclass(frozen=True)
 class Step:
-    """One step covers `rows` rows, and began at `position`. Its labels may come in instalments."""
+    """One step began at `position`, and its misses are divided by `rows`. Its labels may come in instalments."""
 
     position: float
     rows: int
     awaited: int
+    # A fingerprint of the step's rows, labelled or not, by which a later instalment is known.
+    fingerprint: str | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +106,7 @@ class Tracker(ABC):
     labels: int = 0
     misses: int = 0
     step: Step | None = None
+    sizes: StepSizes = field(default_factory=StepSizes)
     limit: float = field(init=False, default=inf)
 
     def __post_init__(self) -> None:
@@ -134,7 +161,8 @@ class Tracker(ABC):
         self._move_by(batch, misses - self.alpha * batch.labels, step.rows)
         self.note(issued, batch.labels)
         awaited = step.awaited - batch.labels
-        self.step = Step(step.position, step.rows, awaited) if awaited > 0 and step.position < inf else None
+        stays_open = awaited > 0 and step.fingerprint is not None and step.position < inf
+        self.step = replace(step, awaited=awaited) if stays_open else None
 
 
 @dataclass(slots=True)
@@ -216,7 +244,8 @@ class LogTracker(Tracker):
             return
         # Where the limit covered no score above 0, as with sparse counts, steps would be slow to reach one.
         positive = scores[scores > 0]
-        if len(positive) >= (_MISSES_ACROSS_A_GAP if before else 1) and positive.min() > before:
+        too_many = max(_MISSES_ACROSS_A_GAP, self.alpha * rows) if before else 1
+        if len(positive) >= too_many and positive.min() > before:
             enough = at_rank(np.sort(scores), len(scores) - ceil(self.alpha * len(scores)))
             self._widen_to(max(enough, float(positive.min())))
 
@@ -297,7 +326,7 @@ class LevelTracker(Tracker):
         level = self.position - excess * min(0.25 / rows, 0.005)
         highest = 1.0 if batch.can_shrink else max(self.position, self.alpha)
         if batch.scores is not None:
-            # A large step replaces the whole window, and each instalment its share of it.
+            # A full step replaces the whole window, and a quiet one or an instalment its share of it.
             assert self.window.maxlen is not None
             self.window.extend(window_sample(np.sort(batch.scores), ceil(self.window.maxlen * batch.labels / rows)))
             self._sort_highest(self.alpha)

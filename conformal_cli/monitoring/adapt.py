@@ -144,4 +144,4 @@ class _Stepper:
         step = tracker.step
         if step is not None and labels <= step.awaited and step.rows <= max(rows_in_file, self._fewest_rows):
             return step
-        return Step(tracker.position, max(labels + to_come, self._fewest_rows), labels + to_come)
+        return Step(tracker.position, max(tracker.sizes.add(labels + to_come), self._fewest_rows), labels + to_come)

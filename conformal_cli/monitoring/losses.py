@@ -14,6 +14,7 @@ from conformal_cli.core import Array
 from conformal_cli.core.betting import loss_evidence
 from conformal_cli.core.draws import combine, mix
 from conformal_cli.core.ranks import runs_by_value
+from conformal_cli.core.tracking import StepSizes
 from conformal_cli.errors import DataError, counted
 from conformal_cli.monitoring.history import History, read_history
 from conformal_cli.monitoring.identity import ID
@@ -30,6 +31,9 @@ from conformal_cli.tasks.fitted import Fitted
 from conformal_cli.tasks.level_columns import percent
 from conformal_cli.tasks.table import fitted_from
 from conformal_cli.threshold import Threshold
+
+# A period with this share of a busy one's rows counts in full, or ordinary ups and downs would slow every alarm.
+_FULL_PERIOD = 0.8
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ def watch_losses(
         rows_before = sum(counts.rows for counts in losses.periods)
         losses = _with_new_periods(losses, finder.source, reader, kept, run)
         state = state.changed(losses=losses)
-        observations = _periods(losses, len(threshold.alphas))
+        observations = _periods(losses, np.add(threshold.alphas, tolerance))
         new_rows = sum(counts.rows for counts in losses.periods) - rows_before
     log_alarm = math.log(len(threshold.alphas) / options.level)
     findings = [
@@ -120,12 +124,14 @@ def _with_new_periods(losses: Losses, source: Source, reader: OutcomeReader, kep
     return losses.changed(periods=counts)
 
 
-def _periods(losses: Losses, levels: int) -> _Observations:
+def _periods(losses: Losses, bounds: Array) -> _Observations:
+    """A quiet period is filled up with rows that miss at just the bound, so that it is evidence for its own only."""
     rows = np.array([counts.rows for counts in losses.periods], int)
-    misses = np.array([counts.misses for counts in losses.periods]).reshape(-1, levels).T
-    return _Observations(
-        misses / rows, np.cumsum(rows), lambda place: period_name(losses.periods[place].period, losses.every)
-    )
+    misses = np.array([counts.misses for counts in losses.periods]).reshape(-1, len(bounds)).T
+    step_sizes = StepSizes()
+    sizes = np.maximum(rows, [_FULL_PERIOD * step_sizes.add(counts.rows) for counts in losses.periods])
+    rates = (misses + bounds[:, None] * (sizes - rows)) / sizes
+    return _Observations(rates, np.cumsum(rows), lambda place: period_name(losses.periods[place].period, losses.every))
 
 
 def _rows(source: Source, reader: OutcomeReader, run: Run) -> _Observations:

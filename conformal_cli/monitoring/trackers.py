@@ -10,7 +10,7 @@ import numpy as np
 from conformal_cli.calibration.provenance import now
 from conformal_cli.core import Array, Side
 from conformal_cli.core.ranks import exact, rows_needed
-from conformal_cli.core.tracking import ZERO, LevelTracker, LogTracker, Step, Tracker, window_size
+from conformal_cli.core.tracking import ZERO, LevelTracker, LogTracker, Step, StepSizes, Tracker, window_size
 from conformal_cli.monitoring.ledger import Ledger
 from conformal_cli.options import require
 from conformal_cli.schema.calibration import Entry, OpenStep, ScoreList, Tracking
@@ -79,6 +79,7 @@ class Trackers:
         if state is not None:
             step = state.step and Step(**state.step.to_dict())
             counts = {"delay": state.delay, "labels": state.labels, "misses": state.misses, "step": step}
+            counts["sizes"] = StepSizes(state.steps, state.earlier_sizes, state.recent_sizes)
         if not self.task.tracks_logarithm:
             size = window_size(self._strictest / len(self.task.sides))
             window = deque(self._windows.get((track[1], cell), ()), size)
@@ -127,8 +128,17 @@ class Trackers:
 def _state(tracker: Tracker) -> Tracking:
     floor = tracker.floor if isinstance(tracker, LogTracker) else None
     step = None if tracker.step is None else OpenStep(**vars(tracker.step))
-    counts = {"delay": tracker.delay, "labels": tracker.labels, "misses": tracker.misses}
-    return Tracking(position=tracker.position, floor=floor, step=step, **counts)
+    return Tracking(
+        position=tracker.position,
+        floor=floor,
+        delay=tracker.delay,
+        labels=tracker.labels,
+        misses=tracker.misses,
+        step=step,
+        steps=tracker.sizes.steps,
+        earlier_sizes=tracker.sizes.earlier,
+        recent_sizes=tracker.sizes.recent,
+    )
 
 
 def refuse_replayed(threshold: Threshold) -> None:

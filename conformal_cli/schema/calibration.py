@@ -25,11 +25,12 @@ class Cell(Strict, frozen=True, kw_only=True):
 
 
 class OpenStep(Strict, frozen=True, kw_only=True):
-    """A step of `adapt` over `rows` rows, which began at `position`, and of whose labels `awaited` are to come."""
+    """A step of `adapt` of size `rows`, which began at `position`, and of whose labels `awaited` are to come."""
 
     position: Finite
     rows: Count
     awaited: Count
+    fingerprint: str | None = None
 
 
 class Tracking(Strict, frozen=True, kw_only=True):
@@ -41,6 +42,10 @@ class Tracking(Strict, frozen=True, kw_only=True):
     labels: Count
     misses: Count
     step: OpenStep | None = None
+    # How many steps `adapt` has taken, and the rows of the two largest in the era before and in this one.
+    steps: Count = 0
+    earlier_sizes: list[Count] = []
+    recent_sizes: list[Count] = []
 
 
 class Entry(Cell, frozen=True, kw_only=True):
