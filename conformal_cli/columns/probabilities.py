@@ -29,7 +29,7 @@ NO_LOG_PROBABILITY = (
     "is no log-probability, which is what --logits means with --partial: nothing tells what the logits of only some "
     "classes are worth. Export probabilities or their logarithms"
 )
-_TELLING_ROWS, _TELLING_VALUES = 4, 50
+_TELLING_ROWS = 4
 _FLOATS = {pa.float32(), pa.float64()}
 
 
@@ -102,21 +102,18 @@ class ProbabilityReader:
 
     def logit_doubts(self, values: Array) -> dict[Doubt, float]:
         """As `Chunk.doubts`: whether these logits are really probabilities."""
-        if self._layout.partial:
+        if self._layout.partial or self._independent or len(values) == 1:
             return {}
         problem = (
             f"{listed(self._layout.probs, 4)} should hold logits, but every row holds probabilities. Give logits, "
             "or calibrate on probabilities without --logits"
         )
         in_range = bool(values.min() >= 0 and values.max() <= HIGHEST)
-        if self._independent or len(values) == 1:
-            borne_out = {Doubt(problem, math.ceil(_TELLING_VALUES / len(values))): in_range}
-        else:
-            borne_out = {
-                Doubt(problem, _TELLING_ROWS): in_range and bool(sums_to_one(values).all()),
-                # A row or two of logits can come near a sum of 1 by chance, but hardly meet it.
-                Doubt(problem): in_range and np.allclose(values.sum(axis=0), 1, rtol=0, atol=1e-6),
-            }
+        borne_out = {
+            Doubt(problem, _TELLING_ROWS): in_range and bool(sums_to_one(values).all()),
+            # A row or two of logits can come near a sum of 1 by chance, but hardly meet it.
+            Doubt(problem): in_range and np.allclose(values.sum(axis=0), 1, rtol=0, atol=1e-6),
+        }
         return {doubt: values.shape[1] if holds else -np.inf for doubt, holds in borne_out.items()}
 
     def _in_class_order(self, values: Array) -> Array:

@@ -102,6 +102,9 @@ class ForecastFitted(Fitted):
         last_times = np.where(is_new, BEFORE_ALL, rows.series.last_times)
         tally["hindsight"] += int(np.count_nonzero(rows.origins < rows.series_codes.spread(last_times)))
         new_rows = int(np.count_nonzero(rows.series_codes.spread(is_new))) if is_new.any() else 0
+        if new_rows and rows.series.known is not None:
+            respelt = rows.series.known.are_respelt(rows.series.names, rows.series.places)
+            tally["of respelt series"] += int(np.count_nonzero(rows.series_codes.spread(respelt)))
         tally["of new series"] += new_rows
         tally["of known series"] += rows.count - new_rows
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
+from conformal_cli import checks
 from conformal_cli.core.rows import Rows
 from conformal_cli.errors import counted
 from conformal_cli.layout import Layout
@@ -97,6 +98,12 @@ def warn_of_doubts(tally: Counter[str], run: Run) -> None:
             f"{counted(rows, 'row')} had an origin before the last label in the threshold, so their intervals use what "
             "was not known then. For a fair test on past forecasts, use predict --online"
         )
+    if (rows := tally["of respelt series"]) and checks.NEAR_MATCH not in run.allowed:
+        problem = (
+            f"{counted(rows, 'row')} counted as of a new series, though one in the history differs from it only in "
+            "letter case or leading zeros. If it is that one, spell it as the history does"
+        )
+        run.warn(checks.failure(checks.NEAR_MATCH, problem))
     if (rows := tally["of new series"]) > tally["of known series"]:
         run.warn(
             f"most rows ({rows:,}) are of series that the history lacks, so their intervals rest on no errors of their "

@@ -34,10 +34,6 @@ from conformal_cli.values.numbers import EXACT_WHOLE
 
 # Errors are held in float32.
 LARGEST_FORECAST = 1e30
-_RESPELT = (
-    "names a new series, but one in the history differs from it only in letter case or leading zeros. Spell it as "
-    "the history does or, if it is another series, rename it"
-)
 _OTHER_STEP = "lies another number of periods after its origin than --step says. Leave --step out, to count them"
 _OUT_OF_STEP = (
     "is later than another time of its series and origin, but its step is no higher. Give each row its own step, "
@@ -104,8 +100,6 @@ class ForecastReader(RowReader):
 
         names = self._series_names(chunk)
         series = ChunkSeries(names.keys, self.known)
-        if self.known is not None and (respelt := self.known.are_respelt(series.names, series.places)).any():
-            chunk.fault(respelt.take(names.codes), self.layout.series[-1], _RESPELT)
         date_codes, dates = self._coded_dates(chunk, names.codes, series)
         if self.layout.is_told_steps and self.layout.origin is not None and not chunk.faulty:
             assert self.layout.time is not None

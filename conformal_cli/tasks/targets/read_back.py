@@ -19,7 +19,6 @@ from conformal_cli.tasks.measure import Measure, Measured
 from conformal_cli.tasks.targets import allowed
 from conformal_cli.tasks.targets.finding import paired_lists
 from conformal_cli.tasks.targets.measure import TargetsMeasure
-from conformal_cli.tasks.targets.order import refuse_exchanged_ends, refuse_wrong_order
 from conformal_cli.tasks.targets.reader import TargetsReader
 from conformal_cli.tasks.targets.rows import LABEL
 
@@ -68,9 +67,6 @@ def _foreign(finder: Finder) -> Measure:
     lists = paired_lists(finder)
     lowers, uppers = lists[LOWER.name], lists[UPPER.name]
     require(set(lowers).isdisjoint(uppers), "--lower and --upper must name different columns")
-    targets = tuple(dict(zip(lists, columns, strict=True)) for columns in zip(*lists.values(), strict=True))
-    refuse_wrong_order(finder, Layout(targets=targets))
-    refuse_exchanged_ends(finder, lowers, uppers)
     ends = tuple(name for pair in zip(lowers, uppers, strict=True) for name in pair)
     return _measure(finder, _labelled(finder, lists[LABEL]), [LevelColumns(INTERVAL_LOWER, None, ends, foreign=True)])
 
