@@ -157,7 +157,8 @@ def test_a_label_named_outlier_is_not_confused_with_the_flags_of_predict(conform
     conformal("predict a.csv -t t.json --keep id --keep s -o out.csv")
     conformal("report out.csv -t t.json --check", 3, "no labelled rows")
     conformal("report out.csv -t t.json --label outlier", 2, "--truth FILE")
-    assert conformal("report out.csv -t t.json --truth a.csv --json").overall["anomalies"] == 5
+    save(pd.read_csv("a.csv").rename(columns={"outlier": "odd"})[["id", "odd"]], "labels.csv")
+    assert conformal("report out.csv -t t.json --truth labels.csv --label odd --json").overall["anomalies"] == 5
 
 
 def test_quantiles_in_long_form_are_told_to_pivot(conformal):

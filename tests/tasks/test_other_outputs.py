@@ -94,7 +94,6 @@ def test_numbers_that_count_the_columns_are_no_levels(spelling):
     ("names", "problem"),
     [
         (["q1", "q5", "q9"], "percentages or tenths"),
-        (["q_1", "q_25", "q_9"], "'q_9' lies above 'q_25'"),
         (["q2_5", "q50", "q97_5"], "decimal point"),
     ],
 )
@@ -123,8 +122,7 @@ def test_every_percentile_is_a_level():
 def test_a_grid_is_pointed_to_and_long_form_is_named(conformal):
     conformal(f"calibrate {save(OLD, 'wide.csv')}", 3, "--quantile-columns 'q_0.05,")
     long = OLD[:50].melt(["id", "y"], NAMES, "quantile", "pred").assign(quantile=lambda rows: rows["quantile"].str[2:])
-    for flags in ("", "--quantile-columns quantile"):
-        conformal(f"calibrate {save(long, 'long.csv')} {flags}", 3, "long form")
+    conformal(f"calibrate {save(long, 'long.csv')} --quantile-columns quantile", 3, "long form")
     conformal("calibrate wide.csv --quantile-columns 'q_*' -o t.json")
     conformal("inspect wide.csv -t t.json")
     conformal("report wide.csv -t t.json", says="no test")

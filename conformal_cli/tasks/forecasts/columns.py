@@ -79,7 +79,7 @@ def _with_prediction(finder: Finder, layout: Layout) -> Finder:
         models = finder.numeric([name for name in finder.spare(taken) if not re.search(_INTERVAL_END, name)])
         if len(models) == 1 and layout.label is not None:
             finder = finder.with_flags(pred=models[0])
-        elif not models and layout.label is not None:
+        elif not models and layout.label is not None and not wanted:
             raise finder.error(
                 f"no column holds the forecast. If {quoted(layout.label)} does, pass --pred {pasted(layout.label)} "
                 f"--label {pasted(layout.label)} --truth FILE with the actual values"

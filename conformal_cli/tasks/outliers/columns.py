@@ -46,7 +46,10 @@ class OutlierColumns(TaskColumns):
         layout = super().with_truth(finder)
         if any(layout.label in level.columns for level in self.written(finder)):
             # The label of calibration was named as the column that predict writes.
-            require(finder.flags.label is None, "--label names predict's own flags. Join the labels with --truth FILE")
+            require(
+                finder.flags.label is None,
+                "the label has the name of a column that predict wrote. Join it under another name with --truth FILE",
+            )
             layout = replace(layout, label=None)
         if finder.flags.positive is None:
             return layout

@@ -61,7 +61,7 @@ def test_a_series_of_several_columns_must_be_named_whole(conformal, nightly):
 
 def test_the_model_is_named_where_there_are_several(conformal):
     save(ROWS.assign(Other=1.0, **{"Other-lo-80": 0.0}), "rows.csv")
-    conformal("calibrate rows.csv --series unique_id", 3, "--pred 'Model' or --pred 'Other'.")
+    conformal("calibrate rows.csv --series unique_id", 3, "--pred COL")
 
 
 def test_prophet_has_one_series_and_forecasts_the_past_too(conformal):
@@ -223,9 +223,9 @@ def test_a_damaged_threshold_is_refused(conformal, nightly, lost):
     conformal("predict tonight.csv -t t.json", 3, "not a sound threshold file")
 
 
-def test_dates_in_an_unnamed_index_are_offered_as_the_time(conformal, nightly):
+def test_dates_in_an_unnamed_index_can_be_the_time(conformal, nightly):
     ROWS.set_index("ds").rename_axis(None).to_csv("indexed.csv")
-    conformal("calibrate indexed.csv --series unique_id", 3, "Name it with --time ''.")
+    conformal("calibrate indexed.csv --series unique_id", 3, ["--time COL", "'' (text: '2024-01-02'"])
     assert conformal("calibrate indexed.csv --series unique_id --time ''").json["thresholds"] == limits()
 
 

@@ -145,7 +145,7 @@ def test_the_path_to_a_chat_replys_tokens_is_advised(conformal):
     token = {"token": "A", "logprob": -0.1}
     row = {"label": "A", "choices": [{"logprobs": {"content": [token | {"top_logprobs": [token]}]}}]}
     line = f"calibrate {lines('chat.jsonl', [row] * 20)} --partial"
-    flags = advice(conformal(line, 3))[0]
+    flags = advice(conformal(line, 3))[-1]
     assert conformal(f"{line} {flags}").json["columns"]["probs"] == ["choices.0.logprobs.content.0.top_logprobs"]
 
 
@@ -199,13 +199,13 @@ def test_lists_with_no_names_go_by_position(conformal, output):
     conformal(f"report {lines('new.jsonl', [rows[0] | {'target': 'b'}])} -t t.json", 3, "is not a position")
 
 
-def test_sorted_scores_are_never_read_by_position(conformal):
+def test_lists_whose_labels_are_names_need_their_candidates(conformal):
     rows = as_lists(classified(50, 0, NAMES), 3).rename(columns={"labels": "top_names"})
     line = f"calibrate {save(rows, 'rows.parquet')} --partial --alpha 0.4"
-    (flags,) = advice(conformal(line, 3, "sorted within each row"))
-    conformal(f"{line} {flags} -o t.json")
+    conformal(line, 3, "--candidates COL")
+    conformal(f"{line} --candidates top_names -o t.json")
     bare = save(rows.drop(columns="top_names"), "bare.parquet")
-    conformal(f"calibrate {bare} --partial", 3, "sorted within each row")
+    conformal(f"calibrate {bare} --partial", 3, "is not a position")
     conformal(f"predict {bare} -t t.json", 3, "'top_names' at calibration")
 
 
