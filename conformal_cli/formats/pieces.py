@@ -11,11 +11,15 @@ from conformal_cli.core import Array
 
 @dataclass(frozen=True)
 class Request:
-    """The columns to read (None for all). A reader may hand over `numeric` ones parsed, `repetitive` ones encoded."""
+    """The columns to read (None for all). A reader may hand over `numeric` ones parsed, `repetitive` ones encoded.
+
+    `optional` ones are only passed through, so a part of the input may lack them.
+    """
 
     columns: Collection[str] | None = None
     numeric: Collection[str] = ()
     repetitive: Collection[str] = ()
+    optional: Collection[str] = ()
 
     def among(self, schema: pa.Schema) -> list[str]:
         names = schema.names
@@ -46,12 +50,13 @@ class Decoded:
 
 @dataclass(frozen=True)
 class Piece:
-    """Work for one thread. `done` is the share of the input read so far."""
+    """Work for one thread. `done` is the share of the input read so far. Its file lacks the `absent` columns."""
 
     decode: Callable[[], Decoded]
     done: float = 0.0
     file: str = ""
     part: int = 0
+    absent: Collection[str] = ()
 
 
 class Reader(Protocol):

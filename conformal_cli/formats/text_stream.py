@@ -97,15 +97,10 @@ class TextStream:
             raise UsageError(f"--encoding {quoted(encoding)} is not known. Try utf-8, cp1252 or utf-16") from None
         self._decoder = None if known.name == "utf-8" else known.incrementaldecoder()
         self.head = b""
-        # Both count bytes as they come, before any change of encoding.
-        self._head_lacks = HEAD_BYTES
-        self._last_read_bytes = 0
         self.ended = False
         # Whether the pipe had nothing more to give after the last read.
         self._idle = False
         self._streaming = False
-        # Whether reading began on less than the head that a fast pipe gives. The head then grows as the rest comes.
-        self.began_early = False
 
     @property
     def done(self) -> float:
@@ -114,44 +109,24 @@ class TextStream:
     def read_head(self, streaming: bool, fewest_lines: int = 1) -> None:
         """Enough to tell the format and dialect. If `streaming`, the `fewest_lines` will do when the pipe is slow."""
         self._streaming = streaming
-        self._read_into_head()
-        deadline = time.monotonic() + _GATHERING_SECONDS
-        while self._head_lacks and not self.ended:
-            may_begin = streaming and self._idle and count_lines(self.head) >= fewest_lines
-            if may_begin and not self._has_more_by(deadline):
-                self.began_early = True
+        deadline = None
+        # Bytes are counted as they come, so that the head ends at the same one however a pipe's writer paces itself.
+        lacking = HEAD_BYTES
+        while lacking and not self.ended:
+            data = self._read_bytes(lacking)
+            self.head += self._as_utf8(data)
+            lacking -= len(data)
+            lines = count_lines(self.head)
+            if not lacking and lines < _HEAD_LINES and len(self.head) <= 2 * limits.RECORD_BYTES:
+                lacking = max(HEAD_BYTES, len(self.head))
+            deadline = deadline or time.monotonic() + _GATHERING_SECONDS
+            if streaming and self._idle and lines >= fewest_lines and not self._has_more_by(deadline):
                 break
-            self._read_into_head()
         self._check_lengths(self.head, 1, _cut_at_line_end)
-
-    def _read_into_head(self) -> bytes:
-        """The head ends at the same byte however a pipe's writer paces itself."""
-        data = self._read(self._head_lacks)
-        self.head += data
-        self._head_lacks -= self._last_read_bytes
-        if not self._head_lacks:
-            enough = len(self.head) >= HEAD_BYTES and count_lines(self.head) >= _HEAD_LINES
-            too_long = len(self.head) > 2 * limits.RECORD_BYTES
-            if not enough and not too_long:
-                self._head_lacks = max(HEAD_BYTES, len(self.head))
-        return data
 
     def _has_more_by(self, deadline: float) -> bool:
         seconds = deadline - time.monotonic()
         return seconds > 0 and bool(select.select([self._raw], [], [], seconds)[0])
-
-    def _read_on(self, size: int) -> bytes:
-        return self._read_into_head() if self._head_lacks else self._read(size)
-
-    def read_too_early(self, problem: str, remedy: str) -> DataError:
-        return DataError(
-            f"{self.name} came slowly, so reading began on its first lines, but {problem}. {remedy}; "
-            "if the input has an end, save it to a file first"
-        )
-
-    @property
-    def ended_in_head(self) -> bool:
-        return self.ended and self._head_lacks > 0
 
     @property
     def can_look_ahead(self) -> bool:
@@ -184,7 +159,7 @@ class TextStream:
             self._raw.seek(place)
         return block
 
-    def _read(self, size: int) -> bytes:
+    def _read_bytes(self, size: int) -> bytes:
         blocks = []
         deadline = time.monotonic() + _GATHERING_SECONDS
         self._idle = False
@@ -206,8 +181,7 @@ class TextStream:
                     # A steady trickle never pauses, but its rows must not wait for a whole block.
                     overdue = self._streaming and time.monotonic() > deadline
                     self._idle = overdue or not readable
-        self._last_read_bytes = sum(map(len, blocks))
-        return self._as_utf8(b"".join(blocks))
+        return b"".join(blocks)
 
     def _as_utf8(self, data: bytes) -> bytes:
         if self._decoder is None:
@@ -223,7 +197,7 @@ class TextStream:
             # Reading ahead tells whether these records are the last.
             ahead = b""
             if not self.ended and not self._idle:
-                ahead = self._read_on(block)
+                ahead = self._as_utf8(self._read_bytes(block))
             if ahead.isspace():
                 data += ahead
                 ahead = b""
@@ -240,7 +214,7 @@ class TextStream:
                 return
             if paused:
                 yield None
-                ahead = self._read_on(block)
+                ahead = self._as_utf8(self._read_bytes(block))
             data = b"".join([memoryview(data)[end:], ahead])
 
     def _check_lengths(self, data: bytes, line: int, cut: Cut) -> None:

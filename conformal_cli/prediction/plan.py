@@ -1,6 +1,7 @@
 """`predict`: a plan that turns each chunk into output rows, and the ways to run it."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -66,7 +67,8 @@ class Prediction:
             self.request = reader.request()
         else:
             self.predictor = Predictor(reader, fitted, outputs, self.passed)
-            self.request = reader.request(passed=self.passed)
+            optional = set(self.passed).difference(reader.request().columns or ())
+            self.request = replace(reader.request(passed=self.passed), optional=optional)
         self._plan_schema(calibration_digest(threshold))
 
     def _plan_schema(self, digest: str) -> None:

@@ -1,7 +1,9 @@
 """Files, folders and pipes as one table."""
 
+import operator
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -23,18 +25,21 @@ from conformal_cli.sources.chunk import Chunk
 from conformal_cli.sources.lakes.reader import TableFileReader
 from conformal_cli.sources.lakes.table import TablePart
 from conformal_cli.sources.listing import is_data_name, list_parts
-from conformal_cli.sources.parts import OpenPart, names_in_part, partition_names
+from conformal_cli.sources.parts import OpenPart, converted, partition_names, refuse_unlike, spellings_in, widened
 from conformal_cli.sources.source import Source
 from conformal_cli.storage.locations import display_name, is_pipe, is_remote, open_input, spooled, storage_errors
 from conformal_cli.storage.managed_folders import lies_in_data_folder
 from conformal_cli.storage.names import Part
 from conformal_cli.storage.versions import Version
+from conformal_cli.threads import in_order
 from conformal_cli.values.buffers import texts, to_arrow
 
 # A line such as [0.4, 0.6] is left to the CSV reader.
 _JSON_START = re.compile(r"[\ufeff\s]*(\{|\[\s*[\[{]|\[ *[\r\n])")
 # Asking a store whether an object has changed costs a request, so several pieces share one.
 _PIECES_PER_REQUEST = 8
+_REQUESTS_AT_ONCE = 16
+_Align = Callable[[Callable[[], Decoded]], Decoded]
 
 
 class FileSource(Source):
@@ -71,13 +76,12 @@ class FileSource(Source):
         self._first = self._open_first()
         self._first_unread = True
         contents = self._first.contents
-        self.decimal = reading.decimal or contents.decimal or "."
         self.headerless = contents.headerless
-        self.repeated = contents.repeated
         self.format = self._first.format
         first_part = self.parts[self._first.place]
         self.title = first_part.table.title if isinstance(first_part, TablePart) else self.format.title
-        self.schema = contents.reader.schema
+        self._survey()
+        self.schema = self._stored_schema
         self.partition_columns = partition_names(self.parts, self.schema)
         self.implied = {name for name in self.partition_columns if all(name in part.implied for part in self.parts)}
         for name in self.partition_columns:
@@ -92,6 +96,35 @@ class FileSource(Source):
             if part := self._open(place):
                 return part
         raise DataError(f"every file in {self.name} is empty. Check the step that wrote them")
+
+    def _survey(self) -> None:
+        """The columns and the decimal mark of all the parts, which must be known before the first row is given."""
+        contents = self._first.contents
+        self._stored_schema = contents.reader.schema
+        self.repeated = set(contents.repeated)
+        marks = Counter([contents.decimal])
+        jobs = [partial(self._glance, place) for place in self._places_to_survey()]
+        # Only a store is worth threads, which would keep `scan_parts` from forking.
+        parts = in_order(jobs, _REQUESTS_AT_ONCE) if any(map(is_remote, self.files)) else (job() for job in jobs)
+        for part in filter(None, parts):
+            refuse_unlike(part, self._first)
+            self._stored_schema = widened(self._stored_schema, part.schema)
+            self.repeated.update(part.contents.repeated)
+            marks[part.contents.decimal] += 1
+        self.decimal = self._reading.decimal or ("," if marks[","] > marks["."] else ".")
+
+    def _places_to_survey(self) -> Iterator[int]:
+        """The files of a Delta or Iceberg table all have its columns, and a pipe may wait for those before it."""
+        for place in range(self._first.place + 1, len(self.parts)):
+            before, part = self.parts[place - 1 : place + 1]
+            in_same_table = isinstance(part, TablePart) and isinstance(before, TablePart) and part.table is before.table
+            if not in_same_table and not is_pipe(part.name):
+                yield place
+
+    def _glance(self, place: int) -> OpenPart | None:
+        if part := self._open(place):
+            part.close()
+        return part
 
     def _raw(self, place: int) -> tuple[IO[bytes], bool]:
         """The bytes of a part, and whether they come from a pipe."""
@@ -121,7 +154,7 @@ class FileSource(Source):
                 return None
             if (part.in_folder or len(self.parts) > 1) and not self._reading.from_:
                 _refuse_iceberg_data(part.name, contents.reader.schema)
-            return OpenPart(place, part.name, kind, contents, on_failure.pop_all().close)
+            return OpenPart(place, part.name, kind, contents, contents.reader.schema, on_failure.pop_all().close)
 
     def pieces(self, request: Request) -> Iterator[Piece | None]:
         for place in range(len(self.parts)):
@@ -146,25 +179,50 @@ class FileSource(Source):
                 part.close()
 
     def _aligned_pieces(self, part: OpenPart, request: Request) -> Iterator[Piece | None]:
-        names = request.among(self.schema)
         self._calibrations[part.place] = calibration_of(part.reader.schema)
-        spellings = names_in_part(part, self._first, self.decimal)
+        own_request, absent, align = self._alignment(part, request)
+        for piece in self._unchanged_pieces(part, own_request):
+            yield piece and Piece(partial(align, piece.decode), piece.done, display_name(part.name), part.place, absent)
+
+    def _alignment(self, part: OpenPart, request: Request) -> tuple[Request, list[str], _Align]:
+        """What to ask of this part, the columns that it lacks, and how its rows become the table's."""
+        table = self._stored_schema
+        own = part.schema
+        if is_pipe(part.name):
+            refuse_unlike(part, self._first)
+            if widened(table, own).types != table.types:
+                raise DataError(
+                    f"{part.name} is a pipe with other columns than the inputs before it. Save it to a file"
+                )
+        names = request.among(self.schema)
+        spellings = spellings_in(own.names, table.names)
+        absent = [name for name in names if name not in spellings and name not in self.partition_columns]
         if part.format.title == "JSON":
-            # Types inferred from a few lines are no reason to refuse a part: it is read with the first part's.
-            fields = self._first.reader.schema
-            part.reader.schema = pa.schema(map(pa.Field.with_name, fields, _respelt(fields.names, spellings)))
-        part_request = Request(
-            _respelt(names, spellings),
-            _respelt(request.numeric, spellings),
-            _respelt(request.repetitive, spellings),
-        )
-        file = self.parts[part.place]
-        for piece in self._unchanged_pieces(part, part_request):
-            if piece is None:
-                yield None
-                continue
-            decode = partial(self._aligned, piece.decode, file, spellings, names)
-            yield Piece(decode, piece.done, display_name(file.name), part.place)
+            # Its own types come from a few lines, so it is read with the table's.
+            spellings = {name: spellings.get(name, name) for name in table.names}
+            part.reader.schema = own = pa.schema(map(pa.Field.with_name, table, spellings.values()))
+        # Under another decimal mark numbers stay text, so that the table's mark alone reads them.
+        numeric = request.numeric if (part.contents.decimal or ".") == self.decimal else ()
+        own_request = Request(*(_respelt(each, spellings) for each in (names, numeric, request.repetitive)))
+        if own.equals(self.schema):
+            return own_request, absent, operator.call
+        partitions = self.parts[part.place].partitions
+
+        def column(batch: pa.RecordBatch, field: pa.Field) -> pa.Array:
+            if field.name in self.partition_columns:
+                return _constant(partitions[field.name], batch.num_rows)
+            if field.name not in spellings:
+                return pa.nulls(batch.num_rows, field.type)
+            values = batch.column(spellings[field.name])
+            same_type = own.field(spellings[field.name]).type == field.type
+            return values if same_type else converted(values, field, part.name)
+
+        def align(decode: Callable[[], Decoded]) -> Decoded:
+            decoded = decode()
+            columns = [column(decoded.batch, self.schema.field(name)) for name in names]
+            return replace(decoded, batch=pa.RecordBatch.from_arrays(columns, names=names))
+
+        return own_request, absent, align
 
     def calibration(self, part: int) -> str | None:
         return self._calibrations[part]
@@ -183,42 +241,22 @@ class FileSource(Source):
                 if len(held) < at_once:
                     return
 
-    def _aligned(
-        self, decode: Callable[[], Decoded], file: Part, spellings: dict[str, str], names: list[str]
-    ) -> Decoded:
-        """With the first part's column names and order, and with the partition columns."""
-        decoded = decode()
-        if not spellings and not self.partition_columns:
-            return decoded
-        columns = []
-        for name in names:
-            if name in self.partition_columns:
-                columns.append(_constant(file.partitions[name], decoded.batch.num_rows))
-            else:
-                columns.append(decoded.batch.column(spellings.get(name, name)))
-        return replace(decoded, batch=pa.RecordBatch.from_arrays(columns, names=names))
-
     def first_rows(self, columns: Collection[str]) -> Chunk:
         """From the first part that has rows."""
-        names = Request(columns).among(self.schema)
-        part = self._first
-        spellings: dict[str, str] = {}
-        batch = self._sample_of(part, names)
-        for place in range(part.place + 1, len(self.parts)):
-            if batch.num_rows or is_pipe(self.parts[place].name):
+        chunk = self._sample_of(self._first, columns)
+        for place in range(self._first.place + 1, len(self.parts)):
+            if len(chunk) or is_pipe(self.parts[place].name):
                 break
-            if later_part := self._open(place):
-                part = later_part
-                spellings = names_in_part(part, self._first, self.decimal)
-                batch = self._sample_of(part, _respelt(names, spellings))
+            if part := self._open(place):
+                chunk = self._sample_of(part, columns)
                 part.close()
-        file = self.parts[part.place]
-        batch = self._aligned(partial(Decoded, batch), file, spellings, names).batch
-        return Chunk(batch, display_name(file.name), decimal=self.decimal)
+        return chunk
 
-    def _sample_of(self, part: OpenPart, names: list[str]) -> pa.RecordBatch:
+    def _sample_of(self, part: OpenPart, columns: Collection[str]) -> Chunk:
+        own_request, _, align = self._alignment(part, Request(columns))
         with self._versions[part.place].as_cause():
-            return part.reader.sample(Request(names))
+            batch = align(lambda: Decoded(part.reader.sample(own_request))).batch
+        return Chunk(batch, display_name(part.name), decimal=self.decimal)
 
     def digests(self) -> dict[str, str]:
         """The SHA-256 of each file. Pipes need `rereadable`."""
@@ -281,7 +319,7 @@ def _format_of(incoming: Incoming) -> Format:
 
 
 def _respelt(names: Collection[str], spellings: dict[str, str]) -> list[str]:
-    return [spellings.get(name, name) for name in names]
+    return [spellings[name] for name in names if name in spellings]
 
 
 def _constant(value: str | None, rows: int) -> pa.Array:

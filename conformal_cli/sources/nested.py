@@ -87,7 +87,12 @@ class _NestedSource(Source):
         numeric = [name for name in request.numeric if name not in self._paths.by_name]
         repetitive = [name for name in request.repetitive if name not in self._paths.by_name]
         for piece in read(Request(self._paths.stored(names), numeric, repetitive)):
-            yield piece and replace(piece, decode=partial(self._decoded, piece.decode, names))
+            if piece is not None:
+                paths = [name for name, path in self._paths.by_name.items() if path.column in piece.absent]
+                piece = replace(
+                    piece, decode=partial(self._decoded, piece.decode, names), absent=[*piece.absent, *paths]
+                )
+            yield piece
 
     def _decoded(self, decode: Callable[[], Decoded], names: list[str]) -> Decoded:
         decoded = decode()

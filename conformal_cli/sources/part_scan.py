@@ -33,17 +33,12 @@ def scan_parts(
 
     Errors, bad rows, counts and warnings are those of `scan`.
     """
-    tolerant = run.reject is not None
-    if tolerant:
-        request = Request()
-    elif source.selection is not None:
-        request = source.selection.widened(request)
     workers = min(run.threads, parts)
     # With fewer parts than threads, each part gets several.
     threads = min(run.threads // workers, WORKERS_PER_STREAM)
 
     def scan(place: int, report: Callable[[_Report], None], work: Callable[[Chunk], Result]) -> Iterator[Result]:
-        jobs = jobs_for(source, source.pieces_of(place, request), work, tolerant)
+        jobs = jobs_for(source, partial(source.pieces_of, place), request, work, tolerant=run.reject is not None)
         finished = in_order(jobs, threads) if threads > 1 else (job() for job in jobs if job)
         for result, chunk, share_done in finished:
             findings = Findings()

@@ -1,7 +1,7 @@
 """One pass over a source: decode and work on a pool of threads, results in order, memory bounded."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 
-from conformal_cli.errors import DataError, counted
+from conformal_cli.errors import DataError, counted, listed
 from conformal_cli.formats.pieces import Piece, Request
 from conformal_cli.sources.chunk import Chunk, Doubt, refuse_doubts
 from conformal_cli.sources.source import RemoteSource, Source
@@ -150,17 +150,13 @@ def scan(
     merge: Callable[[Result, Result], Result] | None = None,
 ) -> Iterator[Result]:
     """`work` for each chunk, in order. A source that works elsewhere may `merge` results before sending them."""
-    if source.selection is not None:
-        request = source.selection.widened(request)
     if isinstance(source, RemoteSource):
-        results, run.tally = source.run(request, work, merge)
+        results, run.tally = source.run(_with_selection(source, request), work, merge)
         yield from results
         _warn_of_skipped_rows(source, run)
         return
 
-    tolerant = run.reject is not None
-    # A rejected row is written whole and as it was read, so all of its columns are needed.
-    jobs = jobs_for(source, source.pieces(Request() if tolerant else request), work, tolerant)
+    jobs = jobs_for(source, source.pieces, request, work, tolerant=run.reject is not None)
     finished = (job() for job in jobs if job) if source.run_inline else in_order(jobs, run.threads)
     findings = Findings()
     for result, chunk, share_done in finished:
@@ -176,10 +172,19 @@ def scan(
     findings.conclude(source, run)
 
 
+def _with_selection(source: Source, request: Request) -> Request:
+    return request if source.selection is None else source.selection.widened(request)
+
+
 def jobs_for(
-    source: Source, pieces: Iterable[Piece | None], work: Callable[[Chunk], Result], tolerant: bool
+    source: Source,
+    pieces: Callable[[Request], Iterator[Piece | None]],
+    request: Request,
+    work: Callable[[Chunk], Result],
+    tolerant: bool,
 ) -> Iterator[Callable[[], tuple[Result, Chunk, float]] | None]:
     """A job gives the result of `work`, the chunk without its rows, and the share of the source that has been read."""
+    used = set(request.columns or ()).difference(request.optional)
 
     def chunk_of(piece: Piece, read: _Link, skipped: _Link) -> Chunk:
         decoded = piece.decode()
@@ -195,6 +200,12 @@ def jobs_for(
             chunk.calibration = source.calibration(piece.part)
             source.selection.apply(chunk)
             chunk.skipped_before, _, chunk.skipped_before_in_file = skipped.start(piece.part, chunk.tally["skipped"])
+        # Only now, since a part whose rows are all skipped need not have them.
+        if len(chunk) and (lacking := used.intersection(piece.absent)):
+            raise DataError(
+                f"{piece.file} lacks {listed(sorted(lacking))}, which other parts have and this command uses. Add it, "
+                "or leave the file out"
+            )
         return chunk
 
     def job(piece: Piece, read: _Link, skipped: _Link) -> tuple[Result, Chunk, float]:
@@ -208,7 +219,8 @@ def jobs_for(
 
     read = _Link.before_first()
     skipped = _Link.before_first()
-    for piece in pieces:
+    # A rejected row is written whole and as it was read, so all of its columns are needed.
+    for piece in pieces(Request() if tolerant else _with_selection(source, request)):
         if piece is None:
             yield None
             continue

@@ -17,6 +17,8 @@ from conformal_cli.values.buffers import nulls, to_arrow
 _NAME_KEY = b"ARROW:extension:name"
 _DETAIL_KEY = b"ARROW:extension:metadata"
 SPARK_SCHEMA_KEY = b"org.apache.spark.sql.parquet.row.metadata"
+# Metadata of a text field that has held only nulls so far: it may turn out to hold anything.
+UNSETTLED = {b"json": b"unsettled"}
 
 
 class _Tagged(pa.ExtensionType):  # type: ignore[misc]

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 import subprocess
 import sys
@@ -321,8 +322,9 @@ def outcome(name, header, rows):
         ("sku,verdict\n", "b,y", "a,n", None),
         ("id,verdict,note\n", "b,y,x", "a,n,x", None),
         ("0,1\n", "0.25,0.75", "1.0,0.0", None),
-        ("0,1\n", "1,0", "0.25,0.75", "--no-header"),
-        ("y\n", "y", "n", "--no-header"),
+        ("p_0,p_1\n", "0,1", "0.25,0.75", None),
+        ("y,pred\n", "0,0", "0.25,0.75", None),
+        ("firm,y,pred\n", "Total,9.5,8.5", "a,1.5,2.5", None),
         ("pred\tnote\n", "1.5\ta\tb", "2.5\tc\t", ""),
     ],
 )
@@ -339,20 +341,39 @@ def test_where_an_odd_row_stands_changes_nothing(small_chunks, header, odd, usua
         assert [refusal in message for message in outcomes] == [True] * 3
 
 
-@pytest.mark.parametrize("place", [0, 200])
-def test_a_decimal_comma_anywhere_puts_a_point_before_three_digits_in_doubt(conformal, threshold, small_chunks, place):
-    small_chunks(size=300)
-    write("a.csv", "pred;cost\n" + "1.234;8\n" * place + "2.345;7,5\n" + "1.234;8\n" * (200 - place))
-    conformal("predict a.csv -t t.json --keep pred", 3, "--decimal '.'")
-    assert len(text_table(conformal("predict a.csv -t t.json --decimal '.'").out)) == 201
+@pytest.mark.parametrize("text", ["0,1\n0.25,0.75\n1,0\n", "1,0\n0.25,0.75\n", "y\nn\ny\n"])
+def test_a_first_row_that_could_be_names_or_values_stops_the_run(text):
+    assert "--header or --no-header" in outcome("a.csv", text, [])
 
 
-def test_a_first_label_that_comes_again_is_never_a_header(small_chunks):
+@pytest.mark.parametrize(
+    ("text", "flags", "preds"),
+    [
+        ('pred,tags\n104.125,"3,7"\n98.371,4\n', "", ["104.125", "98.371"]),
+        ('guess,tags\n104.125,"3,7"\n', "--pred guess", ["104.125"]),
+        ('pred,tags\n104,"3,7"\n', "", ["104"]),
+        ("pred\ttags\tmore\n1.5\t3,7\t4,8\n", "", ["1.5"]),
+        ("pred;version;build\n1,5;1.2;3.4\n", "", ["1,5"]),
+        ("pred;cost\n1,234;7,5\n", "", ["1,234"]),
+        ('pred,cost\n"1,234","7,5"\n', "", ["1,234"]),
+    ],
+)
+def test_the_columns_in_use_decide_the_decimal_mark(conformal, threshold, text, flags, preds):
+    out = conformal(f"predict {write('a.csv', text)} -t t.json {flags} --to jsonl").out
+    centres = [(row["interval_lower"] + row["interval_upper"]) / 2 for row in map(json.loads, out.splitlines())]
+    assert centres == pytest.approx([float(pred.replace(",", ".")) for pred in preds])
+    assert (";" in conformal(f"predict a.csv -t t.json {flags}").out) == ("," in preds[0])
+
+
+def test_a_point_before_three_digits_is_in_doubt_beside_decimal_commas(conformal, threshold):
+    write("a.csv", "pred;cost\n1.234;8\n2.345;7,5\n")
+    conformal("predict a.csv -t t.json", 3, "--decimal '.'")
+    assert len(text_table(conformal("predict a.csv -t t.json --decimal '.'").out)) == 2
+
+
+def test_a_first_label_that_comes_again_is_no_header():
     labels = [f"sea lion{chr(97 + place % 26)}{chr(97 + place // 26)}" for place in range(300)] * 2
     assert outcome("a.txt", "", labels) == sorted([label] for label in labels)
-    small_chunks()
-    assert "line 301" in outcome("a.txt", "", labels)
-    assert len(read_rows("a.txt", header=False)) == 600
 
 
 def test_a_column_named_by_its_place_says_that_there_is_no_header(conformal, threshold):
@@ -382,14 +403,6 @@ def test_a_flag_settles_that_numbers_are_names(conformal):
         assert (entry["n"], entry["threshold"]) == (3, pytest.approx(0.7))
 
 
-@pytest.mark.parametrize("index", [False, True])
-def test_the_second_line_of_a_pandas_header_is_no_row(conformal, threshold, index):
-    parts = {"y": pd.DataFrame([1.0, 2.0, 3.5]), "pred": pd.DataFrame([2.0, 2.5, 3.0])}
-    pd.concat(parts, axis=1).to_csv("a.csv", index=index)
-    conformal("predict a.csv -t t.json", 3, ["second line", "--header"])
-    assert len(text_table(conformal("predict a.csv -t t.json --header").out)) == 4
-
-
 @pytest.mark.parametrize("header", [False, ["pred"]])
 @pytest.mark.parametrize("place", [0, 1, 3])
 def test_a_missing_value_in_a_file_of_one_column_is_a_row(header, place):
@@ -409,10 +422,13 @@ def test_row_names_beside_an_empty_last_column_are_not_read_as_values():
     assert "missing name" in outcome("a.tsv", '"pred"\t"y"\n', ['"1"\t2.5\t', '"2"\t3.5\t'])
 
 
-def test_a_row_of_totals_is_refused_wherever_the_pieces_end(small_chunks):
-    for size in range(20, 40):
+def test_a_last_row_is_one_of_totals_only_if_it_holds_the_sums(small_chunks):
+    for size in range(150, 270, 7):
         small_chunks(size=size)
         assert "totals" in outcome("a.csv", "id,pred\n", ["1,2.5"] * 40 + ["Total,100"])
+        assert len(outcome("a.csv", "id,pred\n", ["1,2.5"] * 40 + ["Total,99"])) == 41
+    assert "totals" in outcome("a.csv", "id;pred;site\n", ["1;2,5;a", "2;1,25;b", "Sum:;3,75;"])
+    assert len(outcome("a.csv", "id,pred\n", ["Shell,2.5", "Total,2.5"])) == 2
 
 
 def test_a_printed_list_is_a_set_whatever_its_neighbours_are():

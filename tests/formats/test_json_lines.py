@@ -88,7 +88,8 @@ def test_labels_that_start_late_in_a_pipe_or_a_later_part_are_refused(conformal)
 
 def test_a_key_that_is_null_in_the_first_part_does_not_turn_later_values_into_text(conformal):
     lines([{"pred": 1, "y": None}], "job/0.jsonl"), lines([{"pred": 1, "y": 1.5}], "job/1.jsonl")
-    conformal("predict job -t t.json", 3, ["1.jsonl", "'y'"])
+    out = conformal("predict job -t t.json --to jsonl").out
+    assert [json.loads(line)["y"] for line in out.splitlines()] == [None, 1.5]
     assert conformal("report job -t t.json --json").overall["covered"] == 1
 
 

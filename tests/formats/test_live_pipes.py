@@ -6,7 +6,6 @@ from contextlib import contextmanager
 import pytest
 from support import COMMAND, calibrate, errors
 
-from conformal_cli.errors import DataError
 from conformal_cli.formats import text_stream
 from conformal_cli.formats.pieces import Request
 from conformal_cli.options import ReadOptions
@@ -62,16 +61,14 @@ def impatient(monkeypatch):
 @pytest.mark.parametrize(
     ("first", "rest", "says"),
     [
-        ("id;pred\n1;2\n", "2;2,5\n", "--decimal ','"),
-        ("pred,\n1.5,\n", "2.5,x\n", "other columns"),
-        ("cat,dog\nfox,fox\n", "cat,dog\n", "--no-header"),
-        ('{"pred":1.5,"n":1}\n', '{"pred":1.5,"n":2.0}\n', "'n' is new or of another type"),
-        ('{"pred":1.5}\n', '{"pred":1.5,"note":null}\n', "'note' is new"),
+        ("pred,\n1.5,\n", "2.5,x\n", "has 2 fields"),
+        ('{"pred":1.5,"n":1}\n', '{"pred":1.5,"n":2.5}\n', "under 'n'"),
+        ('{"pred":1.5}\n', '{"pred":1.5,"note":"x"}\n', "the key 'note'"),
     ],
 )
-def test_a_pause_never_changes_the_reading_in_silence(impatient, first, rest, says):
-    with pytest.raises(DataError, match=says), paused(first, rest):
-        pass
+def test_a_later_line_that_does_not_fit_the_first_is_a_bad_row(impatient, first, rest, says):
+    with paused(first, rest) as decoded:
+        assert says in decoded[-1].broken[0].reason
 
 
 @pytest.mark.parametrize(
@@ -80,6 +77,7 @@ def test_a_pause_never_changes_the_reading_in_silence(impatient, first, rest, sa
         ("id;pred\n1;2\n", "2;2,5\n", {"decimal": ","}),
         ("cat,dog\n", "cat,dog\n", {"header": False}),
         ("id,pred\n1,2\n", "2,2.5\n", {}),
+        ('{"pred":1.5,"n":1}\n', '{"pred":1.5,"n":2.0,"note":null}\n', {}),
         ('{"pred":1,"note":null}\n{"pr', 'ed":1.5,"note":"x"}\n', {}),
     ],
 )
@@ -89,5 +87,5 @@ def test_later_lines_that_agree_are_read(impatient, first, rest, reading):
 
 
 def test_totals_after_a_pause_are_no_row(impatient):
-    with paused("id,pred\na,2.5\n", "Total,2.5\n") as decoded:
+    with paused("id,pred\na,2.5\nb,1\n", "Total,3.5\n") as decoded:
         assert "totals" in decoded[-1].broken[0].reason

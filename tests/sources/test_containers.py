@@ -14,7 +14,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import classified, read_json, regressed, save, shell, text_table, write
+from support import classified, errors, read_json, regressed, save, shell, text_table, write
 
 FRAME = classified(200)
 
@@ -93,16 +93,89 @@ def test_partition_values_are_text_columns(conformal):
 @pytest.mark.parametrize(
     ("other", "name", "says"),
     [
-        (FRAME.assign(extra=1), "b.parquet", "'extra'"),
-        (FRAME.drop(columns="site"), "b.parquet", "'site'"),
-        (FRAME.astype({"p_cat": "float32"}), "b.parquet", "'p_cat' is float"),
-        (FRAME.astype({"id": str}), "b.parquet", "'id'"),
+        (FRAME.drop(columns="site"), "b.parquet", "lacks 'site'"),
+        (FRAME.drop(columns="p_cat"), "b.parquet", "lacks 'p_cat'"),
+        (FRAME.assign(p_cat="none yet"), "b.parquet", "row 1, column 'p_cat'"),
         (FRAME, "b.csv", "it is CSV"),
     ],
 )
-def test_parts_that_differ_are_refused(conformal, expected, other, name, says):
-    conformal(f"predict {save(FRAME, 'a.parquet')} {save(other, name)} -t t.json -o out.csv", 3, [name, says])
+def test_parts_that_differ_in_what_is_used_are_refused(conformal, expected, other, name, says):
+    files = [save(FRAME, "a.parquet"), save(other, name)]
+    for inputs in (files, files[::-1]) if name != "b.csv" else [files]:
+        conformal(f"predict {' '.join(inputs)} -t t.json -o out.csv", 3, [name, says])
     assert not Path("out.csv").exists()
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_parts_may_differ_in_what_is_passed_through(conformal, expected, kind, order):
+    nights = [{"old": 1, "n": None}, {"n": 7}, {"n": 2.5, "New": "a"}, {"n": None, "new": 3}][::order]
+    for night, columns in enumerate(nights):
+        save(FRAME[50 * night : 50 * night + 50].assign(**columns), f"in/{night}.{kind}")
+    for output in ("a.parquet", "b.parquet/", "c.parquet --rejects bad.parquet"):
+        conformal(f"predict in -t t.json -o {output}")
+        result = pd.read_parquet(output.split()[0]).rename(columns=str.lower)
+        assert result.prediction_set.map("|".join).tolist() == text_table(expected).prediction_set.tolist()
+        firsts = result[["n", "new", "old"]][::50][::order].replace("", None)
+        assert firsts.n.astype(float).fillna(-1).tolist() == [-1, 7, 2.5, -1]
+        assert firsts.new.fillna("-").tolist() == ["-", "-", "a", "3"]
+        assert firsts.old.isna().tolist() == [False, True, True, True]
+    assert conformal("report in -t t.json --json").overall == conformal("report new.csv -t t.json --json").overall
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])
+def test_the_types_of_late_labels_widen(conformal, kind):
+    conformal(f"calibrate {save(errors([1] * 30), 'cal.csv')} -o t.json")
+    nights = [{"id": [1], "y": [None]}, {"id": [2], "y": [10]}, {"id": [3.0, 4.0], "y": [10.5, 12.5], "source": "ops"}]
+    for night, columns in enumerate(nights):
+        save(pd.DataFrame(columns), f"labels/{night}.{kind}")
+    write("a.csv", "id,pred\n1,10\n2,10\n3,10\n4,10\n")
+    line = "report a.csv -t t.json --truth labels"
+    overall = conformal(f"{line} --json").overall
+    assert (overall["covered"], overall["unlabelled"]) == (2, 1)
+    save(pd.DataFrame({"id": [5], "outcome": [1.5]}), f"labels/3.{kind}")
+    conformal(line, 3, f"3.{kind} lacks 'y'")
+
+
+def test_a_part_that_is_skipped_need_not_have_the_columns_in_use(conformal, expected):
+    save(FRAME.drop(columns="p_fox").assign(day="2026-01-01"), "in/1.parquet")
+    save(FRAME.assign(day="2026-01-02"), "in/2.parquet")
+    assert conformal("report in -t t.json --time day --since 2026-01-02 --json").overall["rows"] == 200
+
+
+def test_stored_types_widen_or_say_why_not(conformal):
+    conformal(f"calibrate {save(errors([1] * 30), 'cal.csv')} -o t.json")
+    pairs = pa.map_(pa.string(), pa.int8()), pa.map_(pa.string(), pa.int64())
+    first = {"pred": pa.array([1.5], pa.float32()), "id": [2**53 + 1], "tags": [[]], "map": pa.array([[]], pairs[0])}
+    later = {"pred": [2], "id": [0.5], "tags": [[1.5]], "map": pa.array([[("a", 300)]], pairs[1])}
+    pq.write_table(pa.table(first | {"kind": pa.array(["a"]).dictionary_encode()}), "a.parquet")
+    pq.write_table(pa.table(later), "b.parquet")
+    conformal("predict a.parquet b.parquet -t t.json", 3, ["a.parquet", "'id' cannot be read as double"])
+    conformal("predict b.parquet a.parquet -t t.json --keep pred,tags,map,kind -o out.parquet")
+    assert pq.read_table("out.parquet").to_pydict() == {
+        "pred": [2, 1.5],
+        "tags": [[1.5], []],
+        "map": [[("a", 300)], []],
+        "kind": [None, "a"],
+        "interval_lower": [1, 0.5],
+        "interval_upper": [3, 2.5],
+    }
+
+
+def test_the_decimal_mark_of_a_folder_is_that_of_its_parts(conformal):
+    conformal(f"calibrate {save(errors([1] * 30), 'cal.csv')} -o t.json")
+    write("in/1.csv", "y;pred\n2;2\n"), write("in/2.csv", "y;pred\n2,5;2,25\n")
+    assert conformal("report in -t t.json --json").overall["covered"] == 2
+    write("in/3.csv", "y;pred\n1.234;1.234\n")
+    conformal("report in -t t.json", 3, ["3.csv, row 1", "thousands"])
+
+
+def test_parts_that_cannot_be_lined_up_are_refused(conformal):
+    conformal(f"calibrate {save(errors([1] * 30), 'cal.csv')} -o t.json")
+    write("a.csv", "1.5,2.5\n"), write("b.csv", "7,1.5,2.5\n")
+    conformal("predict a.csv b.csv -t t.json --pred column_2", 3, "another number of columns")
+    assert shell("conformal predict cal.csv <(cat cal.csv) -t t.json").stdout.count("\n") == 61
+    assert "is a pipe with other" in shell("conformal predict cal.csv <(printf 'pred,x\\n1.5,a') -t t.json").stderr
 
 
 def test_missing_inputs(conformal, expected):

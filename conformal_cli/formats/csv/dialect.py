@@ -3,10 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, replace
-from itertools import chain, islice
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from itertools import islice, zip_longest
 
-from conformal_cli.errors import DataError, UsageError, pasted, quoted
+from conformal_cli.errors import DataError, UsageError, quoted
 from conformal_cli.formats.csv.fields import lines_of_one_empty_cell, split_records
 from conformal_cli.formats.csv.header import (
     NUMBER,
@@ -14,12 +15,10 @@ from conformal_cli.formats.csv.header import (
     first_row,
     is_header,
     known_names,
-    refuse_second_header,
-    rows_like,
     table_start,
 )
 from conformal_cli.formats.csv.quoting import SPANS_LINES
-from conformal_cli.names import plain
+from conformal_cli.names import ROLES, measures_among, plain
 from conformal_cli.options import ReadOptions
 from conformal_cli.storage.names import suffixes
 
@@ -34,7 +33,7 @@ _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 class Dialect:
     """Data rows have `width` fields; those past `names` are the empty ones that a trailing separator leaves.
 
-    `padded` says that spaces around cells are trimmed. Any of `telltale_rows`, further down, puts the header in doubt.
+    `padded` says that spaces around cells are trimmed.
     """
 
     delimiter: str
@@ -44,7 +43,6 @@ class Dialect:
     lines_above: int
     headerless: bool
     padded: bool
-    telltale_rows: list[list[str]]
 
 
 @dataclass(frozen=True)
@@ -79,7 +77,6 @@ def find_dialect(text: str, name: str, reading: ReadOptions, named: Collection[s
         _refuse_quoted_line_breaks(best.lines[: start + 1], name)
 
     top_line = best.lines[start]
-    telltale_rows = []
     if has_header:
         rows = [line.cells for line in best.lines[start + 1 :]]
         cells = top_line.cells
@@ -88,9 +85,6 @@ def find_dialect(text: str, name: str, reading: ReadOptions, named: Collection[s
         names = _column_names(cells, rows, has_header)
         lines_above = top_line.lines_through
         padded = _is_padded(top_line, text, best.delimiter)
-        if reading.header is None:
-            refuse_second_header(rows, name)
-            telltale_rows = rows_like(names, wanted)
     else:
         rows = [line.cells for line in best.lines[start:]]
         if not given and best.delimiter == ",":
@@ -103,29 +97,13 @@ def find_dialect(text: str, name: str, reading: ReadOptions, named: Collection[s
         padded = True
     return Dialect(
         delimiter=best.delimiter,
-        decimal=reading.decimal or _decimal_mark(rows),
+        decimal=reading.decimal or _decimal_mark(names, rows, wanted, best.delimiter),
         names=names,
         width=max(best.width, len(names)),
         lines_above=lines_above,
         headerless=not has_header,
         padded=padded and best.delimiter != " " and len(names) > 1,
-        telltale_rows=telltale_rows,
     )
-
-
-def changed_reading(first: Dialect, later: Dialect) -> tuple[str, str] | None:
-    """How more lines changed the way that a file is read, and the remedy. None if they did not."""
-    if first.delimiter != later.delimiter:
-        mark = "tab" if later.delimiter == "\t" else later.delimiter
-        return "later lines show another separator", f"Pass --delimiter {pasted(mark)}"
-    if first.headerless != later.headerless:
-        flag = "--no-header" if later.headerless else "--header"
-        return "later lines change whether the first is a header", f"Pass {flag}"
-    if (first.decimal or ".") != (later.decimal or "."):
-        return "later lines show another decimal mark", f"Pass --decimal {pasted(later.decimal or '.')}"
-    if replace(first, decimal=None) != replace(later, decimal=None):
-        return "later lines show other columns", "Begin with a header that names every column"
-    return None
 
 
 def _refuse_quoted_line_breaks(lines: list[Line], name: str) -> None:
@@ -275,10 +253,32 @@ def _has_row_names(delimiter: str, rows: list[list[str]], text: str, name: str) 
     return False
 
 
-def _decimal_mark(rows: list[list[str]]) -> str | None:
+def _decimal_mark(names: list[str], rows: list[list[str]], wanted: set[str], delimiter: str) -> str | None:
+    """The mark of the columns that flags, the threshold or common names choose. The others only fill their silence."""
+    measures = measures_among(names)
+    patterns = [name for name in wanted if "*" in name]
+    chosen = []
+    others = []
+    for name, cells in zip(names, zip_longest(*rows, fillvalue=""), strict=False):
+        key = plain(name)
+        is_named = key in wanted or any(fnmatchcase(key, pattern) for pattern in patterns)
+        if is_named or name in measures or key in ROLES["label"]:
+            chosen += cells
+        else:
+            others += cells
+    if mark := _usual_mark(chosen):
+        return mark
+    # Between commas, numbers that have no comma of their own owe nothing to a cell such as the list "3,7".
+    has_numbers = measures or any(map(_FRACTION.fullmatch, chosen))
+    if delimiter == "," and has_numbers and not any("," in cell for cell in chosen if _FRACTION.fullmatch(cell)):
+        return None
+    return _usual_mark(others)
+
+
+def _usual_mark(cells: list[str]) -> str | None:
     """The mark that most fractions use. 1,234 could be either, and has no vote."""
     votes: Counter[str] = Counter()
-    for cell in islice(chain.from_iterable(rows), _SAMPLE_CELLS):
+    for cell in cells:
         fraction = _FRACTION.fullmatch(cell)
         if fraction and not _MAYBE_THOUSANDS.fullmatch(cell):
             votes[fraction[1]] += 1

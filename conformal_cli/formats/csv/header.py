@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from itertools import dropwhile, pairwise
+from itertools import dropwhile
 
 from conformal_cli.errors import DataError, quoted
 from conformal_cli.names import is_known, plain
@@ -118,20 +118,6 @@ def is_header(top_row: list[str], rows: list[list[str]], wanted: set[str], name:
     )
 
 
-def refuse_second_header(rows: list[list[str]], name: str) -> None:
-    """pandas numbers the unnamed columns of a MultiIndex in a line of their own, from 0 under each name."""
-    numbers = _after_index(rows[0]) if len(rows) > 2 else []
-    if len(numbers) < 2 or not all(cell.isdecimal() for cell in numbers):
-        return
-    counts_up = all(after in (0, before + 1) for before, after in pairwise([-1, *map(int, numbers)]))
-    has_index = len(numbers) < len(rows[0]) and all(row[0] for row in rows[1:])
-    if counts_up and (has_index or all(_lack_integers(rows[1:]))):
-        raise DataError(
-            f"{name}: the line below the header, {quoted(','.join(rows[0]))}, could be a row, or the second line of a "
-            "pandas header. If it is a row, pass --header; if not, remove it"
-        )
-
-
 def _after_index(cells: list[str]) -> list[str]:
     return list(dropwhile(lambda cell: not cell, cells))
 
@@ -150,6 +136,8 @@ def _shows_names(top_row: list[str], rows: list[list[str]], wanted: set[str], na
     numbers = [cell for cell in top_row if NUMBER.fullmatch(cell)]
     has_known_name = known_names(top_row, wanted) > 0
     if not numbers:
+        if has_known_name and len(top_row) == 1 and top_row in rows and plain(top_row[0]) not in wanted:
+            raise DataError(f"{name}: the first row, {quoted(top_row[0])}, could be a name or a label. {HEADER_ADVICE}")
         return has_known_name or (any(map(_is_word, top_row)) and not _comes_again(top_row, rows))
     asked_by_place = any(cell and f"column_{place}" in wanted for place, cell in enumerate(top_row, 1))
     if asked_by_place and not has_known_name:
@@ -193,12 +181,3 @@ def _names_classes(numbers: list[str], values: list[str], name: str) -> bool:
         return False
     probabilities = all(abs(float(cell.replace(",", "."))) <= 1 for cell in values[:200] if cell[0] != "[")
     return probabilities or (_counts_up(numbers) and len(numbers) > 2)
-
-
-def rows_like(header: list[str], wanted: set[str]) -> list[list[str]]:
-    """The rows that would show, wherever they stand, that this header may be a row too."""
-    if header == ["0", "1"]:
-        return [["0", "1"], ["1", "0"]]
-    if len(header) == 1 and plain(header[0]) not in wanted:
-        return [header]
-    return []

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import cache, partial
+from itertools import zip_longest
 
 import numpy as np
 import pyarrow as pa
@@ -14,35 +15,32 @@ import pyarrow.csv as arrow_csv
 from conformal_cli.core import Array
 from conformal_cli.errors import counted
 from conformal_cli.formats import text_stream
-from conformal_cli.formats.csv.dialect import Dialect, changed_reading, find_dialect
-from conformal_cli.formats.csv.doubts import Doubts
+from conformal_cli.formats.csv.dialect import Dialect, find_dialect
 from conformal_cli.formats.csv.fields import lines_of_one_empty_cell, split_records
 from conformal_cli.formats.csv.quoting import Quoting
 from conformal_cli.formats.pieces import BrokenRecord, Decoded, Piece, Request
 from conformal_cli.formats.text_stream import Records, TextStream, count_lines, decode, line_end
-from conformal_cli.names import ROLES, plain
 from conformal_cli.options import ReadOptions
 from conformal_cli.values.arrays import as_batch, blank, empty_batch
 from conformal_cli.values.buffers import texts
+from conformal_cli.values.numbers import parse_numbers
 
-_TOTAL = rb'[ "]*((?:grand )?totals?|sum):?[ "]*'
+_TOTAL = rb'[ "]*((grand )?totals?|sum):?[ "]*'
 
 
 class CsvReader:
     def __init__(self, stream: TextStream, reading: ReadOptions, named: Collection[str]) -> None:
         self._stream = stream
         self._head_is_all = stream.ended
-        self._head_bytes = len(stream.head)
         self._reading = reading
         self._named = named
         head = stream.head.removeprefix(codecs.BOM_UTF8)
-        whole_lines = _whole_lines_of_head(stream)
+        whole_lines = head if stream.ended else head[: line_end(head, len(head))]
         if b"\0" in whole_lines[:1024]:
             raise text_stream.undecodable(stream.name, reading.encoding)
         self.dialect = dialect = self._find_dialect(decode(whole_lines, stream.name))
         self._quoting = Quoting(dialect.delimiter, stream.name, reading.quoting)
         self._plain_quotes = reading.quoting == "none"
-        self._doubts = Doubts(dialect, stream.name)
 
         lines_above = head.splitlines(keepends=True)[: dialect.lines_above]
         self._body = head[sum(map(len, lines_above)) :]
@@ -70,21 +68,10 @@ class CsvReader:
         block = text_stream.BLOCK_BYTES * min(1 + len(self._names) // 500, 4)
         conversions = self._conversions(request)
         for records in self._stream.records(self._body, self._first_line, self._quoting.cut, block):
-            self._confirm_dialect()
             if records is None:
                 yield None
             else:
                 yield Piece(partial(self._decode, records, conversions), self._stream.done)
-
-    def _confirm_dialect(self) -> None:
-        """What a slow pipe's first lines settled must be what a fast pipe's whole head would have."""
-        stream = self._stream
-        if len(stream.head) == self._head_bytes:
-            return
-        self._head_bytes = len(stream.head)
-        now = self._find_dialect(decode(_whole_lines_of_head(stream), stream.name))
-        if change := changed_reading(self.dialect, now):
-            raise stream.read_too_early(*change)
 
     def _conversions(self, request: Request) -> list[arrow_csv.ConvertOptions]:
         """To be tried in turn. Parsing numbers in the reader is fastest; if one fails, text lets the checks name it."""
@@ -107,7 +94,6 @@ class CsvReader:
         columns = [name for name in conversions[0].include_columns if name not in self._spare]
         if not data or data.isspace():
             return Decoded(empty_batch(_text_schema(columns)))
-        self._doubts.check(data, records.first_line)
         batch = None
         if not self._ends_in_totals(data, records):
             batch = self._parse(data, conversions)
@@ -193,19 +179,25 @@ class CsvReader:
         return rows, np.array(lines), broken
 
     def _ends_in_totals(self, data: bytes, records: Records) -> bool:
-        """Whether the last record opens with a word such as Total that no record in sight above it does."""
-        if not records.last or plain(self._names[0]) in ROLES["label"]:
+        """Whether the last record is called Total, and each of its numbers is the sum of those above it.
+
+        Only the first piece and the last are at hand, so the totals of a file with more pieces pass as a row.
+        """
+        if not records.last:
             return False
-        delimiter = self.dialect.delimiter.encode()
-        data = data.rstrip(b"\r\n " + delimiter)
-        start = line_end(data, len(data))
-        word = re.fullmatch(_TOTAL, data[start:].split(delimiter)[0], re.IGNORECASE)
-        if word is None:
+        delimiter = self.dialect.delimiter
+        data = data.rstrip(b"\r\n " + delimiter.encode())
+        first_cell = data[line_end(data, len(data)) :].split(delimiter.encode())[0]
+        if not re.fullmatch(_TOTAL, first_cell, re.IGNORECASE):
             return False
-        # This record may be alone in its piece.
-        first_lines = self._body.splitlines()[: records.first_line - self._first_line]
-        above = data[:start] + b"\n".join(first_lines)
-        return bool(above) and word[1] not in above
+        earlier_lines = self._body.splitlines()[: records.first_line - self._first_line]
+        text = b"\n".join([*earlier_lines, data]).decode(errors="replace")
+        rows = [cells[1:] for cells, _ in split_records(text, delimiter, "standard", padded=True)]
+        decimal = self.dialect.decimal or "."
+        columns = [parse_numbers(texts(cells), decimal)[0] for cells in zip_longest(*rows, fillvalue="")]
+        summed = [numbers for numbers in columns if np.isfinite(numbers[-1]) and np.isfinite(numbers).sum() > 2]
+        # A sheet may show its numbers rounded.
+        return bool(summed) and all(np.isclose(numbers[-1], np.nansum(numbers[:-1]), rtol=1e-3) for numbers in summed)
 
     def _lines(self, data: bytes, records: Records, rows: int) -> Array:
         if _one_row_a_line(rows, data, records):
@@ -223,11 +215,6 @@ class CsvReader:
             line_count = count_lines(data.rstrip()) + 1 if records.last else records.line_count
             blank_lines = max(line_count - batch.num_rows - len(decoded.broken), 0)
         return Decoded(batch, decoded.lines, decoded.broken, blank_lines)
-
-
-def _whole_lines_of_head(stream: TextStream) -> bytes:
-    head = stream.head.removeprefix(codecs.BOM_UTF8)
-    return head if stream.ended_in_head else head[: line_end(head, len(head))]
 
 
 def _made_distinct(names: list[str]) -> list[str]:

@@ -44,7 +44,7 @@ class TrecReader(CsvReader):
 
     def _find_dialect(self, text: str) -> Dialect:
         width = len(self._columns)
-        return Dialect(" ", ".", self._columns, width, lines_above=0, headerless=False, padded=False, telltale_rows=[])
+        return Dialect(" ", ".", self._columns, width, lines_above=0, headerless=False, padded=False)
 
     def _conversion(self, columns: list[str], numeric: set[str]) -> arrow_csv.ConvertOptions:
         return super()._conversion(columns, numeric - {_LABEL})

@@ -14,9 +14,10 @@ from conformal_cli.errors import DataError, quoted
 from conformal_cli.formats import text_stream
 from conformal_cli.formats.json.blocks import has_only_keys, possible_keys, read_unchanged
 from conformal_cli.formats.json.types import Seen
-from conformal_cli.formats.json.values import AS_NUMBERS, MOVE_UP, UNSETTLED, conformed_object, objects_in, parse_line
+from conformal_cli.formats.json.values import AS_NUMBERS, MOVE_UP, conformed_object, objects_in, parse_line
 from conformal_cli.formats.pieces import BrokenRecord, Decoded, Piece, Request
 from conformal_cli.formats.text_stream import Records, TextStream, count_lines, decode
+from conformal_cli.values.stored_types import UNSETTLED
 
 # The name given to lines that are bare arrays, as Hugging Face pipelines return them.
 BARE_ARRAYS = "scores"
@@ -71,8 +72,6 @@ class JsonLinesReader:
                 "--from json reads an array of rows"
             )
         self.schema = seen.schema(pa.string())
-        # How far into the head `_seen` goes.
-        self._seen, self._seen_bytes = seen, end
         if stream.can_look_ahead:
             self._survey(seen)
 
@@ -114,29 +113,10 @@ class JsonLinesReader:
     def pieces(self, request: Request) -> Iterator[Piece | None]:
         plan = self._plan(request)
         for records in self._stream.records(self._head, 1, _cut, text_stream.BLOCK_BYTES):
-            if self._stream.began_early:
-                self._confirm_schema()
             if records is None:
                 yield None
             else:
                 yield Piece(partial(self._decode, records, plan), self._stream.done)
-
-    def _confirm_schema(self) -> None:
-        """What a slow pipe's first lines settled must be what a fast pipe's whole head would have."""
-        head = self._stream.head.removeprefix(codecs.BOM_UTF8)
-        end, _ = _cut(head, self._stream.ended_in_head, 1)
-        if end <= self._seen_bytes:
-            return
-        before = self._seen.schema(pa.string())
-        for row in objects_in(self._wrapped(head[self._seen_bytes : end]).decode(errors="replace")):
-            self._seen.add(row)
-        self._seen_bytes = end
-        for field in self._seen.schema(pa.string()):
-            if field.name not in before.names or before.field(field.name).type != field.type:
-                raise self._stream.read_too_early(
-                    f"the key {quoted(field.name)} is new or of another type in a later line",
-                    "Write every key on every line with one type, such as 1.0 where fractions follow",
-                )
 
     def _plan(self, request: Request) -> _Plan:
         measures = names.measures_among(self.schema.names)

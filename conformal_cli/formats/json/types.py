@@ -4,9 +4,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from conformal_cli.formats.json.values import SPECIAL_FLOATS, UNSETTLED, Number
+from conformal_cli.formats.json.values import SPECIAL_FLOATS, Number
 from conformal_cli.names import measures_among
 from conformal_cli.values.numbers import EXACT_WHOLE
+from conformal_cli.values.stored_types import UNSETTLED
 
 _SPARK_VECTOR = pa.struct(
     {"type": pa.int64(), "size": pa.int64(), "indices": pa.list_(pa.int64()), "values": pa.list_(pa.float64())}

@@ -11,11 +11,10 @@ import pyarrow as pa
 
 from conformal_cli.errors import quoted
 from conformal_cli.values.numbers import EXACT_WHOLE
+from conformal_cli.values.stored_types import UNSETTLED
 
 SPECIAL_FLOATS = {"inf": math.inf, "-inf": -math.inf, "nan": None}
 SPECIAL_FLOATS |= {"Infinity": math.inf, "-Infinity": -math.inf, "NaN": None}
-# Metadata of a text field whose first lines are all null: it may turn out to hold anything.
-UNSETTLED = {b"json": b"unsettled"}
 # Metadata of a field that the step reads as numbers, which may therefore be rounded or stand in quotes.
 AS_NUMBERS = {b"json": b"numbers"}
 MOVE_UP = "Move this line to the top of the file"
