@@ -37,6 +37,7 @@ from conformal_cli.tasks.fitted import Fitted
 from conformal_cli.tasks.promise import Calibrating
 from conformal_cli.tasks.sample import Sample
 from conformal_cli.tasks.scored import Scored
+from conformal_cli.tasks.sets.routing import learn_auto_lane
 from conformal_cli.tasks.table import columns_of, kind_of, promise_of, task_of
 from conformal_cli.threads import in_order
 from conformal_cli.threshold import Threshold
@@ -232,4 +233,6 @@ def _finished(
         origin = origin.changed(covered=covered)
     # The rows of one example are not independent, so `drift` cannot watch them.
     reference = Reference(scores=score_edges, outputs=output_edges) if recipe.columns.example is None else Reference()
+    if options.max_auto_error is not None and tuning is not None:
+        threshold = threshold.changed(auto_lane=learn_auto_lane(calibrating, tuning, options.max_auto_error))
     return threshold.changed(provenance=origin, reference=reference, **task.file_fields(scored, tuning, options, name))

@@ -4,8 +4,10 @@ import math
 from typing import Any
 
 from conformal_cli.errors import abridged, counted
+from conformal_cli.render.report_view import auto_errors_by_class
 from conformal_cli.render.view import Note, Row, Table, View, percentage
 from conformal_cli.roles import NUMBER_ROLES
+from conformal_cli.schema.calibration import AutoLane
 from conformal_cli.tasks.cells import describe
 from conformal_cli.tasks.table import promise_of
 from conformal_cli.threshold import Threshold
@@ -41,11 +43,18 @@ def threshold_view(threshold: Threshold) -> View:
         notes.append(f"{len(entries):,} thresholds, from {min(values):.4g} to {max(values):.4g}.")
     else:
         notes += [f"Threshold {e.threshold:.6g} for {describe(e)} at alpha {e.alpha:g} (n = {e.n:,})." for e in entries]
-    if lane := threshold.auto_lane:
-        notes.append(
-            f"Rows pass unseen from a top probability of {lane.cut:g}: {percentage(lane.passed / lane.n)} here."
-        )
+    if threshold.auto_lane is not None:
+        notes += _auto_lane_notes(threshold.auto_lane, threshold.classes or [])
     return [*map(Note, notes), Note(threshold.guarantee, strong=True)]
+
+
+def _auto_lane_notes(lane: AutoLane, classes: list[str]) -> list[str]:
+    cuts = abridged([f"{cut:g} for {name}" for cut, name in zip(lane.class_cuts, classes, strict=False)])
+    passing = percentage(lane.passed / lane.n)
+    notes = [f"Rows pass unseen from a top probability of {cuts or format(lane.cut, 'g')}: {passing} here."]
+    counts = zip(classes, lane.wrong_by_class, lane.passed_by_class, strict=False)
+    errors = {f"{name} ({wrong:,} of {rows:,})": wrong / rows for name, wrong, rows in counts if rows}
+    return notes + auto_errors_by_class(errors)
 
 
 def evidence(log10: float) -> str:

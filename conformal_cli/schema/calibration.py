@@ -1,6 +1,6 @@
 """What a threshold file holds. docs/formats.md describes each key."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, field
 
@@ -11,6 +11,7 @@ from conformal_cli.schema.probability_steps import ProbabilitySteps
 from conformal_cli.schema.recipe import Recipe
 from conformal_cli.schema.strict import Count, Finite, Number, Share, Strict
 
+LabelType = Literal["integer", "float", "boolean"]
 NAMING_KEYS = ("alpha", "class", "cluster", "group", "pooled", "step", "history", "side")
 
 
@@ -75,8 +76,13 @@ class AutoLane(Strict, frozen=True, kw_only=True):
     max_error: Share
     delta: Share
     cut: Finite
+    # Under --per-class, the cut for deciding on each class. `cut` is then the lowest of them.
+    class_cuts: list[Finite] = []
     n: Count
     passed: Count
+    # The calibration rows that passed, and those of them that were wrong, by true class.
+    passed_by_class: list[Count] = []
+    wrong_by_class: list[Count] = []
 
 
 class Edges(Strict, frozen=True, kw_only=True):
@@ -93,7 +99,7 @@ class Reference(Strict, frozen=True, kw_only=True):
 
 
 class Provenance(Strict, forbid_unknown_fields=False, frozen=True, kw_only=True):
-    """Nothing here changes a result, so later versions may add to it."""
+    """Nothing here changes a set or an interval, so later versions may add to it."""
 
     version: str | None = None
     time: str | None = None
@@ -102,6 +108,13 @@ class Provenance(Strict, forbid_unknown_fields=False, frozen=True, kw_only=True)
     rows: Count | None = None
     tuning_rows: Count = 0
     unlabelled_rows: Count = 0
+    rejected_rows: Count = 0
+    # The share of the input that was neither of those two, unless it is all.
+    usable_share: Finite | None = None
+    # What the classes become in a DataFrame, if not text.
+    label_type: LabelType | None = None
+    # The class columns as they stood in the input, if that is not the order of the classes.
+    column_order: list[str] = []
     effective_rows: Finite | None = None
     choice: str | None = None
     # By these three, `report` knows the calibration file when it meets it again.

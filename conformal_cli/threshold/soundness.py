@@ -39,6 +39,9 @@ def _check_learned(file: Calibration) -> None:
     for per_class in (file.priors, file.clusters):
         fits = per_class is None or len(per_class) == len(file.classes or ())
         must(fits, "priors or clusters do not fit the classes")
+    if (lane := file.auto_lane) is not None:
+        lengths = {len(own) for own in (lane.class_cuts, lane.passed_by_class, lane.wrong_by_class) if own}
+        must(lengths <= {len(file.classes or ())}, "the automatic route does not fit the classes")
     must(not file.scale or 0 < len(file.scale.pred) == len(file.scale.error), "the scale's knots do not pair up")
     for ordered in (*file.bins.values(), file.scale.pred if file.scale else []):
         must(all(low < high for low, high in pairwise(ordered)), "bin edges or knots are out of order")

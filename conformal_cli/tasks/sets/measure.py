@@ -25,6 +25,7 @@ from conformal_cli.tasks.sets.columns import labels_held
 from conformal_cli.tasks.sets.probability_figures import (
     CALIBRATED,
     RAW,
+    positive_place,
     probability_report,
     probability_sums,
     table_name,
@@ -58,9 +59,11 @@ class SetMeasure(Measure):
     # Labels are read by name rather than as codes, since one with no class still has its line in the report.
     labels = "unused"
     _by: Sequence[str] = ()
+    _by_class: Sums | None = None
 
     def __init__(self, finder: Finder, measured: Measured) -> None:
         super().__init__(finder, measured)
+        self._positive = positive_place(self.threshold)
         learned_route = self.threshold is not None and self.threshold.auto_lane is not None
         self._route_columns = route_columns(finder, self.written, learned_route)
         self._router = Router(self.fitted) if self.fitted and learned_route and not self.written else None
@@ -91,12 +94,12 @@ class SetMeasure(Measure):
         elif isinstance(regions, _Predicted) and truth.codes is not None and not chunk.faulty:
             for which, probs in ((RAW, rows.probs), (CALIBRATED, self.calibrated(regions.prepared))):
                 if probs is not None:
-                    sums = probability_sums(probs, truth.codes, flags["labelled"], slices.get("groups"))
+                    sums = probability_sums(probs, truth.codes, flags["labelled"], slices.get("groups"), self._positive)
                     totals.tables[table_name(which)] = sums
         if self._route_columns is not None:
             flags |= _read_routes(chunk, *self._route_columns, truth.names)
         elif self._router is not None and regions is not None:
-            auto, decisions = self._router.routes(rows, regions[-1])
+            auto, decisions = self._router.routes(rows, *regions)
             flags |= {"auto": auto, "right": decisions == truth.codes}
         for level in range(len(self.measured.alphas)):
             if regions is None:
@@ -113,6 +116,7 @@ class SetMeasure(Measure):
 
     def finish(self, source: Source, by: Mapping[str, Sequence[float] | None], totals: Totals) -> dict[str, int]:
         self._by = list(by)
+        self._by_class = totals.tables.get((0, "classes"))
         return {}
 
     def _truth(self, chunk: Chunk, rows: Rows, slices: Slices, totals: Totals) -> TrueClasses:
@@ -155,7 +159,7 @@ class SetMeasure(Measure):
 
     def review(self, content: dict[str, Any], totals: Totals, name: str, run: Run) -> None:
         if table_name(RAW) in totals.tables:
-            content |= probability_report(totals, self.reader.classes, self._by)
+            content |= probability_report(totals, self.reader.classes, self._by, self._positive)
         if self.threshold is None or self.threshold.columns.score_column is not None:
             labels = {figures["class"] for figures in content["levels"][0]["classes"]}
             _match_labels_to_members(labels, totals.members, name, run)
@@ -166,8 +170,9 @@ class SetMeasure(Measure):
             run.warn(never_covered(totals.unknown_labels))
 
     def verdict(self, tests: list[Test], whole: Sums, level: float, name: str, tally: Counter[str]) -> dict[str, Any]:
-        assert self.threshold is not None
-        return routed_verdict(self.threshold, tests, whole, self._route_columns is not None, level, name)
+        assert self.threshold is not None and self._by_class is not None
+        by_class = self._by_class.pooled(self._by_class.keys.to_pylist())
+        return routed_verdict(self.threshold, tests, by_class, self._route_columns is not None, level, name)
 
     @staticmethod
     def table(report: dict[str, Any], overall: Slice) -> list[Shown]:
@@ -182,7 +187,10 @@ class SetMeasure(Measure):
             Shown("single", "singleton_rate", "share"),
         ]
         wrong = [Shown("single wrong", "singleton_error", "share")] if coverage else []
-        return [Shown("rows", "rows", "count"), *coverage, *sizes, *wrong]
+        routed = [Shown("auto", "auto_rate", "share")] if "auto_rate" in overall else []
+        if routed and coverage:
+            routed.append(Shown("auto wrong", "auto_error", "share"))
+        return [Shown("rows", "rows", "count"), *coverage, *sizes, *wrong, *routed]
 
 
 def _read_routes(chunk: Chunk, route_column: str, decision_column: str, labels: Categories) -> dict[str, Array]:

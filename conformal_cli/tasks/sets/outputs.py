@@ -37,7 +37,7 @@ class SetOutputs(OutputColumns):
         for suffix, sets in zip(self.suffixes, regions, strict=True):
             yield from self._set_columns(rows, sets, suffix)
         if self._router is not None:
-            auto, decisions = self._router.routes(rows, regions[-1])
+            auto, decisions = self._router.routes(rows, *regions)
             yield ROUTE, coded(auto.view(np.int8), texts([REVIEW, AUTO]))
             yield DECISION, self._decisions(rows, decisions)
         if self.options.p_values:

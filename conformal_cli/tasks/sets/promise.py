@@ -8,6 +8,7 @@ import numpy as np
 from conformal_cli.core import Array
 from conformal_cli.core.evidence import divergence
 from conformal_cli.core.rows import Rows
+from conformal_cli.core.ties import below_ties
 from conformal_cli.errors import abridged, counted, listed, quoted
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.sources.scan import Run
@@ -39,16 +40,18 @@ class SetPromise(Promise):
         chance = "With probability" if threshold.delta is None or adapting else "Separately, with probability"
         promise = f"at most {route.max_error * 100:g}% of the rows routed auto have a wrong decision"
         claim = f"{chance} {percent(route.delta)}%, {promise}"
+        if route.class_cuts:
+            claim += ", overall and within each true class"
         if threshold.columns.by:
             claim += ", over all groups together and not within each"
-        elif threshold.per_class or threshold.clusters:
+        elif (threshold.per_class or threshold.clusters) and not route.class_cuts:
             claim += ", over all classes together and not within each"
         return claim + (", as long as the data does not drift." if adapting else ".")
 
     def review(self, calibrating: Calibrating, run: Run) -> int:
         _review_unknown_labels(calibrating, run)
         self.check_enough_rows(calibrating, run)
-        covered = _covered(calibrating)
+        covered = covered_rows(calibrating)
         scored = calibrating.scored
         if "label" in scored.notes and not self.recipe.per_class:
             _warn_of_weak_classes(calibrating.fitted.threshold, scored.notes["label"], covered, run)
@@ -72,10 +75,12 @@ def _review_unknown_labels(calibrating: Calibrating, run: Run) -> None:
     run.warn(problem)
 
 
-def _covered(calibrating: Calibrating) -> Array:
-    """At the loosest level."""
+def covered_rows(calibrating: Calibrating, surely: bool = False) -> Array:
+    """At the loosest level. `surely` leaves out the rows whose tie a random draw decides."""
     fitted = calibrating.fitted
     table = fitted.highest_covered(fitted.alphas[0], None)
+    if surely and fitted.threshold.breaks_ties:
+        table = below_ties(table, fitted.task.slack_unit)
     limits = table[0] if fitted.cells.known == 1 and fitted.cells.owners is None else table[calibrating.row_cells]
     scores = calibrating.scored.scores[None]
     return (scores <= limits) & (scores < np.inf)

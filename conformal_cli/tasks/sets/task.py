@@ -4,6 +4,8 @@ import math
 from dataclasses import replace
 from typing import Any, ClassVar
 
+import numpy as np
+
 from conformal_cli.core import Array
 from conformal_cli.core.calibrators import Scores
 from conformal_cli.core.conformal import LevelLimits
@@ -24,7 +26,6 @@ from conformal_cli.tasks.sets.learning import cluster_classes, fit_temperature, 
 from conformal_cli.tasks.sets.methods import SET_METHODS, SetMethod, Settings, for_pooled_classes
 from conformal_cli.tasks.sets.order import places_in_order
 from conformal_cli.tasks.sets.regions import Grid, all_scores, prediction_sets, true_scores
-from conformal_cli.tasks.sets.routing import learn_auto_route
 from conformal_cli.tasks.task import Task
 
 TEMPERATURE = Param("temperature", 1.0, least=1e-3, words=("fit",))
@@ -108,7 +109,8 @@ class SetTask(Task[Sets, SetMethod]):
             notes["draw_keys"] = rows.draw_keys
         if options.max_auto_error is not None:
             truth = self.truth(rows)
-            notes["wrong"] = (rows.top_class != truth) | (truth < 0)
+            notes["top_class"] = rows.top_class.astype(np.int32)
+            notes["wrong"] = (notes["top_class"] != truth) | (truth < 0)
         return notes
 
     def truth(self, rows: Rows) -> Array:
@@ -118,10 +120,7 @@ class SetTask(Task[Sets, SetMethod]):
 
     def file_fields(self, scored: Scored, tuning: Rows | None, options: CalibrateOptions, name: str) -> dict[str, Any]:
         unscored = sorted(label for label, _ in scored.unknown_labels.most_common(_MOST_UNSCORED_LABELS))
-        keys: dict[str, Any] = {"columns": replace(self.recipe.columns, unscored_labels=tuple(unscored))}
-        if options.max_auto_error is not None and tuning is not None:
-            keys["auto_lane"] = learn_auto_route(scored, tuning, options.max_auto_error, options.delta, name)
-        return keys
+        return {"columns": replace(self.recipe.columns, unscored_labels=tuple(unscored))}
 
     def needs_tuning(self, options: CalibrateOptions) -> bool:
         asked = self._temperature == "fit" or options.clustered or options.max_auto_error is not None
