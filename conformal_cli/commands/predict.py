@@ -15,8 +15,9 @@ from conformal_cli.options import PredictOptions, require
 from conformal_cli.prediction.plan import Encoded, Prediction
 from conformal_cli.render.view import Note
 from conformal_cli.sources.frames import is_frame, with_predictions
+from conformal_cli.sources.label_sets import class_type
 from conformal_cli.storage.locations import STANDARD_STREAM, is_pipe
-from conformal_cli.tasks.level_columns import by_route
+from conformal_cli.tasks.level_columns import DECISION, by_route
 from conformal_cli.tasks.table import kind_of, task_of
 from conformal_cli.threshold import Threshold
 from conformal_cli.threshold.guarantee import promise_of_run
@@ -40,9 +41,10 @@ def predict(data: Data, threshold: Threshold | Path, **options: Any) -> Any:
         run = PredictRun(session, threshold, files, added_only=framed)
         prediction = run.prediction
         if framed:
-            return with_predictions(
-                data, prediction.passed, list(run.batches(lambda batch: batch)) or [prediction.blank]
-            )
+            batches = list(run.batches(lambda batch: batch)) or [prediction.blank]
+            calibrated = prediction.threshold
+            members = class_type(calibrated.classes, calibrated.provenance.label_type)
+            return with_predictions(data, prediction.passed, batches, members, DECISION)
         if files.output is None:
             return pa.Table.from_batches(run.conformed_batches(), prediction.schema)
         run.write()

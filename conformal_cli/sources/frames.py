@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from conformal_cli.errors import DataError, UsageError, quoted
-from conformal_cli.sources.label_sets import as_lists
+from conformal_cli.sources.label_sets import as_classes, as_lists
 from conformal_cli.sources.mappings import batch_of
 from conformal_cli.sources.source import MemorySource, index_name
 from conformal_cli.values.kinds import is_list, is_text, value_type
@@ -111,8 +111,13 @@ def _column(values: Any) -> pa.Array:
     return pa.array(values, from_pandas=True)
 
 
-def with_predictions(frame: Any, passed: Sequence[str], batches: Sequence[pa.RecordBatch]) -> Any:
-    """The frame's rows and `passed` columns, untouched. The batches have the new columns, and POSITION if need be."""
+def with_predictions(
+    frame: Any, passed: Sequence[str], batches: Sequence[pa.RecordBatch], class_type: pa.DataType, class_column: str
+) -> Any:
+    """The frame's rows and `passed` columns, untouched. The batches have the new columns, and POSITION if need be.
+
+    The members of sets, and the `class_column`, are turned from text into `class_type`.
+    """
     import pandas as pd
 
     table = pa.Table.from_batches(batches)
@@ -123,10 +128,14 @@ def with_predictions(frame: Any, passed: Sequence[str], batches: Sequence[pa.Rec
     if POSITION in table.column_names:
         result = result.take(table[POSITION].to_numpy())
         table = table.drop_columns(POSITION)
+    nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
     added = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         if is_list(value_type(column.type)):
-            added[name] = np.concatenate([as_lists(chunk) for chunk in column.chunks])
+            added[name] = np.concatenate([as_lists(chunk, class_type) for chunk in column.chunks])
+        elif name == class_column and not is_text(class_type):
+            decisions = as_classes(column.cast(pa.string()).combine_chunks(), class_type)
+            added[name] = decisions.to_pandas(types_mapper=nullable.get).array
         elif is_text(column.type):
             added[name] = column.cast(pa.string()).to_pandas().array
         elif pa.types.is_timestamp(column.type):

@@ -1,6 +1,7 @@
 """Prediction sets as Python lists, for a DataFrame."""
 
-from typing import NoReturn
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -9,10 +10,14 @@ import pyarrow.compute as pc
 from conformal_cli.core import Array
 from conformal_cli.core.draws import mix
 from conformal_cli.core.ragged import Ragged
-from conformal_cli.values.buffers import to_arrow, to_numpy
+from conformal_cli.values.buffers import texts, to_arrow, to_numpy
+from conformal_cli.values.keys import match_keys
+from conformal_cli.values.kinds import is_text
+
+_LABEL_TYPES: dict[str | None, pa.DataType] = {"integer": pa.int64(), "float": pa.float64(), "boolean": pa.bool_()}
 
 
-class LabelSet(list[str]):
+class LabelSet(list[Any]):
     """A list that cannot be changed, since all the rows with this set share it."""
 
     def _refuse(self, *arguments: object) -> NoReturn:
@@ -28,18 +33,37 @@ class LabelSet(list[str]):
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(tuple(self))
 
-    def __reduce__(self) -> tuple[type, tuple[list[str]]]:
+    def __reduce__(self) -> tuple[type, tuple[list[Any]]]:
         return LabelSet, (list(self),)
 
 
-def as_lists(sets: pa.Array) -> Array:
+def as_classes(names: pa.Array, label_type: pa.DataType) -> pa.Array:
+    """Class names as values of the labels' type. Match keys spell 1.0 as 1, and True as true."""
+    if is_text(label_type):
+        return names
+    return pc.if_else(names.is_valid(), match_keys(names), names).cast(label_type)
+
+
+def class_type(classes: Sequence[str] | None, label_type: str | None) -> pa.DataType:
+    """Text where the classes are not known or are no values of the labels' type, as when the labels were positions."""
+    if not classes or label_type not in _LABEL_TYPES:
+        return pa.string()
+    try:
+        as_classes(texts(classes), _LABEL_TYPES[label_type])
+    except pa.ArrowInvalid:
+        return pa.string()
+    return _LABEL_TYPES[label_type]
+
+
+def as_lists(sets: pa.Array, member_type: pa.DataType) -> Array:
     """Python lists, built once for each distinct set. pandas cannot read back the Arrow lists that it saves."""
     if pa.types.is_dictionary(sets.type):
         distinct = sets.dictionary
         codes = to_numpy(sets.indices)
     else:
         distinct, codes = _distinct_lists(sets)
-    members = pc.cast(distinct, pa.list_(pa.string())).to_pylist()
+    distinct = distinct.cast(pa.list_(pa.string()))
+    members = pa.ListArray.from_arrays(distinct.offsets, as_classes(distinct.values, member_type)).to_pylist()
     return np.fromiter(map(LabelSet, members), object, len(members)).take(codes)
 
 

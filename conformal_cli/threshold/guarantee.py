@@ -1,5 +1,7 @@
 """The sentence that says what a threshold promises, to whom, and under which assumption."""
 
+import math
+
 from conformal_cli.errors import counted, listed
 from conformal_cli.options import PredictOptions
 from conformal_cli.schema.calibration import Calibration
@@ -27,7 +29,7 @@ def guarantee(threshold: Calibration, online: bool = False) -> str:
         promise.further_claim(threshold, adapting),
         _LABELS_ARRIVE if adapting else _assumption(threshold),
     ]
-    return " ".join(filter(None, [*sentences, _clipping(threshold)]))
+    return " ".join(filter(None, [*sentences, None if adapting else _left_out(threshold), _clipping(threshold)]))
 
 
 def promise_of_run(threshold: Calibration, options: PredictOptions) -> str:
@@ -109,6 +111,16 @@ def _assumption(threshold: Calibration) -> str:
     if threshold.provenance.repeated_ids:
         sentence += " Some calibration rows share an id; if such rows are related, the promise is approximate."
     return sentence
+
+
+def _left_out(threshold: Calibration) -> str | None:
+    made = threshold.provenance
+    if made.usable_share is None:
+        return None
+    # Rounded down, so that it is never 100%.
+    share = f"{math.floor(made.usable_share * 1000) / 10:g}%"
+    kinds = ["labelled"] * bool(made.unlabelled_rows) + ["valid"] * bool(made.rejected_rows)
+    return f"It also assumes that the {' and '.join(kinds)} rows, {share} of the input, are a random sample of it."
 
 
 def _clipping(threshold: Calibration) -> str | None:

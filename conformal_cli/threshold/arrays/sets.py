@@ -40,10 +40,12 @@ class SetArrays:
         self._classes = threshold.classes or []
         # Calibration had one number for each row: the positive class's.
         self._single = threshold.columns.shape == "single" or len(self._classes) == 1
+        self._has_two_orders = bool(threshold.provenance.column_order)
         self._by_width: dict[int, Applier] = {}
 
     def __call__(self, probs: Any, alpha: float | None, ids: Any, columns: Columns) -> Array:
-        values = probs if type(probs) is np.ndarray and probs.dtype.char in "fd" else self._numbers(probs)
+        is_plain = type(probs) is np.ndarray and probs.dtype.char in "fd"
+        values = probs if is_plain and not self._has_two_orders else self._numbers(probs)
         one_row = values.ndim == (0 if self._single else 1)
         values = values.reshape(1, -1) if one_row else self._as_matrix(values)
         width = values.shape[1]
@@ -76,6 +78,12 @@ class SetArrays:
             names = list(getattr(probs, "column_names", probs.columns))
         elif isinstance(probs, Mapping) or (hasattr(probs, "iloc") and self._is_one_row(probs)):
             names = list(probs.keys())
+        elif self._has_two_orders:
+            raise DataError(
+                f"probs has no names, and could be in the order of calibration's columns "
+                f"({listed(self._threshold.provenance.column_order)}) or of threshold.classes "
+                f"({listed(self._classes)}). Pass a DataFrame or a dict that names each class"
+            )
         else:
             return as_numbers(probs, _PROBS)
         values = np.stack([as_numbers(probs[name], quoted(name)) for name in self._in_class_order(names)], axis=-1)
@@ -100,7 +108,7 @@ class SetArrays:
             return names
         raise DataError(
             f"probs has the names {listed(names)}, but the classes are {listed(self._classes)}. Name each value for "
-            "its class, or pass a plain array in the order of threshold.classes"
+            "its class"
         )
 
     def _applier(self, width: int) -> Applier:
