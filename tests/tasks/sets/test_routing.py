@@ -65,7 +65,9 @@ def test_a_class_that_is_always_decided_wrongly_is_shown_or_refused(conformal):
     conformal("calibrate weak.csv --max-auto-error 0.08 -o t.json")
     lane = read_json("t.json")["auto_lane"]
     assert lane["wrong_by_class"] == [0, lane["passed_by_class"][1]]
-    assert "by true class: 100.0% for true (" in " ".join(conformal("calibrate weak.csv --max-auto-error 0.08 --verbose").err.split())
+    assert "by true class: 100.0% for true (" in " ".join(
+        conformal("calibrate weak.csv --max-auto-error 0.08 --verbose").err.split()
+    )
     report = conformal(f"report {save(rare_positives(2000, 1, 0.5), 'new.csv')} -t t.json").out
     assert "by true class: 100.0% for true, 0.0% for false" in " ".join(report.split())
 
