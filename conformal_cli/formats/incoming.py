@@ -12,7 +12,7 @@ from typing import IO, cast
 import pyarrow as pa
 
 from conformal_cli.errors import DataError
-from conformal_cli.formats.text_stream import HEAD_BYTES, TextStream, undecodable
+from conformal_cli.formats.text_stream import HEAD_BYTES, TextStream, undecodable, unpacking_errors
 from conformal_cli.options import ReadOptions
 from conformal_cli.storage.locations import display_name, is_remote, is_storage_fault, spooled, storage_errors
 from conformal_cli.storage.names import Part, suffixes
@@ -56,7 +56,7 @@ class Incoming(ExitStack):
     def characters(self) -> Iterator[str]:
         """The text, in blocks of any length."""
         blocks = iter(partial(self.unpacked().read, HEAD_BYTES), b"")
-        with self.unpacking_errors():
+        with unpacking_errors(self.name, self._codec):
             try:
                 yield from codecs.iterdecode(blocks, self.reading.encoding)
             except UnicodeError:
@@ -67,7 +67,7 @@ class Incoming(ExitStack):
         needs_copy = self.pipe or self._codec or (local and self._remote)
         if not needs_copy:
             return self.unpacked()
-        with self.unpacking_errors():
+        with unpacking_errors(self.name, self._codec):
             return self.enter_context(spooled(self.unpacked(), self.name))
 
     @contextmanager
@@ -83,23 +83,13 @@ class Incoming(ExitStack):
     def start(self) -> bytes:
         """Enough to tell the format: a live pipe is never asked for more than its first line."""
         start = b""
-        with self.peeking(), self.unpacking_errors():
+        with self.peeking(), unpacking_errors(self.name, self._codec):
             stream = self.unpacked()
             while len(start) < HEAD_BYTES and (block := stream.read(256)):
                 start += block
                 if len(start.lstrip()) >= _MAGIC_BYTES or b"\n" in start.lstrip():
                     break
         return start
-
-    @contextmanager
-    def unpacking_errors(self) -> Iterator[None]:
-        with storage_errors("read", self.name):
-            try:
-                yield
-            except OSError as error:
-                if self._codec is None or is_storage_fault(error):
-                    raise
-                raise DataError(f"{self.name} is cut short, or is not {self._codec}. Fetch it again") from None
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import codecs
 import select
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO
 
@@ -75,6 +76,17 @@ def decode(data: bytes, name: str, first_line: int = 1) -> str:
         return data.decode()
     except UnicodeDecodeError as error:
         raise undecodable(name, "UTF-8", first_line + count_lines(data[: error.start])) from None
+
+
+@contextmanager
+def unpacking_errors(name: str, codec: str | None) -> Iterator[None]:
+    with storage_errors("read", name):
+        try:
+            yield
+        except OSError as error:
+            if codec is None or is_storage_fault(error):
+                raise
+            raise DataError(f"{name} is cut short, or is not {codec}. Fetch it again") from None
 
 
 class TextStream:
@@ -163,17 +175,12 @@ class TextStream:
         blocks = []
         deadline = time.monotonic() + _GATHERING_SECONDS
         self._idle = False
-        with storage_errors("read", self.name):
+        with unpacking_errors(self.name, self._codec):
             while size > 0 and not self.ended and not self._idle:
-                try:
-                    if self._pipe:
-                        # A read would return nothing if another program left the pipe non-blocking.
-                        select.select([self._raw], [], [])
-                    blocks.append(self.bytes.read(size))
-                except OSError as error:
-                    if is_storage_fault(error) or self._codec is None:
-                        raise
-                    raise DataError(f"{self.name} is cut short, or is not {self._codec}. Fetch it again") from None
+                if self._pipe:
+                    # A read would return nothing if another program left the pipe non-blocking.
+                    select.select([self._raw], [], [])
+                blocks.append(self.bytes.read(size))
                 size -= len(blocks[-1])
                 self.ended = not blocks[-1]
                 if self._pipe:

@@ -24,12 +24,13 @@ _TIME = r"^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:\.0+)?$"
 _MIDNIGHT = r"^(\d{4}-\d\d-\d\d) 00:00:00$"
 _DIGITS = re.compile(r"([0-9]+)")
 _BOOLEANS = ("True", "TRUE", "False", "FALSE")
+NO_BREAK_SPACES = "\u00a0\u202f"
 _SEPARATOR = "\x1f"
 _LONGEST_INTEGER = 18
 
 
 def match_keys(values: pa.Array) -> pa.Array:
-    """Text in which equal values are spelt alike: trimmed, NFC, 1.0 as 1, True as true, midnight as its day."""
+    """Equal values spelt alike: trimmed, NFC, plain spaces, 1.0 as 1, True as true, 00:00 as a day."""
     values = decoded(values)
     if pa.types.is_floating(values.type):
         return _float_keys(values)
@@ -58,6 +59,8 @@ def _in_one_spelling(keys: pa.Array) -> pa.Array:
     is_ascii = data.max() < 128
     if not is_ascii or data.min() <= ord(" "):
         keys = pc.utf8_trim_whitespace(keys)
+    if not is_ascii:
+        keys = with_plain_spaces(keys)
     # Not Arrow's utf8_normalize, whose NFC does not compose in older releases.
     if not is_ascii and not unicodedata.is_normalized("NFC", raw.decode(errors="replace")):
         keys = _respelt(keys, partial(unicodedata.normalize, "NFC"))
@@ -74,6 +77,15 @@ def _in_one_spelling(keys: pa.Array) -> pa.Array:
     if b"T" in raw or b"F" in raw:
         is_boolean = pc.is_in(keys, value_set=texts(_BOOLEANS))
         keys = pc.if_else(is_boolean, pc.ascii_lower(keys), keys)
+    return keys
+
+
+def with_plain_spaces(keys: pa.Array) -> pa.Array:
+    """Spreadsheets and web pages put no-break spaces where a person typed spaces."""
+    data = text_parts(keys)[0].tobytes()
+    for space in NO_BREAK_SPACES:
+        if space.encode() in data:
+            keys = pc.replace_substring(keys, space, " ")
     return keys
 
 
@@ -177,7 +189,8 @@ class Categories:
         return Categories(self.codes[rows], self.keys)
 
     def places_in(self, known: pa.Array) -> Array:
-        return places_in(self.keys, known).take(self.codes)
+        """`known` may come from a threshold file, which can hold no-break spaces."""
+        return places_in(self.keys, with_plain_spaces(known)).take(self.codes)
 
     def used(self) -> "Categories":
         present = np.bincount(self.codes, minlength=len(self.keys)) > 0

@@ -4,7 +4,6 @@ import gzip
 import io
 import json
 import pickle
-import re
 import sqlite3
 import subprocess
 import sys
@@ -298,26 +297,32 @@ def test_broken_json_arrays(conformal):
 
 
 @pytest.mark.parametrize(
-    "text",
+    ("text", "advice"),
     [
-        json.dumps({"model": "m", "data": ROWS}),
-        json.dumps({"it's rows": ROWS}, indent=1),
-        "\n".join(json.dumps(row, indent=1) for row in ROWS),
+        (json.dumps({"KEY": ROWS}, indent=1), "jq -c '.KEY[]'"),
+        ('{"KEY": [\n' + ",\n".join(map(json.dumps, ROWS)) + "\n]}", "jq -c '.KEY[]'"),
+        ("\n".join(json.dumps(row, indent=1) for row in ROWS), "jq -c '.'"),
     ],
-    ids=["one line", "many lines", "many objects"],
+    ids=["many lines", "a row to a line", "many objects"],
 )
-def test_the_advice_for_a_json_object_works(conformal, expected, text):
-    advice = re.search("pipe it through (jq .*)", conformal(f"calibrate {write('b.json', text)}", 3).err, re.I)[1]
+def test_the_advice_for_a_json_object_works(conformal, expected, text, advice):
+    conformal(f"calibrate {write('b.json', text)}", 3, advice)
     if shell("command -v jq").returncode:
         pytest.skip("needs jq")
     shell(f"cat b.json | {advice} > rows.jsonl")
     assert conformal("predict rows.jsonl -t t.json").out == expected
 
 
-@pytest.mark.parametrize("orient", ["columns", "index", "split"])
-def test_pandas_other_json_layouts_are_named(conformal, orient):
+@pytest.mark.parametrize("orient", ["columns", "index", "split", "table"])
+def test_pandas_other_json_layouts_give_no_result(conformal, expected, orient):
     FRAME.to_json("a.json", orient=orient)
-    conformal("calibrate a.json", 3, "orient='records'")
+    conformal("calibrate a.json", 3, "a.json")
+    conformal("predict a.json -t t.json", 3, "a.json")
+
+
+def test_a_night_of_one_json_line_is_a_row_whatever_it_holds(conformal, expected):
+    write("a.json", json.dumps(ROWS[0] | {"results": [{"rank": 1}]}))
+    assert len(text_table(conformal("predict a.json -t t.json").out)) == 1
 
 
 def zipped(member):

@@ -14,7 +14,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import classified, errors, read_json, regressed, save, shell, text_table, write
+from support import classified, errors, forecast_panel, read_json, regressed, save, shell, text_table, write
 
 FRAME = classified(200)
 
@@ -415,3 +415,18 @@ def test_the_share_of_rejects_counts_broken_records_and_may_be_set(conformal):
     conformal(f"{line} --rejects bad.csv --max-rejects 50", 2, "from 0 to 1")
     write("a.csv", "id,pred\n1,x\n")
     conformal(f"{line} --rejects bad.csv --max-rejects 1")
+
+
+@pytest.mark.parametrize("space", ["\u00a0", "\u202f"])
+@pytest.mark.parametrize(
+    ("frame", "column", "flag"), [(regressed(200), "site", "--by"), (forecast_panel(), "unique_id", "--series")]
+)
+def test_a_no_break_space_is_a_space(conformal, frame, column, flag, space):
+    plain = frame.assign(**{column: "the " + frame[column]})
+    mixed = plain.assign(**{column: plain[column].mask(plain.index % 3 == 0, f"the{space}" + frame[column])})
+    conformal(f"calibrate {save(plain, 'a.csv')} {flag} {column} -o a.json")
+    conformal(f"calibrate {save(mixed, 'b.csv')} {flag} {column} -o b.json")
+    # As a threshold file may have the names.
+    write("c.json", Path("a.json").read_text().replace(': "the ', f': "the{space}').replace('"the s', f'"the{space}s'))
+    results = {conformal(f"predict {rows}.csv -t {name}.json --keep y").out for rows in "ab" for name in "abc"}
+    assert len(results) == 1

@@ -1,4 +1,4 @@
-"""A JSON file, which may be an array of rows, JSON Lines, or an object that holds no plain rows.
+"""A JSON file, which is an array of rows or JSON Lines.
 
 An array is copied a row to a line, so that the JSON Lines reader alone decides what type a value has.
 """
@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from conformal_cli import limits
-from conformal_cli.errors import DataError, pasted, quoted
+from conformal_cli.errors import DataError, quoted
 from conformal_cli.formats.incoming import Incoming
 from conformal_cli.formats.json.reader import JsonLinesReader
 from conformal_cli.formats.pieces import Contents
@@ -21,7 +21,6 @@ from conformal_cli.storage.locations import storage_errors
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*")
 _AFTER_ROW = re.compile(r"[ \t\r\n]*([,\]])")
 _DECODER = json.JSONDecoder()
-_KEYS_OF_ROWS = {"data", "rows", "records", "results"}
 
 
 class _Text:
@@ -77,10 +76,7 @@ class _Text:
 def read_json(incoming: Incoming) -> Contents | None:
     with incoming.peeking():
         text = _Text(incoming.characters())
-        opening = text.next_mark()
-        if opening == "{":
-            _refuse_document(text, incoming)
-        is_array = opening == "[" and _is_one_array(text, incoming)
+        is_array = text.next_mark() == "[" and _is_one_array(text, incoming)
     return _read_array(incoming) if is_array else read_json_lines(incoming)
 
 
@@ -147,45 +143,3 @@ def _rows(text: _Text, name: str) -> Iterator[str]:
             )
     if text.next_mark():
         raise DataError(f"{name} goes on after its JSON array ends. Pipe it through jq -c '.[]' to join the arrays")
-
-
-def _refuse_document(text: _Text, incoming: Incoming) -> None:
-    """Returns if the objects may be JSON Lines."""
-    line = text.line()
-    goes_on = line.rstrip().endswith(("{", "[", ","))
-    parsed = text.value()
-    while parsed is None and goes_on and text.grow():
-        parsed = text.value()
-    if parsed is None:
-        if line.strip() == "{":
-            raise DataError(
-                f"{incoming.name} is a JSON object over many lines, not an array of rows or JSON Lines. If its rows "
-                "are under a key, pipe it through jq -c '.KEY[]'"
-            )
-        return
-    document, end = parsed
-    on_one_line = end <= text.position + len(line)
-    if on_one_line and incoming.pipe:
-        return
-    text.position = end
-    remedy = None if text.next_mark() else _remedy(document, on_one_line)
-    if remedy:
-        raise DataError(f"{incoming.name} is one JSON object, not an array of rows or JSON Lines. {remedy}")
-    if not on_one_line:
-        raise DataError(f"{incoming.name} spreads a JSON object over many lines. Pipe it through jq -c '.'")
-
-
-def _remedy(document: dict[str, Any], on_one_line: bool) -> str | None:
-    """How to get rows out of a lone object. On one line it may itself be a row, so only known wrappings count."""
-    values = list(document.values())
-    by_column = all(isinstance(value, dict) and all(map(str.isdigit, value)) for value in values)
-    by_index = all(isinstance(value, dict) and key.isdigit() for key, value in document.items())
-    in_parts = {"columns", "data"} <= document.keys() <= {"columns", "data", "index"}
-    if any(values) and (by_column or by_index or in_parts):
-        return "If pandas wrote it, save it with to_json(orient='records')"
-    for key, value in document.items():
-        holds_rows = isinstance(value, list) and value and isinstance(value[0], dict | list)
-        if holds_rows and (key in _KEYS_OF_ROWS or not on_one_line):
-            path = f".{key}" if key.isidentifier() and key.isascii() else f".[{json.dumps(key)}]"
-            return f"If its rows are under {quoted(key)}, pipe it through jq -c {pasted(path + '[]')}"
-    return None

@@ -59,17 +59,16 @@ class JsonLinesReader:
         seen = Seen()
         for row in objects_in(text):
             seen.add(row)
-        top_line = self._head.lstrip().partition(b"\n")[0].rstrip()
-        array_spans_lines = self._bare and not top_line.endswith(b"]")
-        if not seen.keys or array_spans_lines:
+        top_line = text.lstrip().partition("\n")[0].rstrip()
+        if not seen.keys or top_line.endswith(("{", "[", ",")):
             problem = "has no keys"
             try:
-                parse_line(text.lstrip().partition("\n")[0])
+                parse_line(top_line)
             except ValueError as error:
                 problem = str(error)
             raise DataError(
-                f"{stream.name} is not JSON Lines that can be read: its first line {problem}. "
-                "--from json reads an array of rows"
+                f"{stream.name}: its first line {problem}. For an array of rows, pass --from json; for objects over "
+                "many lines, pipe it through jq -c '.', or jq -c '.KEY[]' if the rows are under a key"
             )
         self.schema = seen.schema(pa.string())
         if stream.can_look_ahead:
