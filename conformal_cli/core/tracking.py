@@ -45,7 +45,7 @@ def window_size(alpha: float) -> int:
     return max(WINDOW, ceil(5 / alpha))
 
 
-@dataclass(slots=True)
+@dataclass
 class StepSizes:
     """The size that each step's misses are divided by, so that a row weighs the same in a quiet step as in a busy one.
 
@@ -54,18 +54,19 @@ class StepSizes:
     """
 
     steps: int = 0
-    # The two largest steps of each era.
-    earlier: list[int] = field(default_factory=list)
-    recent: list[int] = field(default_factory=list)
+    largest: int = 0
+    second: int = 0
+    earlier_largest: int = 0
+    earlier_second: int = 0
 
     def add(self, rows: int) -> int:
         """The size for a new step of this many rows, which is never below its own."""
         if self.steps >= _FIRST_ERA_STEPS and self.steps.bit_count() == 1:
-            self.earlier, self.recent = self.recent, []
+            self.earlier_largest, self.earlier_second = self.largest, self.second
+            self.largest = self.second = 0
         self.steps += 1
-        self.recent = sorted([*self.recent, rows])[-2:]
-        two_largest = sorted(self.earlier + self.recent)[-2:]
-        return max(rows, two_largest[0])
+        _, self.second, self.largest = sorted([self.second, self.largest, rows])
+        return max(rows, sorted([self.largest, self.second, self.earlier_largest, self.earlier_second])[-2])
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 A replay takes one step for each period. Otherwise each file is a step, and a ledger keeps rows from counting twice.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -13,11 +13,10 @@ from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.times import period_name
 from conformal_cli.core import Array
 from conformal_cli.core.ranks import runs_by_value, subset
-from conformal_cli.core.tracking import Batch, LogTracker, Step, Tracker
+from conformal_cli.core.tracking import Batch, LogTracker, Step
 from conformal_cli.errors import DataError
-from conformal_cli.monitoring.history import History, read_history
-from conformal_cli.monitoring.ledger import Ledger
-from conformal_cli.monitoring.outcomes import OutcomeReader
+from conformal_cli.monitoring.counting import Ledger
+from conformal_cli.monitoring.outcomes import History, OutcomeReader, read_history
 from conformal_cli.monitoring.trackers import Trackers, refuse_replayed, require_adaptable
 from conformal_cli.options import AdaptOptions, ColumnOptions, require
 from conformal_cli.sources.scan import Run
@@ -53,7 +52,7 @@ def adapt_to(source: Source, threshold: Threshold, flags: ColumnOptions, options
     trackers = Trackers(threshold)
     if replaying and trackers.task.tracks_logarithm and not reader.scored:
         raise _needs_output(source.name, "a replay")
-    ledger = None if replaying else Ledger(threshold.remembered)
+    ledger = None if replaying else Ledger(threshold.remembered, threshold.counted, threshold.reference.outputs)
     history = read_history(source, reader, options.every, ledger, run)
     new_labels = int(np.count_nonzero(history.fresh))
     if new_labels:
@@ -61,11 +60,12 @@ def adapt_to(source: Source, threshold: Threshold, flags: ColumnOptions, options
         if ledger is not None:
             threshold = trackers.stepped_threshold(ledger)
         else:
-            threshold = trackers.next_threshold(replayed=period_name(int(history.steps.max()), options.every or ""))
+            last_period = int(history.steps[history.fresh].max())
+            threshold = trackers.next_threshold(replayed=period_name(last_period, options.every or ""))
     if ledger is not None:
         ledger.warn(run)
-    unlabelled = sum(count for _, _, count in history.awaiting)
-    return Adapted(threshold, new_labels, history.count - new_labels + history.repeats, unlabelled)
+    labels = int(np.count_nonzero(history.outcomes.labelled))
+    return Adapted(threshold, new_labels, labels - new_labels + history.copies, len(history.outcomes) - labels)
 
 
 def _needs_output(name: str, needed_by: str) -> DataError:
@@ -73,44 +73,47 @@ def _needs_output(name: str, needed_by: str) -> DataError:
 
 
 class _Stepper:
-    def __init__(self, trackers: Trackers, history: History, options: AdaptOptions, name: str) -> None:
-        self._trackers, self._history, self._name = trackers, history, name
-        self._fewest_rows = (options.delay or 0) + 1
-        first_cells = trackers.first_cells(history.groups)
-        self._cells = trackers.cells.of_truth(first_cells, history.labels, history.count)
-        self._judged = {side: trackers.task.as_compared(scores) for side, scores in history.scores.items()}
-        self._awaiting: dict[int, Counter[int]] = defaultdict(Counter)
-        if options.every is None:
-            self._count_awaiting()
+    """Periods and files alike are steps, whose size is their new labels plus their rows that await one."""
 
-    def _count_awaiting(self) -> None:
-        """For each file, the rows of each group that have no label yet."""
-        cells = self._trackers.cells
-        for file, groups, count in self._history.awaiting:
-            first_cells = cells.first_cells(groups) if count else None
-            if first_cells is None:
-                self._awaiting[file][0] += count
-            else:
-                self._awaiting[file].update((first_cells // cells.width).tolist())
+    def __init__(self, trackers: Trackers, history: History, options: AdaptOptions, name: str) -> None:
+        self._trackers, self._name, self._fingerprints = trackers, name, history.fingerprints
+        self._fewest_rows = (options.delay or 0) + 1
+        self._rows, self._steps = history.outcomes, history.steps
+        if not history.fresh.all():
+            fresh = np.flatnonzero(history.fresh)
+            self._rows, self._steps = self._rows[fresh], self._steps[fresh]
+        first_cells = trackers.first_cells(self._rows.groups)
+        self._cells = trackers.cells.of_truth(first_cells, self._rows.labels, len(self._rows))
+        self._judged = {side: trackers.task.as_compared(scores) for side, scores in self._rows.scores.items()}
+        self._awaiting = self._count_awaiting(history)
+
+    def _count_awaiting(self, history: History) -> dict[int, Counter[int]]:
+        """For each step, the rows of each group that have no label yet."""
+        cells, groups = self._trackers.cells, history.outcomes.groups
+        places = np.flatnonzero(~history.outcomes.labelled)
+        first_cells = cells.first_cells(groups and groups[places]) if len(places) else None
+        numbers = np.zeros(len(places), int) if first_cells is None else first_cells // cells.width
+        return {step: Counter(numbers[rows].tolist()) for step, rows in runs_by_value(history.steps[places])}
 
     def run(self) -> None:
         known_cells = self._trackers.cells.known
-        for step, rows in runs_by_value(self._history.steps):
+        for step, rows in runs_by_value(self._steps):
             by_cell = {cell: subset(rows, places) for cell, places in runs_by_value(self._cells[rows])}
             # A label that has no column has no cell either, where each class has its own.
             by_cell = {cell: places for cell, places in by_cell.items() if cell < known_cells}
-            can_shrink = self._history.can_shrink is None or bool(self._history.can_shrink[rows].any())
+            can_shrink = self._rows.can_shrink is None or bool(self._rows.can_shrink[rows].any())
             to_come = self._shared_out(step, by_cell)
-            moved = [cell for cell, places in by_cell.items() if self._step(cell, places, to_come[cell], can_shrink)]
-            self._trackers.nest(moved)
+            for cell, places in by_cell.items():
+                self._move(cell, places, to_come[cell], can_shrink, self._fingerprints.get(step))
+            self._trackers.nest(by_cell)
 
-    def _shared_out(self, file: int, by_cell: Mapping[int, Array | slice]) -> Counter[int]:
+    def _shared_out(self, step: int, by_cell: Mapping[int, Array | slice]) -> Counter[int]:
         """How many labels each cell still awaits. A group's are taken to fall to its classes as the others did."""
-        awaiting = self._awaiting.get(file)
+        awaiting = self._awaiting.get(step)
         if not awaiting:
             return Counter()
         width = self._trackers.cells.width
-        arrived = {cell: len(self._history.fresh[places]) for cell, places in by_cell.items()}
+        arrived = {cell: len(self._steps[places]) for cell, places in by_cell.items()}
         in_group: Counter[int] = Counter()
         for cell, count in arrived.items():
             in_group[cell // width] += count
@@ -118,30 +121,21 @@ class _Stepper:
             {cell: round(awaiting[cell // width] * count / in_group[cell // width]) for cell, count in arrived.items()}
         )
 
-    def _step(self, cell: int, places: Array | slice, to_come: int, can_shrink: bool) -> bool:
-        """Whether the cell had any new label."""
-        history = self._history
-        fresh = history.fresh[places]
-        labels = int(np.count_nonzero(fresh))
-        if not labels:
-            return False
-        if labels < len(fresh):
-            places = subset(places, np.flatnonzero(fresh))
+    def _move(self, cell: int, places: Array | slice, to_come: int, can_shrink: bool, fingerprint: str | None) -> None:
+        rows = self._rows
+        labels = len(self._steps[places])
         for alpha, side in self._trackers.tracks:
             tracker = self._trackers.of((alpha, side), [cell])[cell]
-            misses = int(np.count_nonzero(history.misses[alpha, side][places])) if history.misses else None
-            if history.scores:
-                batch = Batch(labels, misses, history.scores[side][places], self._judged[side][places], can_shrink)
+            misses = int(np.count_nonzero(rows.misses[alpha, side][places])) if rows.misses else None
+            if rows.scores:
+                batch = Batch(labels, misses, rows.scores[side][places], self._judged[side][places], can_shrink)
             elif isinstance(tracker, LogTracker) and tracker.needs_scores:
                 raise _needs_output(self._name, "a new group or a threshold of 0")
             else:
                 batch = Batch(labels, misses, None, None, can_shrink)
-            tracker.take(batch, self._step_of(tracker, labels, to_come, len(fresh) + to_come))
-        return True
-
-    def _step_of(self, tracker: Tracker, labels: int, to_come: int, rows_in_file: int) -> Step:
-        """Later labels of a step that is under way count as they would have with the first."""
-        step = tracker.step
-        if step is not None and labels <= step.awaited and step.rows <= max(rows_in_file, self._fewest_rows):
-            return step
-        return Step(tracker.position, max(tracker.sizes.add(labels + to_come), self._fewest_rows), labels + to_come)
+            step = tracker.step
+            # Later labels of a step that is under way count as they would have with the first.
+            if step is None or fingerprint is None or step.fingerprint != fingerprint:
+                size = max(tracker.sizes.add(labels + to_come), self._fewest_rows)
+                step = Step(tracker.position, size, labels + to_come, fingerprint)
+            tracker.take(batch, step)

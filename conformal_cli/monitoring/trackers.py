@@ -11,7 +11,7 @@ from conformal_cli.calibration.provenance import now
 from conformal_cli.core import Array, Side
 from conformal_cli.core.ranks import exact, rows_needed
 from conformal_cli.core.tracking import ZERO, LevelTracker, LogTracker, Step, StepSizes, Tracker, window_size
-from conformal_cli.monitoring.ledger import Ledger
+from conformal_cli.monitoring.counting import Ledger
 from conformal_cli.options import require
 from conformal_cli.schema.calibration import Entry, OpenStep, ScoreList, Tracking
 from conformal_cli.tasks.cells import Cells, group_order
@@ -79,12 +79,17 @@ class Trackers:
         if state is not None:
             step = state.step and Step(**state.step.to_dict())
             counts = {"delay": state.delay, "labels": state.labels, "misses": state.misses, "step": step}
-            counts["sizes"] = StepSizes(state.steps, state.earlier_sizes, state.recent_sizes)
+            counts["sizes"] = StepSizes(
+                state.steps, state.largest, state.second, state.earlier_largest, state.earlier_second
+            )
         if not self.task.tracks_logarithm:
             size = window_size(self._strictest / len(self.task.sides))
             window = deque(self._windows.get((track[1], cell), ()), size)
-            position = state.position if state else alpha
-            return LevelTracker(alpha, position, **counts, window=window)
+            tracker = LevelTracker(alpha, state.position if state else alpha, **counts, window=window)
+            if state is None:
+                # The window is only a sample of the scores that gave the calibrated limit.
+                tracker.limit = float(self._tables[track][cell])
+            return tracker
         needed = rows_needed(exact(alpha))
         first_labels = needed if entry is None or entry.n < needed else 0
         if state is not None:
@@ -135,9 +140,7 @@ def _state(tracker: Tracker) -> Tracking:
         labels=tracker.labels,
         misses=tracker.misses,
         step=step,
-        steps=tracker.sizes.steps,
-        earlier_sizes=tracker.sizes.earlier,
-        recent_sizes=tracker.sizes.recent,
+        **vars(tracker.sizes),
     )
 
 

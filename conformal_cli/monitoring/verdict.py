@@ -7,6 +7,9 @@ from typing import Any
 from conformal_cli.schema.document import FORMAT_VERSION
 from conformal_cli.schema.drift_state import Alarm, DriftState, Point
 
+# About how many points of a monitor's evidence are kept to be drawn.
+HISTORY_POINTS = 400
+
 
 @dataclass(frozen=True)
 class Finding:

@@ -43,10 +43,12 @@ class Tracking(Strict, frozen=True, kw_only=True):
     labels: Count
     misses: Count
     step: OpenStep | None = None
-    # How many steps `adapt` has taken, and the rows of the two largest in the era before and in this one.
+    # How many steps `adapt` has taken, and the rows of the two largest in this era and in the one before.
     steps: Count = 0
-    earlier_sizes: list[Count] = []
-    recent_sizes: list[Count] = []
+    largest: Count = 0
+    second: Count = 0
+    earlier_largest: Count = 0
+    earlier_second: Count = 0
 
 
 class Entry(Cell, frozen=True, kw_only=True):

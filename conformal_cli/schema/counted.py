@@ -4,6 +4,7 @@ import base64
 import zlib
 
 import numpy as np
+from msgspec import field
 
 from conformal_cli.core import Array
 from conformal_cli.errors import DataError
@@ -38,9 +39,9 @@ class CountedFile(Strict, frozen=True, kw_only=True):
     # Of all the file's labelled rows, and of their labels.
     digest: str
     label_digest: str
-    # The gaps between the sorted keys; then, in that order, digests of what the model said and of the labels.
+    # The gaps between the sorted keys; then, in that order, digests of the model's outputs and of the labels.
     keys: str
-    said: str
+    outputs: str = field(name="said")
     labels: str
 
 

@@ -73,7 +73,8 @@ class Totals:
     def settled(self) -> "Totals":
         for key in list(self._waiting):
             self._settle(key)
-            _refuse_too_many(key[1], len(self.tables[key].keys))
+        for (_, dimension), table in self.tables.items():
+            _refuse_too_many(dimension, len(table.keys))
         return self
 
     def _settle(self, key: tuple[int, str]) -> None:

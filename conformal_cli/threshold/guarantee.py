@@ -12,8 +12,8 @@ from conformal_cli.tasks.table import promise_of
 
 _UNSEEN = "that the model never trained on"
 _LABELS_ARRIVE = (
-    "This assumes only that labels keep arriving, for all rows or a random sample of them; it says nothing of any one "
-    "row or day."
+    "This assumes only that labels keep arriving, for all rows or a random sample of them, and that few are beyond "
+    "the widest result, as a new class is; it says nothing of any one row or day."
 )
 
 

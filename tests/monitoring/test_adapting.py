@@ -110,14 +110,13 @@ def test_nightly_adapting_restores_coverage(conformal, frame, flags, keep):
     conformal(f"calibrate {save(frame(1500), 'cal.csv')} {flags} -o t.json")
     Path("out").mkdir()
     for night in range(40):
-        conformal(
-            f"predict {save(worse(frame, 200, night + 1, 200 * night), 'new.csv')} -t t.json {keep} -o out/{night}.csv"
-        )
+        save(worse(frame, 200, night + 1, 200 * night + 2000), "new.csv")
+        conformal(f"predict new.csv -t t.json {keep} -o out/{night}.csv")
         conformal(f"adapt out/{night}.csv -t t.json -o t.json")
     for level in conformal("report out/[23]?.csv -t t.json --json").json["levels"]:
         assert level["overall"]["coverage"] == pytest.approx(1 - level["alpha"], abs=0.02)
     assert "in the long run" in read_json("t.json")["guarantee"]
-    conformal("report out -t t.json --check", says="does not apply")
+    conformal("report out -t t.json --check", 2, "--fail-under")
 
 
 def labels_counted():

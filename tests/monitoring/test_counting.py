@@ -34,7 +34,7 @@ def test_the_same_customers_count_every_night(conformal, way):
             save(rows.drop(columns="id") if way.endswith("id") else rows, "scores.csv")
             conformal("predict scores.csv -t t.json --online --save t.json --strict")
         else:
-            conformal(f"predict {save(rows.drop(columns='label'), 'scores.csv')} -t t.json -o {way}")
+            conformal(f"predict {save(rows.drop(columns='label'), 'scores.csv')} -t t.json --keep '*' -o {way}")
             conformal(f"adapt {way} --truth {save(rows[['id', 'label']], 'labels.csv')} -t t.json -o t.json --strict")
     assert counted(Threshold.load("t.json")) == 5000
 
@@ -103,35 +103,52 @@ def test_past_what_is_remembered_a_retry_is_safe_and_an_overlap_stops(monkeypatc
 
 def test_sets_that_were_predicted_again_are_the_same_rows():
     threshold = calibrate(classified(300))
-    rows = classified(400, 1, sharp=0.8)
+    rows = classified(400, 1, sharp=0.8, first_id=300)
     once = adapt(predict(rows, threshold), threshold)
     again = predict(rows, once)
     assert not again.set_size.equals(predict(rows, threshold).set_size)
     assert adapt(again, once) == once
 
 
-@pytest.mark.parametrize(
-    ("later", "says"),
-    [
-        (lambda rows: rows[20:].drop(columns="id"), "at other places in their file"),
-        (lambda rows: pd.concat([rows[200:], rows[-1:].assign(y=0.0)]), "twice, with two labels"),
-    ],
-)
-def test_rows_that_cannot_be_told_apart_stop_the_run(later, says):
-    threshold = calibrate(regressed(300).drop(columns="id"))
+def test_one_row_with_two_labels_stops_the_run():
+    threshold = calibrate(regressed(300))
     issued = predict(regressed(300, 1), threshold)
-    second = later(issued)
-    once = adapt(issued[:200][second.columns], threshold)
-    with pytest.raises(DataError, match=says):
-        adapt(second, once)
+    with pytest.raises(DataError, match="twice, with two labels"):
+        adapt(pd.concat([issued, issued[-1:].assign(y=0.0)]), threshold)
 
 
-def test_sets_that_say_nothing_do_not_show_a_night_to_be_a_retry():
+@pytest.mark.parametrize("keep", ["", "--keep '*'"])
+@pytest.mark.parametrize("first_id", [0, 1, None])
+def test_every_small_night_counts_once_and_bare_sets_say_what_to_keep(conformal, first_id, keep):
+    calibrate(customers(2000, 0).drop(columns="id"), output="t.json")
+    rng = np.random.default_rng(0)
+    for night in range(6):
+        rows = pd.DataFrame({"p": rng.random(3) / 50, "label": [0, int(night == 2), 0]})
+        save(rows if first_id is None else rows.assign(id=np.arange(3) + first_id), "scores.csv")
+        conformal(f"predict scores.csv -t t.json {keep} -o sets.csv")
+        assert ("--keep '*'" in conformal("adapt sets.csv -t t.json -o t.json").err) == (not keep)
+        conformal("adapt sets.csv -t t.json -o t.json --strict")
+    assert counted(Threshold.load("t.json")) == 18
+
+
+def test_ids_that_come_back_beside_bare_sets_are_not_dropped():
     threshold = calibrate(classified(300))
-    night = pd.DataFrame({"id": range(100), "label": "cat", "prediction_set": "cat"})
-    once = adapt(night, threshold)
-    with pytest.raises(DataError, match=r"cannot be told apart.*--time"):
-        adapt(night.assign(label=["dog", *night.label[1:]]), once)
+    first, second = (classified(100, seed, first_id=300) for seed in (1, 2))
+    once = adapt(predict(first, threshold), threshold)
+    with pytest.warns(ConformalWarning, match=r"recurring ids.*--keep"):
+        assert counted(adapt(predict(second, once), once)) == 200
+    assert counted(adapt(predict(second, once, keep="*"), once)) == 200
+
+
+def test_the_numbered_nights_of_a_constant_model_all_count():
+    rng = np.random.default_rng(0)
+    threshold = calibrate(errors(rng.normal(size=200)))
+    nights = [predict(errors(rng.normal(size=count)), threshold) for count in (3, 3, 1, 50, 3)]
+    with pytest.warns(ConformalWarning, match="few distinct outputs"):
+        threshold = adapt(nights[0], threshold)
+    for night in nights * 2:
+        threshold = adapt(night, threshold)
+    assert counted(threshold) == 60
 
 
 def test_rows_that_were_known_without_their_time_stop_a_run_with_it():
@@ -237,17 +254,31 @@ def test_a_row_that_was_predicted_twice_gives_one_replay_in_either_order():
     assert one.thresholds[0].tracking.misses == (~covered(first) | ~covered(again)).sum()
 
 
-def test_with_no_id_ties_count_and_what_could_be_copies_stops_the_run():
+def test_with_no_id_rows_that_look_alike_count_however_they_are_cut():
+    rng = np.random.default_rng(0)
+    p = rng.choice([0.1, 0.6], 700)
+    rows = pd.DataFrame({"label": (rng.random(700) < p).astype(int), "p": p, "ts": "2026-01-01"})
+    threshold = calibrate(rows[:500])
+    issued = predict(rows[500:], threshold, keep="*")
+    whole = adapt(issued, threshold, time="ts", every="day")
+    assert counted(whole) == 200
+    files = [save(issued[start:end], f"{start}.csv") for start, end in pairwise([0, 90, 100, 200])]
+    again = save(issued[:90][::-1], "again.csv")
+    assert adapt([*files, again], threshold, time="ts", every="day") == whole
+    for file in [*files, again]:
+        threshold = adapt(file, threshold, time="ts")
+    assert counted(threshold) == 200
+
+
+def test_with_no_id_overlapping_windows_and_late_labels_count_once():
     threshold = calibrate(regressed(300).drop(columns="id"))
-    by_day = {"time": "ts", "every": "day"}
-    tied = errors([0] * 90 + [*range(1, 11)], pred=0.05).assign(ts="2026-01-01")
-    assert counted(adapt(tied, threshold, **by_day)) == 100
-    with pytest.raises(DataError, match="within and across its files"):
-        adapt([save(tied, "a.csv"), save(tied, "b.csv")], threshold, **by_day)
-    distinct = regressed(200, 1).drop(columns="id").assign(ts="2026-01-01")
-    assert counted(adapt([save(distinct, "a.csv"), save(distinct, "b.csv")], threshold, **by_day)) == 200
-    with pytest.raises(DataError, match="many are there twice"):
-        adapt(pd.concat([distinct, distinct]), threshold, **by_day)
+    rows = regressed(200, 1).assign(ts=np.repeat(np.arange(10), 20), pred=50.0).drop(columns="id")
+    issued = predict(rows, threshold)
+    for last in range(11):
+        window = issued[issued.ts.between(last - 3, last)]
+        late = (window.ts == last) & (window.index % 2 == 0)
+        threshold = adapt(window.assign(y=window.y.mask(late)), threshold, time="ts")
+    assert counted(threshold) == 200
 
 
 def test_an_online_retry_says_that_its_results_have_seen_their_labels(conformal):

@@ -124,7 +124,7 @@ def test_ready_made_scores_stay_calm_before_and_after_adapting(conformal, flags)
     old = classified(1000)
     scores = [1 - row[f"p_{row['label']}"] for row in old.to_dict("records")]
     conformal(f"calibrate {save(pd.DataFrame({'score': scores}), 'cal.csv')} {flags} -o t.json")
-    conformal(f"predict {save(classified(1000, seed=1), 'new.csv')} -t t.json -o out.csv")
+    conformal(f"predict {save(classified(1000, seed=1, first_id=1000), 'new.csv')} -t t.json -o out.csv")
     conformal("adapt out.csv -t t.json -o next.json")
     for threshold in ("t.json", "next.json"):
         (monitor,) = conformal(f"drift new.csv -t {threshold} --json").json["monitors"]
@@ -152,3 +152,11 @@ def test_adapting_is_advised_only_where_it_works(conformal, options, adapts):
     result = conformal(f"drift {save(regressed(1000, seed=1, noise=3), 'new.csv')} -t t.json", 4, "Errors have grown")
     assert ("conformal adapt" in result.err) == adapts
     assert "no places in a file" in result.out
+
+
+def test_a_threshold_whose_draws_follow_ids_stays_calm_on_rows_with_none():
+    # Release 0.1 wrote such a threshold for rows with no id too.
+    threshold = calibrate(classified(2000).drop(columns="id"), method="aps").changed(draws="id")
+    calm = classified(3000, 1).drop(columns="id")
+    assert not drift(calm, threshold).alarm
+    assert drift(calm.assign(label=np.roll(calm.label, 1)), threshold).alarm

@@ -1,14 +1,13 @@
-"""The update rules stay sane, and labels that would mislead them are refused."""
+"""The update rules stay sane, and every row weighs the same."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from support import calibrate, classified, covered, errors, regressed, save
 
-from conformal_cli import DataError, adapt, predict
+from conformal_cli import Threshold, adapt, drift, predict
 
 pytestmark = pytest.mark.filterwarnings("ignore::conformal_cli.ConformalWarning")
 
@@ -139,8 +138,8 @@ def test_labels_that_are_still_awaited_for_other_nights_do_not_slow_a_step():
 
 @pytest.mark.parametrize("keep", [None, "*"])
 def test_filled_sets_do_not_wind_the_level_up(keep):
-    calm = [classified(200, night + 1, sharp=12, first_id=200 * night) for night in range(60)]
-    shifted = [classified(200, night + 1, sharp=2, first_id=200 * night) for night in range(60, 80)]
+    calm = [classified(200, night + 1, sharp=12, first_id=200 * night + 2000) for night in range(60)]
+    shifted = [classified(200, night + 1, sharp=2, first_id=200 * night + 2000) for night in range(60, 80)]
     _, coverages = run_nights(calibrate(classified(2000, sharp=12)), calm + shifted, {"non_empty": True, "keep": keep})
     assert np.mean(coverages[70:]) > 0.87
 
@@ -153,19 +152,28 @@ def test_filled_sets_do_not_wind_the_level_up(keep):
         "drift new.csv -t t.json",
     ],
 )
-def test_labels_that_are_no_class_are_refused(conformal, line):
+def test_a_new_class_is_a_miss(conformal, line):
     calibrate(classified(300), output="t.json")
-    new = classified(200, 1)
-    save(new.assign(label=new.label.where(new.id > 40, "NA")), "new.csv")
+    new = classified(200, 1, first_id=300)
+    save(new.assign(label=new.label.where(new.id > 302, "zebra")), "new.csv")
     conformal("predict new.csv -t t.json -o sets.csv")
-    before = Path("t.json").read_bytes()
-    conformal(line, 3, "'NA' is not one of the classes")
-    assert Path("t.json").read_bytes() == before
+    conformal(line, says="'zebra' is none of the classes, so 3 rows counted as missed")
+    if line.startswith("adapt"):
+        misses = Threshold.load("t.json").thresholds[0].tracking.misses
+        assert misses == round(200 * (1 - conformal("report sets.csv --json").overall["coverage"]))
 
 
-def test_a_label_with_no_column_counts_as_a_miss_if_calibration_saw_it():
+@pytest.mark.parametrize("tolerance", [None, 0.05])
+def test_many_rows_of_a_new_class_are_drift(tolerance):
+    new = classified(400, 1)
+    new.loc[new.id % 2 == 0, "label"] = "zebra"
+    assert drift(new, calibrate(classified(1000)), tolerance=tolerance).findings[0].alarm.direction == "up"
+
+
+@pytest.mark.filterwarnings("error::conformal_cli.ConformalWarning")
+def test_a_label_with_no_column_needs_no_warning_if_calibration_saw_it():
     def rows(seed):
-        frame = classified(300, seed)
+        frame = classified(300, seed, first_id=300 * seed)
         return frame.assign(label=frame.label.where(frame.id % 50 > 0, "owl"))
 
     threshold = calibrate(rows(0))
@@ -173,13 +181,70 @@ def test_a_label_with_no_column_counts_as_a_miss_if_calibration_saw_it():
     assert adapt(issued, threshold).thresholds[0].tracking.misses == (~covered(issued)).sum()
 
 
-def test_labels_of_the_review_rows_alone_are_refused():
+def test_a_night_on_which_every_row_took_one_route_counts():
     threshold = calibrate(classified(300))
-    issued = predict(classified(1000, 1), threshold, route=True)
-    reviewed = issued.route == "review"
-    for biased in (issued.assign(label=issued.label.where(reviewed)), issued[reviewed], issued[~reviewed]):
-        with pytest.raises(DataError, match="no random sample"):
-            adapt(biased, threshold)
-    sampled = adapt(issued.assign(label=issued.label.where(issued.id % 4 == 0)), threshold)
-    assert sampled.thresholds[0].tracking.labels == 250
-    assert "a random sample" in sampled.guarantee
+    issued = predict(classified(1000, 1, first_id=300), threshold, route=True)
+    for _, night in issued.groupby("route"):
+        assert adapt(night, threshold).thresholds[0].tracking.labels == len(night)
+
+
+def uneven_days(sizes, spreads, seed):
+    rng = np.random.default_rng(seed)
+    day = np.repeat(np.arange(len(sizes)), sizes)
+    rows = errors(rng.normal(0, np.repeat(spreads, sizes)))
+    return rows.assign(id=np.arange(len(day)), ts=pd.Timestamp("2026-01-05") + pd.to_timedelta(day, unit="D"))
+
+
+# The rows and the spread of the errors on each day of a week.
+WEEKS = {
+    "busy days are hard": ([600] * 2 + [60] * 5, [3] * 2 + [1] * 5),
+    "one day has most rows": ([1500] + [10] * 6, [3] + [1] * 6),
+    "quiet days are hard": ([400] * 5 + [5] * 2, [1] * 5 + [50] * 2),
+}
+
+
+@pytest.mark.parametrize("method", ["absolute", "signed"])
+@pytest.mark.parametrize("week", WEEKS)
+def test_the_promise_is_of_rows_however_uneven_the_days(week, method):
+    sizes, spreads = WEEKS[week]
+    # Too narrow at first, so that standing still does not pass.
+    calibrated = calibrate(uneven_days(sizes, np.multiply(spreads, 0.8), 0), method=method)
+    rows = uneven_days(sizes * 12, spreads * 12, 1)
+    stepped, coverages = run_nights(calibrated, [day for _, day in rows.groupby("ts")], time="ts")
+    assert np.average(coverages[42:], weights=sizes * 6) == pytest.approx(0.9, abs=0.01)
+    replayed = adapt(rows, calibrated, time="ts", every="day")
+    assert replayed.thresholds == stepped.thresholds
+    online = covered(predict(rows, calibrated, online=True, delay=50))
+    assert online[len(rows) // 2 :].mean() == pytest.approx(0.9, abs=0.01)
+
+
+def test_the_coverage_alarm_weighs_days_by_their_rows():
+    def alarm(week, width):
+        sizes, spreads = WEEKS[week]
+        issued = uneven_days(sizes * 10, spreads * 10, 1).assign(interval_lower=-width, interval_upper=width)
+        found = drift(issued, calibrate(errors(range(1, 20))), time="ts", every="day", tolerance=0.05).alarm
+        return (
+            found,
+            round(covered(issued).mean(), 1),
+            round(pd.Series(covered(issued)).groupby(issued.ts).mean().mean(), 1),
+        )
+
+    assert alarm("busy days are hard", 2.8) == (True, 0.7, 0.9)
+    assert alarm("quiet days are hard", 1.7) == (False, 0.9, 0.7)
+
+
+def test_steps_speed_up_again_after_the_volume_has_fallen():
+    sizes = [3000] * 4 + [100] * 56
+    rows = uneven_days(sizes, [1] * 35 + [2] * 25, 1)
+    replayed = adapt(rows, calibrate(uneven_days([1000], [1], 0)), time="ts", every="day")
+    assert limit(replayed) == pytest.approx(2 * 1.645, rel=0.1)
+
+
+@pytest.mark.parametrize("every", [None, "day"])
+def test_rows_that_await_a_label_slow_a_replay_as_they_slow_a_step(every):
+    calibrated = calibrate(errors(range(1, 20)))
+    rows = errors([50] * 5 + [1] * 5 + [np.nan] * 990).assign(id=range(1000), ts="2026-01-01")
+    issued = predict(rows, calibrated)
+    twice = pd.concat([issued.assign(y=np.nan), issued])
+    for given in (issued, twice):
+        assert limit(adapt(given, calibrated, time="ts", every=every)) == pytest.approx(18 * math.exp(4 / 1000))

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import calibrate, classified, regressed, save
+from support import calibrate, classified, errors, regressed, save
 
-from conformal_cli import DataError, drift, predict
+from conformal_cli import DataError, drift, limits, predict, report
 from conformal_cli.core import betting
 from conformal_cli.core.betting import loss_evidence
 from conformal_cli.monitoring import sequence
@@ -106,3 +106,9 @@ def test_the_evidence_does_not_depend_on_how_rows_are_held(time, small_chunks, m
     ):
         assert (in_parts.rows, in_parts.alarm) == (whole.rows, whole.alarm)
         assert in_parts.log10_evidence == pytest.approx(whole.log10_evidence, abs=1e-4)
+
+
+def test_a_report_refuses_one_period_past_the_limit():
+    rows = errors(np.ones(limits.PERIODS + 1)).assign(ts=np.arange(limits.PERIODS + 1).astype("M8[h]").astype("M8[s]"))
+    with pytest.raises(DataError, match="more than 100,000 periods"):
+        report(save(rows, "hours.parquet"), threshold=calibrate(errors(range(1, 20))), time="ts", every="hour")

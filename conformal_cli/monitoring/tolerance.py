@@ -16,13 +16,10 @@ from conformal_cli.core.draws import combine, mix
 from conformal_cli.core.ranks import runs_by_value
 from conformal_cli.core.tracking import StepSizes
 from conformal_cli.errors import DataError, counted
-from conformal_cli.monitoring.history import History, read_history
-from conformal_cli.monitoring.identity import ID
-from conformal_cli.monitoring.ledger import Ledger
-from conformal_cli.monitoring.monitors import HISTORY_POINTS
-from conformal_cli.monitoring.outcomes import OutcomeReader, Outcomes
+from conformal_cli.monitoring.counting import ID, Ledger
+from conformal_cli.monitoring.outcomes import OutcomeReader, Outcomes, read_history
 from conformal_cli.monitoring.sequence import Series, in_sequence
-from conformal_cli.monitoring.verdict import Drift, Finding
+from conformal_cli.monitoring.verdict import HISTORY_POINTS, Drift, Finding
 from conformal_cli.options import DriftOptions, require
 from conformal_cli.schema.drift_state import Alarm, DriftState, Losses, Moment, PeriodCounts, Point
 from conformal_cli.sources.scan import Run
@@ -72,7 +69,7 @@ def watch_losses(
         losses = state.losses or Losses(tolerance=tolerance, every=every, periods=[])
         require(
             (losses.tolerance, losses.every) == (tolerance, every),
-            f"the --state file was started with --tolerance {losses.tolerance:g} --every {losses.every}. Pass those",
+            f"the --state file was started with --tolerance {losses.tolerance} --every {losses.every}. Pass those",
         )
         rows_before = sum(counts.rows for counts in losses.periods)
         losses = _with_new_periods(losses, finder.source, reader, kept, run)
@@ -89,16 +86,16 @@ def watch_losses(
     return Drift(state, findings, round(log_alarm / math.log(10), 3), _advice(findings, tolerance, kept), tolerance)
 
 
-def _missed(history: History | Outcomes, labels: Array | None, count: int, fitted: Fitted) -> list[Array]:
+def _missed(rows: Outcomes, fitted: Fitted) -> list[Array]:
     """For each level. Raw scores are judged as the threshold would have predicted them."""
     sides = fitted.task.sides
-    if history.misses:
-        return [np.logical_or.reduce([history.misses[alpha, side] for side in sides]) for alpha in fitted.alphas]
-    cells = fitted.cells.of_truth(fitted.cells.first_cells(history.groups), labels, count)
+    if rows.misses:
+        return [np.logical_or.reduce([rows.misses[alpha, side] for side in sides]) for alpha in fitted.alphas]
+    cells = fitted.cells.of_truth(fitted.cells.first_cells(rows.groups), rows.labels, len(rows))
     by_level = []
     for alpha in fitted.alphas:
         highest = {side: fitted.highest_covered(alpha, side)[cells] for side in sides}
-        beyond = [(history.scores[side] > highest[side]) | np.isposinf(history.scores[side]) for side in sides]
+        beyond = [(rows.scores[side] > highest[side]) | np.isposinf(rows.scores[side]) for side in sides]
         by_level.append(np.logical_or.reduce(beyond))
     return by_level
 
@@ -109,10 +106,10 @@ def _with_new_periods(losses: Losses, source: Source, reader: OutcomeReader, kep
     if ledger is not None:
         ledger.warn(run)
         losses = losses.changed(remembered=ledger.remembered())
-    if not history.count:
+    if not history.fresh.any():
         return losses
     by_period = {counts.period: [counts.rows, *counts.misses] for counts in losses.periods}
-    missed = _missed(history, history.labels, history.count, fitted_from(reader.threshold))
+    missed = _missed(history.outcomes, fitted_from(reader.threshold))
     for period, places in runs_by_value(history.steps):
         fresh = history.fresh[places]
         new = [int(np.count_nonzero(fresh)), *(int(np.count_nonzero(marks[places] & fresh)) for marks in missed)]
@@ -138,19 +135,22 @@ def _rows(source: Source, reader: OutcomeReader, run: Run) -> _Observations:
     """Each row is an observation, in the order of its time and then of a hash."""
     fitted = fitted_from(reader.threshold)
     parts: list[Series] = []
-    for (_, file), of_file in groupby(reader.scan(source, run), lambda outcomes: (outcomes.part, outcomes.file)):
+    for (_, file), of_file in groupby(reader.scan(source, run), lambda judged: (judged.part, judged.file)):
         keys = []
-        for outcomes in of_file:
-            prints = outcomes.prints
-            missed = _missed(outcomes, outcomes.rows.label, outcomes.rows.count, fitted)
-            order = mix(prints.whole)
-            if ID in prints.known_by:
-                keys.append(prints.keys)
-            if ID not in prints.known_by or not prints.stand_alone:
+        for judged in of_file:
+            outcomes, rows, times = judged.outcomes, judged.fingerprints, judged.times
+            if not outcomes.labelled.all():
+                places = np.flatnonzero(outcomes.labelled)
+                outcomes, rows, times = outcomes[places], rows[places], None if times is None else times[places]
+            missed = _missed(outcomes, fitted)
+            order = mix(rows.whole)
+            if ID in rows.known_by:
+                keys.append(rows.keys)
+            if ID not in rows.known_by or rows.known_by == (ID,):
                 # Such rows can look alike without being one row.
                 first = len(parts) << 32
                 order = combine(order, np.arange(first, first + len(order), dtype=np.uint64))
-            parts.append(Series(order, outcomes.times, dict(enumerate(missed))).in_order())
+            parts.append(Series(order, times, dict(enumerate(missed))).in_order())
         if repeats := count_repeats(keys):
             raise DataError(
                 f"{file}: {counted(repeats, 'row')} repeat the id of another, and each row is taken as independent. "
