@@ -44,7 +44,7 @@ _KNOWN = {name for names in ROLES.values() for name in names} | {*SINGLE_PROBABI
 _TRUE = "true|truth|groundtruth|gt|gold|actual|real|observed|correct|human"
 _LABEL = "y|label|class|target|value"
 _TRUTH_NAME = f"groundtruth|gt|gold|actuals|observed|({_TRUE})({_LABEL})|({_LABEL})({_TRUE}|test|obs)"
-_PREDICTION_WORDS = {"pred", "predicted", "prediction", "hat", "forecast", "estimate", "fitted"}
+_PREDICTION_WORDS = "pred|predicted|prediction|hat|forecast|estimate|fitted"
 
 
 def plain(name: str) -> str:
@@ -67,7 +67,7 @@ def speaks_of_truth(name: str) -> bool:
 
 def is_prediction_of(prediction: str, name: str) -> bool:
     """As `price_pred` is of `price`."""
-    stem = [word for word in words(prediction) if word not in _PREDICTION_WORDS]
+    stem = [word for word in words(prediction) if not re.fullmatch(_PREDICTION_WORDS, word)]
     return stem != words(prediction) and stem == words(name) != []
 
 

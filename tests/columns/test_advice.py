@@ -102,6 +102,12 @@ def test_a_feature_named_y_is_not_taken_for_the_target(conformal, cuts, others, 
     assert cuts(filled_in(result, "price")) == cuts(f"calibrate {save(NUMBERS, 'plain.csv')}")
 
 
+def test_a_lone_feature_named_y_is_stopped_by_its_errors(conformal, cuts):
+    save(pd.DataFrame({"y": NUMBERS.pred ** (1 / 3), "price": NUMBERS.y, "pred": NUMBERS.pred}), "a.csv")
+    conformal("calibrate a.csv", 3, "worse-than-nothing")
+    assert cuts("calibrate a.csv --label price") == cuts(f"calibrate {save(NUMBERS, 'plain.csv')}")
+
+
 @pytest.mark.parametrize("other", ["id", "x", "carat", "true_domain", "quantile"])
 def test_plain_files_need_no_flag(cuts, other):
     save(NUMBERS.assign(**{other: np.resize([0.25, 0.5], 200) if other != "id" else range(200)}), "a.csv")
