@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass
 
 from conformal_cli.core.calibrators import Limit, rank_for_plausible_share, reaching_rank
-from conformal_cli.core.ranks import exact, rows_needed
-from conformal_cli.errors import DataError
+from conformal_cli.core.ranks import conformal_rank, exact
+from conformal_cli.errors import DataError, abridged
 from conformal_cli.schema.calibration import Calibration, Entry
+from conformal_cli.sources.scan import Run
 from conformal_cli.tasks.cells import describe
+from conformal_cli.tasks.level_columns import percent
 from conformal_cli.tasks.promise import Calibrating
 
 # The levels that advice may name: tenths of a percent, and from 2% whole ones.
@@ -26,27 +28,32 @@ class Reach:
     remedy: str
     from_lists: bool
 
-    def review(self, calibrating: Calibrating) -> None:
-        """Refuse a cell that they leave without a limit. One with too few rows in any case is no concern here."""
-        threshold = calibrating.fitted.threshold
-        failed = []
+    def review(self, calibrating: Calibrating, run: Run) -> None:
+        """Refuse them where they use up alpha, or leave no cell a limit. Other cells may just lack the rows to tell."""
+        threshold, delta = calibrating.fitted.threshold, calibrating.delta
+        failed: list[tuple[Entry, Limit]] = []
+        is_refused = False
         for alpha in threshold.alphas:
             entries = [entry for entry in threshold.thresholds if entry.alpha == alpha]
             level = list(zip(entries, (fit.limits[alpha, None] for fit in calibrating.fits), strict=True))
             self._refuse_without_ranks(calibrating, level)
-            needed = rows_needed(exact(alpha), calibrating.delta)
-            failed += [
-                (entry, limit)
-                for entry, limit in level
-                if limit.out_of_reach and math.isinf(limit.value) and limit.n >= needed
-            ]
+            has_a_limit = any(math.isfinite(entry.threshold) for entry in entries)
+            for entry, limit in level:
+                if not limit.out_of_reach or math.isfinite(limit.value):
+                    continue
+                if (usual := conformal_rank(limit.n, exact(alpha), delta)) <= limit.n:
+                    failed.append((entry, limit))
+                    is_refused |= not has_a_limit or usual > limit.n - limit.out_of_reach
+        if is_refused:
+            raise DataError(f"{calibrating.name}: {self._explanation(failed, delta)}")
         if failed:
-            raise self._refusal(calibrating, failed)
+            groups = abridged(list(dict.fromkeys(describe(entry) for entry, _ in failed)))
+            run.warn(f"everything is kept, and nothing promised, for {groups}: {self._explanation(failed, delta)}")
 
-    def _refusal(self, calibrating: Calibrating, failed: list[tuple[Entry, Limit]]) -> DataError:
+    def _explanation(self, failed: list[tuple[Entry, Limit]], delta: float | None) -> str:
         def is_reached(alpha: float) -> bool:
             return all(
-                reaching_rank(limit.n, limit.out_of_reach, exact(alpha), calibrating.delta, self.from_lists) <= limit.n
+                reaching_rank(limit.n, limit.out_of_reach, exact(alpha), delta, self.from_lists) <= limit.n
                 for _, limit in failed
             )
 
@@ -54,10 +61,7 @@ class Reach:
         remedy = self.remedy
         if (reachable := next(filter(is_reached, _LEVELS), None)) is not None:
             remedy += f", or pass --alpha {reachable:g}"
-        return DataError(
-            f"{calibrating.name}: {self._problem(entry, limit)}, so no threshold is sure to reach "
-            f"{(1 - entry.alpha) * 100:g}%. {remedy}"
-        )
+        return f"{self._problem(entry, limit)}, so no threshold is sure to reach {percent(entry.alpha)}%. {remedy}"
 
     def _refuse_without_ranks(self, calibrating: Calibrating, level: list[tuple[Entry, Limit]]) -> None:
         threshold = calibrating.fitted.threshold

@@ -116,7 +116,10 @@ class Promise(ABC):
         cells = calibrating.fitted.cells
         nothing_pooled = len(cells.calibrated) == cells.known + 1
         unused = [entry for entry in starved if entry.pooled and not entry.n and nothing_pooled]
-        return [f"{describe(entry)} ({entry.n:,})" for entry in starved if entry not in unused]
+        weighted = self.recipe.columns.weight is not None or self.recipe.half_life is not None
+        # With enough rows and no weights, the cause is truths out of reach, which have their own warning.
+        small = [entry for entry in starved if weighted or entry.n < needed]
+        return [f"{describe(entry)} ({entry.n:,})" for entry in small if entry not in unused]
 
     @property
     def _could_pool(self) -> bool:

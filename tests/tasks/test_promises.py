@@ -57,7 +57,7 @@ def classes(examples=False, digits=None, unscored=0.0, count=5):
     usual, odd = (rng.choice(count, len(rows), p=shares / shares.sum()) for _ in range(2))
     label = np.where(rng.random(len(rows)) < 0.1, odd, usual[rows.unit])
     logits = rng.normal(0, 2, (len(rows), count))
-    logits[rows.index, label] += 12 / (hardness + label) + 3 * (label != usual[rows.unit])
+    logits[rows.index, label] += 12 / (hardness + label) + 8 * (label != usual[rows.unit])
     probs = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
     if digits:
         probs = probs.round(digits) + 0.01
@@ -173,6 +173,8 @@ class Case:
     options: dict = field(default_factory=dict)
     judge: Callable = holds_truth
     runs: int = 16
+    # So many truths are out of reach that it is enough for a file to be rare.
+    borderline: bool = False
 
     def thresholds(self, runs=None, seed=0):
         rng = np.random.default_rng(seed)
@@ -233,6 +235,8 @@ def promised_slices(rows, threshold):
 def shortfalls(case, runs=None):
     """The slices whose coverage lies below the sentence's figure by more than chance explains."""
     thresholds = list(case.thresholds(runs))
+    if case.borderline and len(thresholds) < 0.15 * case.runs:
+        return {}
     assert len(thresholds) >= 8, "too few runs wrote a file"
     sentence = thresholds[0].guarantee
     target = float(re.search(r"[Aa]t least ([\d.]+)%", sentence)[1]) / 100
@@ -267,12 +271,16 @@ CASES = {
     "sets, each": Case(classes, 500, {"per_class": True, "each": "shift"}, runs=10),
     "sets, delta": Case(classes, 1000, {"delta": 0.1} | BY_SITE),
     "sets, weights by class": Case(classes, 600, {"weight": "w", "per_class": True}),
-    "sets, examples by class": Case(partial(classes, True), 300, {"per_class": True} | IN_EXAMPLES),
+    "sets, examples by class": Case(partial(classes, True, count=2), 300, {"per_class": True} | IN_EXAMPLES),
     "sets, labels with no column": Case(partial(classes, unscored=0.05), 200, runs=24),
     "sets, those by class": Case(partial(classes, unscored=0.2), 400, {"per_class": True}),
     "venn-abers": Case(BINARY, 400, {"method": "venn-abers"} | BY_SITE),
     "lists, few rows": Case(partial(lists, 0.0), 20, PARTIAL),
-    "lists, unlisted near alpha": Case(partial(lists, 0.05), 100, PARTIAL, runs=60),
+    "lists, unlisted near alpha": Case(partial(lists, 0.06), 300, PARTIAL, runs=24),
+    "lists, borderline": Case(partial(lists, 0.1), 100, PARTIAL, runs=40, borderline=True),
+    "sets, borderline": Case(partial(classes, unscored=0.1), 100, runs=40, borderline=True),
+    "hit, borderline": Case(partial(items, 0.1), 100, {"method": "hit", "param": "score=raw"} | LONG, HIT, 40, True),
+    "recall, borderline": Case(partial(tags, 0.09), 100, {"method": "recall"}, per_tag_set("label"), 40, True),
     "lists, by site": Case(partial(lists, 0.04), 300, PARTIAL | {"alpha": 0.3, "by": "shift"}),
     "lists, examples": Case(partial(lists, 0.05, True), 200, PARTIAL | IN_EXAMPLES),
     "intervals, signed in bins": Case(numbers, 500, POINT | {"method": "signed", "by": "pred:3"}),
@@ -297,7 +305,7 @@ CASES = {
     "precision of examples": Case(items, 500, {"method": "precision"} | LONG, PRECISION),
     "claims, random ties": Case(items, 60, {"method": "claims", "param": "ties=random"} | LONG, ALL_TRUE),
     "hit, unlisted near alpha": Case(
-        partial(items, 0.05), 100, {"method": "hit", "param": "score=raw"} | LONG, HIT, 60
+        partial(items, 0.06), 300, {"method": "hit", "param": "score=raw"} | LONG, HIT, 24
     ),
     "hit, auto by site": Case(items, 300, {"method": "hit"} | LONG | BY_SITE, HIT),
     "outliers": Case(
@@ -326,10 +334,10 @@ def simulation(function):
 
 @simulation
 def automatic_route():
-    rows, sentences = classes(), []
+    rows, sentences = classes(count=3), []
     for options in (BY_SITE | {"delta": 0.1}, {"clustered": True, "param": "clusters=2"}, {"per_class": True}):
         broken, routed = 0, []
-        for threshold in Case(classes, 1500, options | {"max_auto_error": 0.15}).thresholds(8):
+        for threshold in Case(lambda: rows, 3000, options | {"max_auto_error": 0.15}).thresholds(8):
             auto = conformal_cli.predict(rows, threshold).query("route == 'auto'")
             wrong = auto.decision != auto.label
             by_class = "within each true class" in threshold.guarantee
@@ -446,6 +454,18 @@ def forecasts():
 
 
 @simulation
+def labels_for_a_random_sample():
+    rows, rng, coverage = numbers(), np.random.default_rng(0), []
+    for _ in range(16):
+        sample = drawn(rows, 300, rng)
+        truth = sample[["id", "y"]][rng.random(300) < 0.6]
+        threshold = calibrate(sample[["id", "pred"]], truth=truth, **POINT)
+        coverage.append(covered(conformal_cli.predict(rows, threshold)).mean())
+    assert np.mean(coverage) + 3 * stats.sem(coverage) > 0.9
+    return [threshold.guarantee]
+
+
+@simulation
 def disclaimers():
     """These only say that less is promised."""
     threshold = calibrate(classified(300).assign(id=np.arange(300) // 2))
@@ -485,7 +505,7 @@ def test_every_sentence_has_a_case():
         for method in kind.methods.values():
             for name in ("claim", "claim_for_rows"):
                 wording.update(re.split(r"{\w+}", getattr(method, name, None) or ""))
-    tried = [next(case.thresholds()).guarantee for case in CASES.values()]
+    tried = [next(case.thresholds()).guarantee for case in CASES.values() if not case.borderline]
     tried += [sentence for run in SIMULATIONS.values() for sentence in run()]
     wording = {phrase for phrase in wording if len(phrase.split()) > 2}
     assert len(wording) > 60

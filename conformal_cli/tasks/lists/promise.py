@@ -32,5 +32,5 @@ class ListPromise(SetPromise):
         if np.isposinf(calibrating.scored.scores[None]).all():
             longer = "Check that --label spells the classes as the lists do, or export longer lists"
         problem = f"the truth is not listed in {{count}} {self.units} ({{share}})"
-        Reach(problem, longer, from_lists=True).review(calibrating)
+        Reach(problem, longer, from_lists=True).review(calibrating, run)
         return super().review(calibrating, run)

@@ -22,5 +22,5 @@ class HitPromise(RiskPromise):
 
     def review(self, calibrating: Calibrating, run: Run) -> None:
         problem = "no positive item is listed in {count} examples ({share})"
-        Reach(problem, "Retrieve more items for each", from_lists=True).review(calibrating)
+        Reach(problem, "Retrieve more items for each", from_lists=True).review(calibrating, run)
         self.check_enough_rows(calibrating, run)

@@ -96,5 +96,5 @@ def _review_unscored_positives(calibrating: Calibrating, run: Run) -> None:
     else:
         return
     problem += ", so they can never be recalled"
-    Reach(problem + ". That is {share} of the recall", remedy, from_lists=False).review(calibrating)
+    Reach(problem + ". That is {share} of the recall", remedy, from_lists=False).review(calibrating, run)
     run.warn(problem)

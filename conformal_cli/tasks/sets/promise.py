@@ -71,7 +71,7 @@ def _review_unknown_labels(calibrating: Calibrating, run: Run) -> None:
     problem = never_covered(calibrating.scored.unknown_labels)
     # Users' labels may hold braces.
     described = problem.replace("{", "{{").replace("}", "}}") + ". That is {share} of the rows"
-    Reach(described, "Add the columns, or check --label", from_lists=False).review(calibrating)
+    Reach(described, "Add the columns, or check --label", from_lists=False).review(calibrating, run)
     run.warn(problem)
 
 

@@ -83,7 +83,8 @@ def test_lists_that_are_too_short_are_refused_with_the_lowest_alpha_that_does(co
     assert flags == "--by site" or f"{unlisted(rows)} of 600 rows" in refusal.err
     alpha = float(re.search(r"--alpha (\S+)", refusal.err)[1])
     conformal(f"{line} --alpha {alpha}")
-    conformal(f"{line} --alpha {alpha - 0.01:.2f}", 3)
+    # Beside a group that has a threshold, one that may just lack the rows to tell is only named.
+    conformal(f"{line} --alpha {alpha - 0.01:.2f}", 0 if flags == "--by site" else 3, "no threshold is sure to reach")
 
 
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])
