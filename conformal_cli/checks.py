@@ -32,6 +32,8 @@ _NO_SKILL, _CLEAR_SKILL = 2.0, 3.5
 _FAR_OFF = 3
 _ROUNDING = 1e-4
 _FEWEST_NUMBERS = 20
+_NEAR_BY_CHANCE = 0.01
+_FEWEST_LISTED, _MANY_UNMATCHED = 10, 0.1
 _MOST_RANKED_VALUES = 100_000
 _MOST_PAIRED_COLUMNS = 200
 
@@ -129,7 +131,20 @@ def spelt_alike(names: Iterable[str]) -> list[list[str]]:
     return [alike for alike in spellings.values() if len(alike) > 1]
 
 
+def keys_nearly_match(near: int, matched: int, unused: int) -> bool:
+    """Of the truth file's keys, `near` of the `unused` ones would match if spelt otherwise.
+
+    Among many ids in mixed case, a few do so by chance. They are then a tiny share of the labels, and of those unused.
+    """
+    return near > _NEAR_BY_CHANCE * min(matched + near, unused)
+
+
 # one-class-truth
+
+
+def lists_one_class(only_label: str | None, labels: int, unmatched_share: float) -> bool:
+    """Whether a truth file looks like a list of the positives. An outlier detector needs only normal rows."""
+    return only_label not in (None, "0", "false") and labels >= _FEWEST_LISTED and unmatched_share > _MANY_UNMATCHED
 
 
 def has_one_class(probs: Array, labels: Array) -> bool:

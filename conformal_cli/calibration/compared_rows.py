@@ -9,7 +9,7 @@ from conformal_cli.calibration.checking import check_calibration
 from conformal_cli.calibration.planning import Plan
 from conformal_cli.calibration.tuning import draw_sample
 from conformal_cli.columns.categories import category_keys
-from conformal_cli.columns.ids import count_repeats, dependent_rows, present_keys
+from conformal_cli.columns.ids import count_repeats, dependent_rows, if_independent, present_keys
 from conformal_cli.core import Array
 from conformal_cli.core.draws import value_keys
 from conformal_cli.core.ranks import exact, rows_needed
@@ -37,7 +37,7 @@ def compared_rows(plan: Plan, options: CalibrateOptions, run: Run, size: int | N
     reader = plan.reader(keyed=True)
     repeats = _repeats(source, key, run) if key else 0
     if repeats and options.delta:
-        raise dependent_rows(source.name, key, repeats, "--delta")
+        raise dependent_rows(source.name, key, repeats, "--delta", joined=bool(source.join.key))
     if repeats and set(key) <= set(recipe.columns.by):
         # Each id has a threshold of its own, so it needs rows on both sides.
         reader = replace(reader, layout=reader.layout.with_key(()))
@@ -53,7 +53,7 @@ def compared_rows(plan: Plan, options: CalibrateOptions, run: Run, size: int | N
         raise DataError(f"{source.name}: {needed:,} labelled rows are needed to compare, but there are {rows.count:,}")
     if count < needed:
         ids = f"values of {listed(key)}" if repeats else "rows"
-        remedy = "If rows that share it are independent all the same, pass --id none" if repeats else "Raise --alpha"
+        remedy = f"Add rows or, {if_independent(bool(source.join.key))}" if repeats else "Raise --alpha"
         raise DataError(
             f"{source.name}: {needed:,} {ids} are needed to compare, but the sample has {count:,}. {remedy}"
         )

@@ -89,7 +89,7 @@ def _by_scores(plan: Plan, options: CalibrateOptions, run: Run, model: str | Non
     tuned = _tuned(plan, options, run)
     scored = _score(source, tuned, options, run, model)
     agreement = check_calibration(source.name, tuned.recipe, scored.samples, run)
-    repeats = _repeated_ids(source.name, tuned.recipe, scored, options)
+    repeats = _repeated_ids(source, tuned.recipe, scored, options)
     if _ids_break_ties(scored, repeats):
         tuned = replace(tuned, recipe=tuned.recipe.changed(draws="id"), reader=replace(tuned.reader, draws="id"))
         scored = _score(source, tuned, options, run.preliminary())
@@ -177,14 +177,15 @@ def _probe(rows: Rows) -> Rows | None:
     return rows.take(np.arange(0, rows.count, max(rows.count // _PROBE_NUMBERS, 1)))
 
 
-def _repeated_ids(name: str, recipe: Recipe, scored: Scored, options: CalibrateOptions) -> int:
+def _repeated_ids(source: Source, recipe: Recipe, scored: Scored, options: CalibrateOptions) -> int:
     repeats = count_repeats(scored.ids)
     if repeats and (recipe.delta or options.max_auto_error):
-        raise dependent_rows(name, recipe.columns.key, repeats, "--delta" if recipe.delta else "--max-auto-error")
+        needed_by = "--delta" if recipe.delta else "--max-auto-error"
+        raise dependent_rows(source.name, recipe.columns.key, repeats, needed_by, joined=bool(source.join.key))
     if repeats and recipe.breaks_ties:
         raise DataError(
-            f"{name}: {counted(repeats, 'row')} repeat the {listed(recipe.columns.key)} of another, but ties=random "
-            "needs a draw for each row. Name a key that tells rows apart with --id"
+            f"{source.name}: {counted(repeats, 'row')} repeat the {listed(recipe.columns.key)} of another, but "
+            "ties=random needs a draw for each row. Name a key that tells rows apart with --id"
         )
     return repeats
 

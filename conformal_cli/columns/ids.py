@@ -87,8 +87,14 @@ def repeats_in(source: Source, key: Sequence[str], run: Run) -> int:
     return count_repeats(list(keys))
 
 
-def dependent_rows(name: str, key: Sequence[str], repeats: int, needed_by: str) -> DataError:
+def dependent_rows(name: str, key: Sequence[str], repeats: int, needed_by: str, joined: bool) -> DataError:
     return DataError(
         f"{name}: {counted(repeats, 'row')} repeat the {listed(key)} of another, and {needed_by} needs independent "
-        "rows. Keep one row for each id or, if rows that share it are independent all the same, pass --id none"
+        f"rows. Keep one row for each id or, {if_independent(joined)}"
     )
+
+
+def if_independent(joined: bool) -> str:
+    """How to go on with a repeated id. Where the labels are `joined` on it, --id none would undo the join."""
+    step = "join the labels beforehand, and drop the id column" if joined else "pass --id none"
+    return f"if rows that share it are independent all the same, {step}"

@@ -30,7 +30,6 @@ def report(data: Data, threshold: Threshold | Path | None = None, **options: Any
         kind = result_format(files.output, files.to, files.json, get_args(ReportFormat))
         loaded = None if threshold is None else session.threshold(threshold)
         output = session.open(files.output)
-        session.run.labels_gated = chosen.min_labels is not None
         # Bins and the period of forecasts are found, and a page's checksums taken, in a pass of their own.
         finds_period = loaded is None and asks_for_forecasts(session.columns)
         rereadable = kind == "html" or finds_period or any(":" in name for name in (*chosen.by, *chosen.each))

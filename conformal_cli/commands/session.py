@@ -146,14 +146,16 @@ class Session(ExitStack):
             require(flags.missing_label is None, "--missing-label is for rows that --truth lacks. Pass --truth FILE")
             _refuse_prediction_as_label(source, flags, remembered)
         else:
-            from conformal_cli.joins.advice import truth_file_advice
-            from conformal_cli.joins.truth import JoinedSource
+            from conformal_cli.joins.truth import JoinedSource, reading_truth
 
             # The labels come from another system, so only the encoding and the quoting carry over.
             reading = ReadOptions(encoding=self.reading.encoding, quoting=self.reading.quoting)
-            with truth_file_advice():
+            with reading_truth():
                 truth = self._opened(self._truth, reading, remembered, rereadable=True)
-            source = joined = JoinedSource(source, with_paths(truth, names), flags, remembered, self.run)
+            classes = (threshold and threshold.classes) or ()
+            calibrating = threshold is None and self._command in (CALIBRATE, COMPARE, INSPECT)
+            joined = JoinedSource(source, with_paths(truth, names), flags, remembered, self.run, classes, calibrating)
+            source = joined
             flags = replace(flags, label=joined.label)
         if self.running.rejects is not None:
             self._open_rejects(source, self.running.rejects)

@@ -322,7 +322,8 @@ def _read_series(
             new_classes.add(chunk.unknown_labels)
         series = _uncounted(chunks, ledgers) if ledgers else [chunk.series for chunk in chunks]
         if repeats := count_repeats([chunk.ids for chunk in chunks if chunk.ids is not None]):
-            series = [_without_copies(Series.concat(series).in_order(), repeats, file, layout.key)]
+            joined = bool(finder.source.join.key)
+            series = [_without_copies(Series.concat(series).in_order(), repeats, file, layout.key, joined)]
         parts += series
     new_classes.warn(run)
     return parts
@@ -369,12 +370,12 @@ def _uncounted(chunks: Sequence[_Chunk], ledgers: Mapping[Any, Ledger]) -> list[
     return [chunk.series.in_order() for chunk in chunks]
 
 
-def _without_copies(series: Series, repeated_ids: int, file: str, key: Sequence[str]) -> Series:
+def _without_copies(series: Series, repeated_ids: int, file: str, key: Sequence[str], joined: bool) -> Series:
     """A row that is simply there twice counts once. Any other repeat of an id is refused."""
     columns = [series.order, *(value_keys(np.nan_to_num(values)) for values in series.values.values())]
     if series.times is not None:
         columns.append(series.times.view(np.uint64))
     copies = np.flatnonzero(np.logical_and.reduce([column[1:] == column[:-1] for column in columns])) + 1
     if dependent := repeated_ids - len(copies):
-        raise dependent_rows(file, key, dependent, "drift")
+        raise dependent_rows(file, key, dependent, "drift", joined)
     return series[np.delete(np.arange(len(series.order)), copies)]

@@ -1,7 +1,6 @@
 """The verdicts of a report: --check, --fail-under, --max-size and --min-labels."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -82,9 +81,9 @@ def warn_of_untested(check: dict[str, Any], run: Run) -> None:
         run.warn(f"--check cannot test {check['untested']}")
 
 
-def failures(content: dict[str, Any], options: ReportOptions, tally: Counter[str]) -> list[str]:
+def failures(content: dict[str, Any], options: ReportOptions) -> list[str]:
     """A sentence for each gate that failed."""
-    sentences = [*_too_few_labels(content, options.min_labels, tally), *_failed_checks(content)]
+    sentences = [*_too_few_labels(content, options.min_labels), *_failed_checks(content)]
     if "check" in content and not content["check"]["applies"]:
         sentences.append(f"--check could test nothing: {content['check']['reason']}")
     figure = content["controlled"]
@@ -106,15 +105,12 @@ def failures(content: dict[str, Any], options: ReportOptions, tally: Counter[str
     return sentences
 
 
-def _too_few_labels(content: dict[str, Any], fewest: int | None, tally: Counter[str]) -> Iterator[str]:
+def _too_few_labels(content: dict[str, Any], fewest: int | None) -> Iterator[str]:
     if fewest is None:
         return
     overall = content["levels"][0]["overall"]
     labelled = overall["rows"] - overall["unlabelled"]
-    if 0 < tally["unmatched"] == tally["rows"]:
-        # Told apart from the count, which --missing-label would fill.
-        yield f"--truth has a label for none of the {counted(tally['rows'], 'row')}, so --min-labels is not met"
-    elif labelled < fewest:
+    if labelled < fewest:
         rows = counted(overall["rows"], content.get("unit", "row"))
         yield f"there are labels for {labelled:,} of {rows}, below --min-labels {fewest}"
 

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 
 from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.ids import Keys, count_repeats, dependent_rows
+from conformal_cli.columns.ids import Keys, count_repeats, dependent_rows, if_independent
 from conformal_cli.errors import DataError, counted, listed
+from conformal_cli.sources.source import Source
 from conformal_cli.threshold import Threshold
 
 
-def refuse_repeats(ids: Sequence[Keys], name: str, key: Sequence[str], needed_by: str) -> None:
+def refuse_repeats(ids: Sequence[Keys], source: Source, key: Sequence[str], needed_by: str) -> None:
     if repeats := count_repeats(ids):
-        raise dependent_rows(name, key, repeats, needed_by)
+        raise dependent_rows(source.name, key, repeats, needed_by, joined=bool(source.join.key))
 
 
 def refuse_dependent_calibration(finder: Finder, threshold: Threshold, needed_by: str) -> None:
@@ -19,6 +20,6 @@ def refuse_dependent_calibration(finder: Finder, threshold: Threshold, needed_by
     if repeats and not said_to_have_no_key:
         raise DataError(
             f"{counted(repeats, 'calibration row')} had the {listed(threshold.columns.key)} of another, and "
-            f"{needed_by} needs independent rows. Calibrate on one row for each id or, if rows that share it are "
-            "independent all the same, pass --id none"
+            f"{needed_by} needs independent rows. Calibrate on one row for each id or, "
+            + if_independent(joined=bool(finder.source.join.key))
         )

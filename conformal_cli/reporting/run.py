@@ -60,7 +60,7 @@ def report_on(
 
     measure.take_first_pass(source, run.preliminary())
     totals = fold(source, evaluator.request(), evaluator, operator.add, run).settled()
-    refuse_repeats(totals.ids, source.name, evaluator.key, "--check")
+    refuse_repeats(totals.ids, source, evaluator.key, "--check")
     truth_counts = measure.finish(source, evaluator.by, totals)
     sums = _sums_by_level(measure, totals)
     has_target = measure.has_target(run.tally)
@@ -94,7 +94,7 @@ def report_on(
         else:
             content["check"] = check_verdict(measure, sums, options.level, source.name, run)
         warn_of_untested(content["check"], run)
-    return content | {"failures": [*suspicions, *failures(content, options, run.tally)]}, measure
+    return content | {"failures": [*suspicions, *failures(content, options)]}, measure
 
 
 def _heading(measure: Measure, run: Run) -> dict[str, Any]:

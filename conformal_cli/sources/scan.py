@@ -72,8 +72,6 @@ class Run:
     reject: Callable[[pa.RecordBatch], None] | None = None
     threads: int = field(default_factory=default_threads)
     tally: Counter[str] = field(default_factory=Counter)
-    # Whether a gate counts the labels, so that a truth file which gives none is no error.
-    labels_gated: bool = False
     # The checks that --allow, or the threshold, lets pass.
     allowed: frozenset[str] = frozenset()
     # The share of the rows that may go to `reject`.

@@ -94,7 +94,7 @@ def test_other_names_in_the_truth_file_are_asked_for_and_remembered(conformal):
 
 
 def test_many_rows_share_one_label(conformal):
-    scores = pd.concat([SALES.assign(cutoff=cutoff) for cutoff in range(3)]).drop(columns="y")
+    scores = pd.concat([SALES.assign(run=run) for run in range(3)]).drop(columns="y")
     line = f"calibrate {save(scores, 'a.csv')} --truth {save(SALES[['shop', 'ds', 'y']], 'b.csv')} --id shop,ds"
     assert cut(conformal(line)) == (1, 120)
 
@@ -182,12 +182,74 @@ def test_a_truth_file_of_positives(conformal, truth, kind, missing):
     assert (overall["unlabelled"], overall["covered"]) == (0, 271)
 
 
-def test_positives_alone_do_not_move_a_threshold(conformal):
+def test_a_list_of_positives_is_suspected_at_calibration_alone(conformal):
     conformal(f"calibrate {save(FRAUD, 'all.csv')} -o t.json")
-    conformal(f"predict {save(FRAUD[['id', 'p']], 'a.csv')} -t t.json -o out.csv")
-    for label, code in ((1, 3), (0, 0)):
-        save(FRAUD[FRAUD.label == label][["id", "label"]], "b.csv")
-        conformal("adapt out.csv --truth b.csv -t t.json -o next.json", code, ["--missing-label"] if code else [])
+    files = f"{save(FRAUD[['id', 'p']], 'a.csv')} --truth {save(FRAUD[FRAUD.label == 1][['id', 'label']], 'b.csv')}"
+    for command in ("calibrate", "calibrate --method recall", "compare", "inspect"):
+        conformal(f"{command} {files}", 3, ["--missing-label VALUE", "--allow one-class-truth"])
+    assert cut(conformal(f"calibrate {files} --allow one-class-truth"))[1] == FRAUD.label.sum()
+    assert conformal(f"report {files} -t t.json --json").overall["unlabelled"] == (FRAUD.label == 0).sum()
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet", "jsonl"])
+@pytest.mark.parametrize("key", ["id", "shop,id"])
+def test_no_night_is_refused_for_its_size_or_its_labels(conformal, kind, key):
+    rows = FRAUD.assign(shop="a", id="k" + FRAUD.id.astype(str))
+    conformal(f"calibrate {save(rows, 'all.csv')} --id {key} -o t.json")
+    # Labels of other nights, one of them of an id that tonight has in other letter case.
+    others = rows[200:202].assign(id=["K0", "k999"])
+    for size, labelled in [(0, 0), (1, 0), (1, 1), (3, 0), (3, 1), (3, 3), (50, 0), (50, 20), (50, 50)]:
+        save(rows[:size].drop(columns="label"), "a.csv")
+        for truth in (rows[:labelled], pd.concat([rows[:labelled], others])):
+            if kind == "jsonl" and truth.empty:
+                continue
+            line = f"report a.csv -t t.json --json --truth {save(truth.assign(label=1).drop(columns='p'), f'b.{kind}')}"
+            overall = conformal(f"{line} --strict").overall
+            assert (overall["rows"], overall["unlabelled"]) == (size, size - labelled)
+            assert conformal(f"{line} --missing-label 0").overall["unlabelled"] == 0
+
+
+@pytest.mark.parametrize("frauds", [[], [977]])
+def test_a_night_with_no_fraud(conformal, frauds):
+    conformal(f"calibrate {save(FRAUD, 'all.csv')} -o t.json")
+    night = save(pd.DataFrame({"id": [1001, 1002, 1003], "p": [0.01, 0.02, 0.04]}), "night.csv")
+    flags = f"-t t.json --truth {save(pd.DataFrame({'id': frauds}), 'frauds.csv')} --missing-label 0"
+    assert conformal(f"report {night} {flags} --min-labels 3 --json").overall["covered"] == 3
+    conformal(f"drift {night} {flags}")
+    conformal(f"predict {night} -t t.json -o out.csv")
+    conformal(f"adapt out.csv {flags} -o next.json")
+    conformal("calibrate all.csv --truth frauds.csv --missing-label 0", 3, "--allow one-class-truth")
+
+
+def test_the_guarantee_gives_the_share_of_rows_that_it_rests_on(conformal):
+    save(SALES[["sku", "pred"]], "a.csv")
+    save(SALES[["sku", "y"]][:30], "b.csv")
+    assert "random sample" not in conformal(f"calibrate {save(SALES, 'all.csv')}").json["guarantee"]
+    line = "calibrate a.csv --truth b.csv --id sku"
+    assert "the labelled rows, 75% of the input, are a random sample" in conformal(line).json["guarantee"]
+    save(SALES.assign(pred=SALES.pred.where(ROWS % 10 > 0)), "a.csv")
+    assert "the valid rows, 90% of" in conformal("calibrate a.csv --rejects r.csv").json["guarantee"]
+    assert "the labelled and valid rows, 67.5% of" in conformal(f"{line} --rejects r.csv").json["guarantee"]
+
+
+def test_a_label_may_follow_a_row_that_had_none(conformal):
+    save(SALES[["sku", "pred"]], "a.csv")
+    save(SALES[["sku", "y"]].assign(y=SALES.y.where(ROWS < 10)), "labels/1.csv")
+    save(SALES[["sku", "y"]][5:], "labels/2.csv")
+    assert cut(conformal("calibrate a.csv --truth labels --id sku")) == (1, 40)
+    save(SALES[["sku", "y"]][20:21].assign(y=0), "labels/3.csv")
+    conformal("calibrate a.csv --truth labels --id sku", 3, ["3.csv, row 1", "2.csv, row 16", "'k20' has conflicting"])
+
+
+@pytest.mark.parametrize("command", ["report --check -t t.json", "drift -t t.json", "calibrate --delta 0.1"])
+def test_advice_on_a_repeated_id_does_not_undo_the_join(conformal, command):
+    conformal(f"calibrate {save(FRAUD[100:], 'all.csv')} -o t.json")
+    night = pd.concat([FRAUD[:99], FRAUD[:1].assign(p=0.5)])
+    line = f"{command} {save(night[['id', 'p']], 'a.csv')} --truth {save(FRAUD[['id', 'label']], 'b.csv')}"
+    assert "--id none" not in conformal(line, 3, "Keep one row for each id").err
+    conformal(f"{command} {save(night.drop(columns='id'), 'joined.csv')}")
+    save(night[["id", "p"]].drop_duplicates("id"), "a.csv")
+    conformal(line)
 
 
 def test_a_missing_label_needs_a_truth_file_and_a_key(conformal):
@@ -210,7 +272,7 @@ def test_the_missing_label_is_only_for_ids_that_the_truth_lacks(labels, missing,
 
 
 @pytest.mark.parametrize(
-    ("shared", "flag"), [(["sku"], "--id sku"), (["shop", "ds"], "--id shop,ds"), (["shop", "sku"], "--id sku")]
+    ("shared", "flag"), [(["sku"], "--id sku"), (["shop", "ds"], "--id shop,ds"), (["shop", "sku"], "--id shop,sku")]
 )
 @pytest.mark.parametrize("order", [ROWS[::-1], [*ROWS[:-2], 39, 38]])
 def test_no_join_by_position_where_a_shared_column_disagrees(conformal, small_chunks, shared, flag, order):
@@ -378,10 +440,7 @@ def test_truth_rows_that_the_input_lacks():
     rows = {"q": [1, 1, 2], "cls": ["a", "b", "a"], "p": [0.5, 0.4, 0.3]}
     truth = {"query": [3, 1, 2, 3, 2], "cls": list("aabaa"), "site": list("xyzxz"), "label": [1, 1, 1, 1, 0]}
     source, run = joining(rows, truth, id=("q=query,cls",), missing_label="0")
-    warnings = []
-    run.warn = warnings.append
     assert labels_of(source, run) == [1, 0, 0]
-    assert [warning[:6] for warning in warnings] == ["2 keys"]
     assert run.tally["unused_labels"] == 2
     lacking = source.unmatched_truth(["q", "site", "p", "label"])
     assert lacking.to_pydict() == {"q": [3, 2], "site": ["x", "z"], "label": [1, 1]}

@@ -1,8 +1,8 @@
 """Joins that would give the wrong labels, and the advice that mends them."""
 
-import re
 from datetime import timedelta
 from pathlib import Path
+from string import ascii_letters
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,6 @@ from support import read_json, save
 
 from conformal_cli import calibrate
 from conformal_cli.errors import DataError
-from conformal_cli.joins.advice import truth_file_advice
-from conformal_cli.options import ReadOptions
-from conformal_cli.sources.files import FileSource
 
 ROWS = np.arange(40)
 # Every label is its prediction plus 1, so only the right join gives a threshold of 1.
@@ -24,7 +21,6 @@ _RNG = np.random.default_rng(0)
 P = _RNG.random(400).round(4)
 YES = _RNG.random(400) < P
 CLAIMS = pd.DataFrame({"id": np.arange(400), "answer": np.arange(400) // 4})
-INPUT_FLAG = re.compile("--(delimiter|decimal|header|no-header|from|rejects)")
 
 
 def cut(result):
@@ -44,7 +40,7 @@ def cut(result):
         ("ham", "spam", {"p": P}, "--classes ham,spam"),
         ("ham", "spam", {"p": P}, "--method recall --classes ham,spam"),
         ("ham", "spam", {"p_ham": 1 - P, "p_spam": P}, ""),
-        ("ham", "spam", {"ham": 1 - P, "spam": P}, ""),
+        ("ham", "spam", {"ham": 1 - P, "spam": P}, "--classes ham,spam"),
         ("ham", "spam", {"s_ham": 1 - P, "s_spam": P}, "--probs s_ham,s_spam"),
         ("ham", "spam", {"p_ham": 1 - P, "p_spam": P}, "--method recall --positive spam"),
         ("-1", "1", {"p_-1": 1 - P, "p_1": P}, ""),
@@ -99,73 +95,57 @@ def test_an_index_in_the_metadata_shows_that_rows_moved(conformal, small_chunks,
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
-@pytest.mark.parametrize("name", [None, "sku"])
-@pytest.mark.parametrize("keys", [ROWS + 5, [f"k{row}" for row in ROWS], pd.period_range("2020", periods=40, freq="M")])
-@pytest.mark.parametrize("order", [np.argsort(SALES.y), [*ROWS[:-2], 39, 38]])
-def test_a_key_under_another_name_shows_that_rows_moved(conformal, small_chunks, kind, name, keys, order):
-    frame = SALES.set_axis(keys)
-    getattr(frame[["pred"]].rename_axis(name), f"to_{kind}")(f"a.{kind}")
-    labels = frame[["y"]].rename_axis("item")
-    line = f"calibrate a.{kind} --truth b.csv"
-    small_chunks()
-    labels.to_csv("b.csv")
-    assert cut(conformal(line)) == (1, 40)
-    labels.iloc[order].to_csv("b.csv")
-    error = conformal(line, 3, ["cannot be joined by position", "--id none"]).err
-    join = re.search(r"--id '?\w*=item'?", error)[0]
-    assert cut(conformal(f"{line} {join}")) == (1, 40)
-    assert cut(conformal(f"{line} --id none"))[1] == 40
-
-
-def follow_advice(conformal, line):
-    error = conformal(line, 3, "cannot be joined by position").err
-    join = re.search(r"--id [^\s.]+", error)[0]
-    return cut(conformal(f"{line} {join}"))
-
-
-@pytest.mark.parametrize("kind", ["csv", "parquet"])
-@pytest.mark.parametrize("names", [["store", "day"], ["shop", "day"], [None, None]])
-@pytest.mark.parametrize("truth_names", [["shop", "t"], [None, None]])
-def test_a_key_of_two_columns_under_other_names(conformal, kind, names, truth_names):
-    frame = SALES.set_axis(pd.MultiIndex.from_arrays([[f"s{row // 8}" for row in ROWS], ROWS % 8]))
+@pytest.mark.parametrize(
+    ("names", "truth_names", "key"),
+    [
+        (["sku"], ["item"], "sku=item"),
+        ([None], ["item"], None),
+        (["store", "day"], ["shop", "t"], "store=shop,day=t"),
+        (["shop", "day"], ["shop", "t"], "shop,day=t"),
+        (["store", "day"], [None, None], None),
+        ([None, None], ["shop", "t"], None),
+        ([None, None], [None, None], None),
+    ],
+)
+def test_a_key_under_other_names_stops_a_join_by_position(conformal, kind, names, truth_names, key):
+    levels = [[f"s{row // 8}" for row in ROWS], ROWS % 8] if len(names) > 1 else [ROWS + 5]
+    frame = SALES.set_index(list(map(np.array, levels)))
     getattr(frame[["pred"]].rename_axis(names), f"to_{kind}")(f"a.{kind}")
     getattr(frame[["y"]].rename_axis(truth_names).sort_values("y"), f"to_{kind}")(f"b.{kind}")
-    assert follow_advice(conformal, f"calibrate a.{kind} --truth b.{kind}") == (1, 40)
-
-
-def test_a_key_that_is_shifted_by_a_row(conformal):
-    days = pd.date_range("2024-01-01", periods=40)
-    scores, labels = SALES[["pred"]].assign(ds=days)[1:], SALES[["y"]].assign(date=days)[:-1]
-    assert follow_advice(conformal, f"calibrate {save(scores, 'a.csv')} --truth {save(labels, 'b.csv')}") == (1, 38)
+    line = f"calibrate a.{kind} --truth b.{kind}"
+    conformal(line, 3, "cannot be joined by position")
+    if key:
+        assert cut(conformal(f"{line} --id {key}")) == (1, 40)
 
 
 def test_a_key_in_arrays(conformal):
     np.save("a.npy", SALES[["id", "pred"]])
     np.save("b.npy", SALES[["id", "y"]].sort_values("y"))
-    assert follow_advice(conformal, "calibrate a.npy --truth b.npy --pred column_2 --label column_2") == (1, 40)
+    line = "calibrate a.npy --truth b.npy --pred column_2 --label column_2"
+    conformal(line, 3, "cannot be joined by position")
+    assert cut(conformal(f"{line} --id column_1")) == (1, 40)
 
 
-@pytest.mark.parametrize("reset", ["pred", "y"])
-def test_a_fresh_index_is_not_advised_beside_the_old_one(conformal, reset):
+@pytest.mark.parametrize(("reset", "key"), [("pred", "index="), ("y", "=index")])
+def test_a_fresh_index_is_not_advised_beside_the_old_one(conformal, reset, key):
     frame = SALES.set_axis(ROWS * 3 % 40 + 7)
     frames = {"pred": frame[["pred"]], "y": frame[["y"]].sort_index()}
     frames[reset] = frames[reset].reset_index()
     for name, one in frames.items():
         one.to_csv(f"{name}.csv")
-    assert follow_advice(conformal, "calibrate pred.csv --truth y.csv") == (1, 40)
+    conformal("calibrate pred.csv --truth y.csv", 3, ["cannot be joined by position", "--id COL"])
+    assert cut(conformal(f"calibrate pred.csv --truth y.csv --id {key}")) == (1, 40)
 
 
-def test_a_hidden_range_is_compared_with_a_named_key(conformal):
+def test_a_hidden_range_beside_a_named_key(conformal):
     frame = SALES.set_axis(pd.RangeIndex(600, 640))
     frame[["pred"]].rename_axis("row").to_csv("a.csv")
+    frame[["y"]].reset_index(drop=True).to_parquet("b.parquet")
+    assert cut(conformal("calibrate a.csv --truth b.parquet")) == (1, 40)
     frame[["y"]][::-1].to_parquet("b.parquet")
-    conformal("calibrate a.csv --truth b.parquet", 3, ["reset_index()", "--id row=index"])
+    conformal("calibrate a.csv --truth b.parquet", 3, "reset_index()")
     frame[["y"]][::-1].reset_index().to_parquet("b.parquet")
     assert cut(conformal("calibrate a.csv --truth b.parquet --id row=index")) == (1, 40)
-
-
-def test_rows_may_be_numbered_from_zero_in_one_file_and_from_one_in_the_other():
-    assert calibrate(SALES[["pred"]], truth=SALES[["y"]].assign(passenger=ROWS + 1)).thresholds[0].threshold == 1
 
 
 def test_several_targets_from_arrays_are_reported(conformal):
@@ -176,10 +156,29 @@ def test_several_targets_from_arrays_are_reported(conformal):
     assert conformal("report a.npy --truth b.npy -t t.json --json").overall["covered"] == 40
 
 
-def test_unrelated_columns_do_not_stop_a_join_by_position(conformal):
-    scores = SALES[["pred"]].assign(age=ROWS % 9, visit=ROWS[::-1] + 20)
-    labels = SALES[["y"]].assign(row=ROWS, tags=[[row] for row in ROWS], raw=[bytes([row + 200]) for row in ROWS])
-    assert cut(conformal(f"calibrate {save(scores, 'a.csv')} --truth {save(labels, 'b.parquet')}")) == (1, 40)
+def test_only_the_truth_files_other_columns_make_a_join_by_position_ask(conformal):
+    scores = save(SALES[["pred"]].assign(age=ROWS % 9, visit=ROWS[::-1] + 20), "a.csv")
+    assert cut(conformal(f"calibrate {scores} --truth {save(SALES[['y']], 'b.parquet')}")) == (1, 40)
+    line = f"calibrate {scores} --truth {save(SALES[['y']].assign(row=ROWS), 'b.parquet')}"
+    conformal(line, 3, ["--id COL=row", "--id none"])
+    assert cut(conformal(f"{line} --id none")) == (1, 40)
+
+
+def test_rival_labels_are_not_chosen_between(conformal):
+    save(SALES[["id", "y"]].assign(groundtruth=0), "b.csv")
+    conformal(f"calibrate {save(SALES[['id', 'pred']], 'a.csv')} --truth b.csv", 3, "--label 'groundtruth'")
+
+
+def test_a_label_does_not_replace_the_outlier_flag(conformal):
+    rows = CLAIMS[["id"]].assign(score=P)
+    conformal(f"calibrate {save(rows[:200], 'old.csv')} --method outlier --param direction=high -o t.json")
+    conformal(f"predict {save(rows[200:], 'new.csv')} -t t.json -o out.csv")
+    reports = [
+        conformal(f"report out.csv -t t.json --json --label {name} --truth {save(labels, 'b.csv')}").overall
+        for name in ("outlier", "is_anomaly")
+        for labels in [CLAIMS[["id"]].assign(**{name: 1 * YES})]
+    ]
+    assert reports[0] == reports[1]
 
 
 def test_a_list_of_relevant_pairs_is_told_its_flags(conformal):
@@ -246,7 +245,7 @@ def test_keys_in_another_spelling_stop_the_run(conformal, small_chunks, missing,
     truth = CLAIMS.assign(id=CLAIMS.id.map(theirs), label=1 * YES)
     save(truth[YES] if missing else truth, "b.parquet")
     small_chunks(rows=100, size=2000)
-    conformal(f"calibrate a.csv --truth b.parquet --id {key} {missing}", 3, "leading zeros or letter case")
+    conformal(f"calibrate a.csv --truth b.parquet --id {key} {missing}", 3, ["leading zeros or", "--allow near-match"])
 
 
 def test_ids_that_differ_only_in_spelling_may_all_be_real(conformal):
@@ -260,11 +259,16 @@ def test_ids_that_differ_only_in_spelling_may_all_be_real(conformal):
     assert cut(conformal(line)) == (1, 38)
 
 
-def test_listed_rows_that_the_input_lacks_get_one_warning(conformal):
-    files = f"{save(CLAIMS.assign(p=P)[:200], 'a.csv')} --truth {save(CLAIMS[YES][['id']], 'b.csv')}"
-    result = conformal(f"calibrate {files} --missing-label 0 -o t.json")
-    assert result.err.count(f"{YES[200:].sum()} keys in b.csv matched no row") == 1
-    assert "keys in b.csv" not in conformal(f"report {files} -t t.json").err
+def test_near_matches_pass_if_allowed_or_as_rare_as_chance_makes_them(conformal):
+    rng = np.random.default_rng(0)
+    ids = rng.permutation(np.unique(["".join(row) for row in rng.choice(list(ascii_letters), (8000, 4))]))
+    rows = pd.DataFrame({"id": ids, "pred": np.arange(len(ids)), "y": np.arange(len(ids)) + 1})
+    assert set(rows.id[:2000].str.lower()) & set(rows.id[4000:].str.lower())
+    line = f"calibrate {save(rows[:4000][['id', 'pred']], 'a.csv')} --truth {save(rows[2000:][['id', 'y']], 'b.csv')}"
+    assert cut(conformal(line)) == (1, 2000)
+    save(rows[:4000].assign(id=rows.id.where(rows.index >= 10, rows.id.str.swapcase()))[["id", "y"]], "b.csv")
+    conformal(line, 3, "10 such keys")
+    assert cut(conformal(f"{line} --allow near-match")) == (1, 3990)
 
 
 def test_durations_match_by_their_length(conformal):
@@ -288,41 +292,22 @@ def test_a_first_label_that_was_taken_as_a_header(conformal):
 
 
 @pytest.mark.parametrize(
-    ("content", "advice"),
+    ("name", "content"),
     [
-        ("id,y\n" + "".join(f"{row},1.5\n" for row in ROWS) + "40,1,2\n", "as many fields on every line"),
-        ("1.5,2.5\n3.5,4.5\n", "names such as id,label"),
+        ("b.csv", "id,y\n" + "".join(f"{row},1.5\n" for row in ROWS) + "40,1,2\n"),
+        ("b.csv", "1.5,2.5\n3.5,4.5\n"),
+        ("b.csv", "1,0\n0,1\n"),
+        ("b.parquet", "id,label\n589,0\n"),
     ],
 )
-def test_advice_on_a_truth_file_names_no_input_flag(conformal, content, advice):
-    Path("b.csv").write_text(content)
-    result = conformal(f"calibrate {save(SALES[['id', 'pred']], 'a.csv')} --truth b.csv", 3, advice)
-    assert not INPUT_FLAG.search(result.err)
+def test_an_error_in_the_truth_file_says_that_flags_do_not_reach_it(conformal, name, content):
+    Path(name).write_text(content)
+    conformal(f"calibrate {save(SALES[['id', 'pred']], 'a.csv')} --truth {name}", 3, [name, "do not apply to --truth"])
 
 
 def test_a_bad_label_is_traced_to_the_truth_file(conformal):
     Path("b.csv").write_text("id;y\n" + "".join(f"{row};1,234\n" for row in ROWS))
     line = f"calibrate {save(SALES[['id']].assign(pred=1.0), 'a.csv')} --truth b.csv"
-    assert "--decimal" not in conformal(line, 3, ["with a decimal point", "comes from b.csv"]).err
+    conformal(line, 3, "comes from b.csv, which is read without flags such as --decimal")
     Path("b.csv").write_text(Path("b.csv").read_text().replace(",", "."))
     assert cut(conformal(line)) == (pytest.approx(0.234), 40)
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "advice"),
-    [
-        ("b.csv", "589,0\n590,1\n", "Give it a header line"),
-        ("b.csv", "1,0\n0,1\n", "Give it a header line"),
-        ("b.parquet", "id,label\n589,0\n", "the extension of its format"),
-    ],
-)
-def test_advice_on_opening_a_truth_file(name, content, advice):
-    Path(name).write_text(content)
-    named = ["column_1"] if content.startswith("589") else []
-    with pytest.raises(DataError, match=advice) as refusal, truth_file_advice():
-        FileSource([name], ReadOptions(), named)
-    assert not INPUT_FLAG.search(str(refusal.value))
-    Path("mended.csv").write_text("id,label\n" + content.removeprefix("id,label\n"))
-    mended = FileSource(["mended.csv"], ReadOptions(), named)
-    assert mended.schema.names == ["id", "label"]
-    mended.close()

@@ -1,5 +1,5 @@
 import pytest
-from support import calibrate, classified, read_json, regressed, save, write
+from support import calibrate, classified, read_json, regressed, save
 
 
 def test_the_gate_counts_rows_with_a_label(conformal):
@@ -38,11 +38,3 @@ def test_a_dead_feed_fails_the_gate_rather_than_the_run(conformal, make, label, 
         conformal(line, code=3)
         conformal(f"{line} --min-labels 1 --strict", code=4, says="--min-labels")
         assert read_json(f"{place}.json")["levels"][0]["overall"]["coverage"] is None
-
-
-@pytest.mark.parametrize("truth", ["id,label\n", "id,label\n999,cat\n"])
-def test_the_missing_label_does_not_hide_a_dead_feed(conformal, truth):
-    calibrate(classified(100), output="t.json")
-    save(classified(20, seed=1).drop(columns="label"), "new.csv")
-    line = f"report new.csv -t t.json --truth {write('late.csv', truth)} --missing-label dog --min-labels 1"
-    conformal(line, code=4, says="none of the 20 rows")
