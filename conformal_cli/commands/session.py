@@ -199,8 +199,6 @@ class Session(ExitStack):
         self.callback(source.close)
         self.outputs.protect(source.files)
         self._files.append(source)
-        for warning in source.warnings:
-            self.run.warn(warning)
         return source
 
     def digests(self) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -65,6 +66,7 @@ class Online:
         tally: Counter[str] = Counter()
         new_classes = NewClasses(threshold)
         request = reader.request(*key, passed=[name for name in predictor.passed if name != POSITION])
+        request = replace(request, optional=set(self._prediction.request.optional).difference(key))
         for chunk, (rows, ids) in scan(self._source, request, lambda chunk: (chunk, chunk.checked(read)), self._run):
             assert rows.labelled is not None
             new_classes.add(rows.unknown_labels)

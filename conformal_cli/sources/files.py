@@ -1,12 +1,12 @@
-"""Files, folders and pipes as one table."""
+"""Files, folders and pipes as one table, which has the columns of all its parts."""
 
 import operator
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import IO
@@ -15,17 +15,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from conformal_cli.errors import DataError
+from conformal_cli.errors import DataError, quoted
 from conformal_cli.formats.incoming import Incoming
 from conformal_cli.formats.metadata import calibration_of
-from conformal_cli.formats.pieces import Contents, Decoded, Piece, Request
+from conformal_cli.formats.pieces import Contents, Decoded, Piece, Reader, Request
 from conformal_cli.formats.table import BY_EXTENSION, FOREIGN_BY_EXTENSION, FORMATS, Format, by_magic
 from conformal_cli.options import ReadOptions, require
 from conformal_cli.sources.chunk import Chunk
-from conformal_cli.sources.lakes.reader import TableFileReader
-from conformal_cli.sources.lakes.table import TablePart
+from conformal_cli.sources.lakes.table import TableFileReader, TablePart
 from conformal_cli.sources.listing import is_data_name, list_parts
-from conformal_cli.sources.parts import OpenPart, converted, partition_names, refuse_unlike, spellings_in, widened
 from conformal_cli.sources.source import Source
 from conformal_cli.storage.locations import display_name, is_pipe, is_remote, open_input, spooled, storage_errors
 from conformal_cli.storage.managed_folders import lies_in_data_folder
@@ -33,6 +31,9 @@ from conformal_cli.storage.names import Part
 from conformal_cli.storage.versions import Version
 from conformal_cli.threads import in_order
 from conformal_cli.values.buffers import texts, to_arrow
+from conformal_cli.values.formatting import as_text
+from conformal_cli.values.kinds import is_text, value_type
+from conformal_cli.values.stored_types import UNSETTLED, retyped
 
 # A line such as [0.4, 0.6] is left to the CSV reader.
 _JSON_START = re.compile(r"[\ufeff\s]*(\{|\[\s*[\[{]|\[ *[\r\n])")
@@ -40,6 +41,105 @@ _JSON_START = re.compile(r"[\ufeff\s]*(\{|\[\s*[\[{]|\[ *[\r\n])")
 _PIECES_PER_REQUEST = 8
 _REQUESTS_AT_ONCE = 16
 _Align = Callable[[Callable[[], Decoded]], Decoded]
+
+
+@dataclass(frozen=True)
+class OpenPart:
+    place: int
+    name: str
+    format: Format
+    contents: Contents
+    # As the file has it, whatever its reader is told later.
+    schema: pa.Schema
+    close: Callable[[], None]
+
+    @property
+    def reader(self) -> Reader:
+        return self.contents.reader
+
+
+def refuse_unlike(part: OpenPart, first: OpenPart) -> None:
+    how = None
+    if part.format.title != first.format.title:
+        how = f"it is {part.format.title}, not {first.format.title}"
+    elif first.contents.headerless and len(part.schema) != len(first.schema):
+        how = "it has another number of columns, which with no header are known only by their places"
+    if how:
+        raise DataError(f"{part.name} differs from {first.name}: {how}. Write the parts alike, or run them one by one")
+
+
+def spellings_in(own: Sequence[str], names: Iterable[str]) -> dict[str, str]:
+    """For those of the table's `names` that a part has, its `own` spelling.
+
+    Letter case is ignored only where it must be, since two columns may differ by nothing else.
+    """
+    spellings = {name: name for name in set(own).intersection(names)}
+    unmatched = {name.casefold(): name for name in own if name not in spellings}
+    for name in names:
+        if name not in spellings and name.casefold() in unmatched:
+            spellings[name] = unmatched.pop(name.casefold())
+    return spellings
+
+
+def widened(schema: pa.Schema, own: pa.Schema) -> pa.Schema:
+    """With a part's `own` columns, in types that hold the values of both."""
+    if own.equals(schema.remove_metadata(), check_metadata=True):
+        return schema
+    names = {spelling: name for name, spelling in spellings_in(own.names, schema.names).items()}
+    # A part that lacks a column has nulls there.
+    fields = {field.name: field.with_nullable(True) for field in schema}
+    for field in own:
+        name = names.get(field.name, field.name)
+        field = field.with_name(name).with_nullable(True)
+        fields[name] = _wider(fields.get(name, field), field)
+    return pa.schema(fields.values(), schema.metadata)
+
+
+def _wider(field: pa.Field, other: pa.Field) -> pa.Field:
+    if field.equals(other, check_metadata=True):
+        return field
+    schemas = [pa.schema([retyped(each, _settled_only)]) for each in (field, other)]
+    try:
+        return retyped(pa.unify_schemas(schemas, promote_options="permissive").field(0), _null_as_unsettled)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        # As the same rows would be read from CSV.
+        return pa.field(field.name, pa.string())
+
+
+def _settled_only(field: pa.Field) -> pa.Field:
+    return field.with_type(pa.null() if field.metadata == UNSETTLED else value_type(field.type)).remove_metadata()
+
+
+def _null_as_unsettled(field: pa.Field) -> pa.Field:
+    return pa.field(field.name, pa.string(), metadata=UNSETTLED) if pa.types.is_null(field.type) else field
+
+
+def converted(values: pa.Array, field: pa.Field, file: str) -> pa.Array:
+    """A part's values in the type that `widened` gave their column."""
+    try:
+        if is_text(field.type) and not pa.types.is_null(values.type):
+            values = as_text(values)
+        return pc.cast(values, field.type)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
+        raise DataError(
+            f"{file}: column {quoted(field.name)} cannot be read as {field.type}, which the other parts call for "
+            f"({error}). Write the parts alike, or leave it out with --keep"
+        ) from None
+
+
+def partition_names(parts: Sequence[Part], schema: pa.Schema) -> list[str]:
+    """The columns that key=value folders give to every part."""
+    stored = {name.casefold() for name in schema.names}
+    in_any_path = dict.fromkeys(name for part in parts for name in part.partitions if name.casefold() not in stored)
+    names = []
+    for name in in_any_path:
+        lacking = [part for part in parts if name not in part.partitions]
+        if not lacking:
+            names.append(name)
+        # A folder that the user spelt out need not be a partition at all.
+        elif any(name in part.partitions and name not in part.implied for part in parts):
+            raise DataError(f"{lacking[0].name} is not in a {name}=... folder as the other parts are. Move it")
+    return names
 
 
 class FileSource(Source):
@@ -64,10 +164,9 @@ class FileSource(Source):
         # The copy of each pipe, by its place among the parts.
         self._copies: dict[int, IO[bytes]] = {}
         self.files = [part.name for part in self.parts]
-        tables = [part.table for part in self.parts if isinstance(part, TablePart)]
-        self.ordered = not tables
-        self.warnings = sorted({table.warning for table in tables if table.warning})
+        self.ordered = not any(isinstance(part, TablePart) for part in self.parts)
         # Noted as each part is opened.
+        self._schemas: dict[int, pa.Schema] = {}
         self._calibrations: dict[int, str | None] = {}
         self.name = display_name(names[0] if names else self.files[0])
         if len(names) > 1:
@@ -152,9 +251,13 @@ class FileSource(Source):
             kind, contents = _read(incoming, part)
             if contents is None:
                 return None
+            # Finding a schema can be slow, so it is kept. Parts that are alike share one, to keep memory flat.
+            schema = self._schemas.get(place) or contents.reader.schema.remove_metadata()
+            before = self._schemas.get(place - 1, schema)
+            self._schemas[place] = before if before.equals(schema, check_metadata=True) else schema
             if (part.in_folder or len(self.parts) > 1) and not self._reading.from_:
-                _refuse_iceberg_data(part.name, contents.reader.schema)
-            return OpenPart(place, part.name, kind, contents, contents.reader.schema, on_failure.pop_all().close)
+                _refuse_iceberg_data(part.name, schema)
+            return OpenPart(place, part.name, kind, contents, schema, on_failure.pop_all().close)
 
     def pieces(self, request: Request) -> Iterator[Piece | None]:
         for place in range(len(self.parts)):
@@ -179,8 +282,8 @@ class FileSource(Source):
                 part.close()
 
     def _aligned_pieces(self, part: OpenPart, request: Request) -> Iterator[Piece | None]:
-        self._calibrations[part.place] = calibration_of(part.reader.schema)
         own_request, absent, align = self._alignment(part, request)
+        self._calibrations[part.place] = calibration_of(part.reader.schema)
         for piece in self._unchanged_pieces(part, own_request):
             yield piece and Piece(partial(align, piece.decode), piece.done, display_name(part.name), part.place, absent)
 

@@ -120,6 +120,7 @@ def test_parts_may_differ_in_what_is_passed_through(conformal, expected, kind, o
         assert firsts.n.astype(float).fillna(-1).tolist() == [-1, 7, 2.5, -1]
         assert firsts.new.fillna("-").tolist() == ["-", "-", "a", "3"]
         assert firsts.old.isna().tolist() == [False, True, True, True]
+    assert len(text_table(conformal("predict in -t t.json --online").out)) == 200
     assert conformal("report in -t t.json --json").overall == conformal("report new.csv -t t.json --json").overall
 
 

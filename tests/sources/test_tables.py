@@ -296,8 +296,7 @@ def test_an_iceberg_folder_is_read_only_where_its_current_version_is_plain():
     table.delete("id >= 10")
     current = table.metadata_file
     assert (len(read()), len(read(current, strict=True))) == (10, 10)
-    with pytest.warns(conformal_cli.ConformalWarning, match="has a later version"):
-        assert len(read(earlier)) == 120
+    assert len(read(earlier)) == 120
 
     number = Path(current).name[:5]
     failed_commit = shutil.copy(earlier, f"t/metadata/{number}-{uuid.UUID(int=0)}.metadata.json")

@@ -16,8 +16,7 @@ from conformal_cli.core import Array
 from conformal_cli.errors import counted
 from conformal_cli.formats import text_stream
 from conformal_cli.formats.csv.dialect import Dialect, find_dialect
-from conformal_cli.formats.csv.fields import lines_of_one_empty_cell, split_records
-from conformal_cli.formats.csv.quoting import Quoting
+from conformal_cli.formats.csv.quoting import Quoting, lines_of_one_empty_cell, split_records
 from conformal_cli.formats.pieces import BrokenRecord, Decoded, Piece, Request
 from conformal_cli.formats.text_stream import Records, TextStream, count_lines, decode, line_end
 from conformal_cli.options import ReadOptions

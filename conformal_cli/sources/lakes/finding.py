@@ -1,12 +1,10 @@
 """From a name to the files of the table, or of the partition, that it stands for."""
 
 import os
-from dataclasses import replace
 from functools import cache
 
 from conformal_cli.errors import DataError, listed, quoted
 from conformal_cli.extras import require_extra
-from conformal_cli.sources.lakes.iceberg_versions import later_metadata
 from conformal_cli.sources.lakes.table import Table, TableFile, TablePart
 from conformal_cli.storage.locations import is_remote
 from conformal_cli.storage.managed_folders import Folders, is_iceberg_metadata
@@ -35,9 +33,6 @@ class Tables:
                 f"{name} is another version of an Iceberg table among the inputs. Give only the current one"
             )
         table = read_iceberg(path)
-        if later := later_metadata(path, self._folders.names(os.path.dirname(path))):
-            warning = f"{name} has a later version, {later}, so it may give rows that have since been deleted"
-            table = replace(table, warning=f"{warning}. For the current rows, name the table's folder")
         return _parts(name, table, table.files, [])
 
     def parts_of_folder(self, name: str) -> list[TablePart] | None:

@@ -1,20 +1,35 @@
 """The current snapshot of an Iceberg table, from pyiceberg. Its own scan would hold whole files in memory."""
 
+import io
+import json
+import os
+import re
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import partial
+from typing import Any, NoReturn
 from urllib.parse import unquote_plus
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from pyiceberg import types
+from pyiceberg.io import FileIO, InputFile
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestEntry
 from pyiceberg.table.delete_file_index import DeleteFileIndex
+from pyiceberg.table.deletion_vector import deletion_vectors_from_puffin_file
 from pyiceberg.table.metadata import TableMetadata, TableMetadataUtil
 from pyiceberg.table.name_mapping import MappedField
+from pyiceberg.table.puffin import PuffinFile
 from pyiceberg.transforms import IdentityTransform, VoidTransform
 
-from conformal_cli.sources.lakes.iceberg_files import TableFiles
-from conformal_cli.sources.lakes.iceberg_versions import current_metadata, metadata_text
-from conformal_cli.sources.lakes.table import EXPORT, Column, Table, TableFile, library_errors, unreadable
+from conformal_cli.core import Array
+from conformal_cli.errors import DataError
+from conformal_cli.sources.lakes.table import EXPORT, Column, Table, TableFile, address_of, library_errors, unreadable
+from conformal_cli.storage.locations import exists, read_whole
+from conformal_cli.storage.managed_folders import is_iceberg_metadata
+from conformal_cli.values.buffers import literal, to_numpy
 from conformal_cli.values.keys import natural_order
 
 _TITLE = "Iceberg"
@@ -36,6 +51,8 @@ _PRIMITIVES = {
     "binary": pa.binary(),
     "unknown": pa.null(),
 }
+_HINT = "version-hint.text"
+_NUMBER = re.compile(r"v(\d+)\.|(\d+)-")
 
 
 def read_iceberg_folder(root: str, metadata_names: Collection[str]) -> Table:
@@ -151,3 +168,129 @@ class _Partitioning:
             if isinstance(key.transform, IdentityTransform) and key.source_id in self._names:
                 constants[self._names[key.source_id]] = value
         return partition, constants
+
+
+class TableFiles(FileIO):
+    """Reads through our own stores. pyiceberg's would let a table's properties choose an endpoint, or code to run."""
+
+    def __init__(self, metadata_name: str, metadata: TableMetadata) -> None:
+        super().__init__()
+        self._name = metadata_name
+        self._written_at = address_of(metadata.location).rstrip("/")
+        self._found_at = self._written_at
+        root, folder = os.path.split(os.path.dirname(metadata_name))
+        if folder == "metadata" and "write.metadata.path" not in metadata.properties:
+            self._found_at = root
+
+    def address(self, location: str) -> str:
+        """Paths in the metadata are absolute, so those of a table that was copied or moved are moved with it."""
+        name = address_of(location)
+        if name.startswith(f"{self._written_at}/"):
+            return self._found_at + name.removeprefix(self._written_at)
+        return name
+
+    def deleted_rows(self, data_file: DataFile, delete_files: set[DataFile]) -> Array:
+        places = [np.empty(0, np.int64)]
+        with library_errors(self._name, "Iceberg"):
+            for delete_file in delete_files:
+                content = read_whole(self.address(delete_file.file_path))
+                read = _from_vectors if delete_file.file_format == FileFormat.PUFFIN else _from_positions
+                places += read(content, data_file.file_path)
+        return np.unique(np.concatenate(places))
+
+    def new_input(self, location: str) -> InputFile:
+        return _Input(self.address(location))
+
+    def new_output(self, location: str) -> NoReturn:
+        raise io.UnsupportedOperation("tables are only read")
+
+    def delete(self, location: Any) -> NoReturn:
+        raise io.UnsupportedOperation("tables are only read")
+
+
+class _Input(InputFile):
+    def __len__(self) -> int:
+        return len(read_whole(self.location))
+
+    def exists(self) -> bool:
+        return exists(self.location)
+
+    def open(self, seekable: bool = True) -> Any:
+        return io.BytesIO(read_whole(self.location))
+
+
+def _from_positions(content: bytes, path: str) -> list[Array]:
+    places = []
+    for batch in pq.ParquetFile(pa.BufferReader(content)).iter_batches(columns=["file_path", "pos"]):
+        own = pc.equal(pc.cast(batch["file_path"], pa.string()), literal(path))
+        places.append(to_numpy(pc.filter(batch["pos"], own)))
+    return places
+
+
+def _from_vectors(content: bytes, path: str) -> list[Array]:
+    vectors = deletion_vectors_from_puffin_file(PuffinFile(content))
+    own = [vector.to_vector() for vector in vectors if vector.referenced_data_file == path]
+    return [to_numpy(chunk) for places in own for chunk in places.chunks if len(chunk)]
+
+
+def metadata_text(name: str) -> str:
+    content = read_whole(name)
+    if name.endswith((".gz.metadata.json", ".gz")):
+        import gzip
+
+        content = gzip.decompress(content)
+    return content.decode()
+
+
+def current_metadata(root: str, names: Collection[str]) -> str:
+    """Among the `names` in the metadata folder. A catalog knows; without one, the files must leave no doubt."""
+    folder = f"{root}/metadata"
+
+    def in_doubt(why: str) -> DataError:
+        remedy = f"Give the one metadata file in {folder} that its catalog points to"
+        return unreadable(root, "Iceberg", f"its current version cannot be told, since {why}. {remedy}")
+
+    by_number = defaultdict(list)
+    for name in sorted(filter(is_iceberg_metadata, names)):
+        number = _number_of(name)
+        if number is None:
+            raise in_doubt(f"{name} has no version number")
+        by_number[number].append(name)
+    latest, *rivals = by_number[max(by_number)]
+    if rivals:
+        raise in_doubt(f"{latest} and {rivals[0]} have the same number")
+    # With no catalog, a version is committed by taking the name vN, and the hint may lag behind.
+    if _HINT in names and not latest.startswith("v"):
+        hint = read_whole(f"{folder}/{_HINT}").decode().strip()
+        if hint not in (latest, latest.removesuffix(".metadata.json"), str(max(by_number))):
+            raise in_doubt(f"{_HINT} does not name {latest}")
+    head = json.loads(metadata_text(f"{folder}/{latest}"))
+    elsewhere = head.get("properties", {}).get("write.metadata.path")
+    if elsewhere and elsewhere.rstrip("/") != f"{head['location'].rstrip('/')}/metadata":
+        why = f"it keeps its later versions in {elsewhere}. Give the metadata file there that its catalog points to"
+        raise unreadable(root, "Iceberg", why)
+    for name in _strays(by_number, latest, head):
+        stray = json.loads(metadata_text(f"{folder}/{name}"))
+        if stray.get("table-uuid") != head.get("table-uuid"):
+            raise in_doubt(f"{name} and {latest} belong to different tables")
+        if stray["last-updated-ms"] > head["last-updated-ms"]:
+            raise in_doubt(f"{name} was written after {latest}")
+    return f"{folder}/{latest}"
+
+
+def _number_of(name: str) -> int | None:
+    match = _NUMBER.match(name)
+    return int(match[1] or match[2]) if match else None
+
+
+def _strays(by_number: dict[int, list[str]], latest: str, head: dict[str, Any]) -> list[str]:
+    """Files that may not be the head's ancestors: those of a failed commit, or of a table that was made anew."""
+    lineage = {latest, *(os.path.basename(entry["metadata-file"]) for entry in head.get("metadata-log", ()))}
+    oldest = min(_number_of(name) or 0 for name in lineage)
+    strays = []
+    for number, names in by_number.items():
+        # The log forgets old versions. An unbroken line of them need not be opened.
+        forgotten = number < oldest and len(names) == 1 and number + 1 in by_number
+        if not forgotten:
+            strays += [name for name in names if name not in lineage]
+    return strays
