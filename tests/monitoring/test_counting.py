@@ -262,8 +262,8 @@ def test_with_no_id_rows_that_look_alike_count_however_they_are_cut():
     issued = predict(rows[500:], threshold, keep="*")
     whole = adapt(issued, threshold, time="ts", every="day")
     assert counted(whole) == 200
-    files = [save(issued[start:end], f"{start}.csv") for start, end in pairwise([0, 90, 100, 200])]
-    again = save(issued[:90][::-1], "again.csv")
+    files = [save(issued[start:end], f"{start}.parquet") for start, end in pairwise([0, 90, 100, 200])]
+    again = save(issued[:90][::-1], "again.parquet")
     assert adapt([*files, again], threshold, time="ts", every="day") == whole
     for file in [*files, again]:
         threshold = adapt(file, threshold, time="ts")
