@@ -2,7 +2,15 @@
 
 from importlib import import_module
 
-from conformal_cli.errors import ConformalError, ConformalWarning, DataError, StorageError, UsageError
+from conformal_cli.errors import (
+    CheckError,
+    ConformalError,
+    ConformalWarning,
+    DataError,
+    FailedCheck,
+    StorageError,
+    UsageError,
+)
 from conformal_cli.version import __version__
 
 TYPE_CHECKING = False
@@ -21,10 +29,12 @@ if TYPE_CHECKING:
     from conformal_cli.threshold import Threshold
 
 __all__ = [
+    "CheckError",
     "ConformalError",
     "ConformalWarning",
     "DataError",
     "Drift",
+    "FailedCheck",
     "Report",
     "StorageError",
     "Threshold",

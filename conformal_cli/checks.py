@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from conformal_cli.core import Array
+from conformal_cli.core.martingale import to_float32
 from conformal_cli.errors import CheckError
 
 TOO_GOOD = "too-good"
@@ -34,6 +35,7 @@ _ROUNDING = 1e-4
 _FEWEST_NUMBERS = 20
 _NEAR_BY_CHANCE = 0.01
 _FEWEST_LISTED, _MANY_UNMATCHED = 10, 0.1
+_FIRST_LOOK = 200
 _MOST_RANKED_VALUES = 100_000
 _MOST_PAIRED_COLUMNS = 200
 
@@ -76,8 +78,9 @@ def class_agreement(probs: Array, labels: Array) -> Agreement:
     return Agreement(len(labels), int(errors.sum()), float(np.minimum(below_top, 1 - top).sum()))
 
 
-def list_agreement(top_probs: Array, label_is_top: Array) -> Agreement:
-    return Agreement(len(top_probs), int((~label_is_top).sum()), float((1 - top_probs).sum(dtype=np.float64)))
+def list_agreement(top_probs: Array, total_probs: Array, label_is_top: Array) -> Agreement:
+    others = np.minimum(total_probs - top_probs, 1 - top_probs)
+    return Agreement(len(top_probs), int((~label_is_top).sum()), float(others.sum(dtype=np.float64)))
 
 
 def item_agreement(scores: Array, marks: Array) -> Agreement:
@@ -99,7 +102,7 @@ def interval_agreement(lower: Array, upper: Array, labels: Array, limits: Array)
     below, above = labels - lower, upper - labels
     limits = np.sort(limits)
     with np.errstate(invalid="ignore"):
-        is_prediction = np.isclose(below, above, rtol=_ROUNDING, atol=0) & np.isfinite(below)
+        is_prediction = np.isclose(below, above, rtol=_ROUNDING, atol=0) & np.isfinite(below) & (below > 0)
     for distances in (below, above) if len(limits) else ():
         nearest = limits.take(np.searchsorted(limits, distances * (1 - _ROUNDING)), mode="clip")
         is_prediction |= np.isclose(distances, nearest, rtol=_ROUNDING, atol=0)
@@ -118,6 +121,35 @@ def too_good_after(calibration: Agreement, later: Agreement) -> bool:
     earlier = np.arange(calibration.errors)
     log_chance = np.log((calibration.rows - earlier) / (calibration.rows + later.rows - earlier)).sum()
     return bool(log_chance < math.log(_LATER_CHANCE))
+
+
+def leaked_by(feature: Array, preds: Array, labels: Array) -> str | None:
+    """What the feature gives away, of the things that are unknown when predicting."""
+    errors = labels - preds
+    unknowns = {"label": labels, "error": errors, "size of the error": np.abs(errors)}
+    for base_name, base in (("prediction", preds), ("label", labels)):
+        with np.errstate(divide="ignore", invalid="ignore"):
+            shares = errors / base
+        unknowns[f"error as a share of the {base_name}"] = shares
+        unknowns[f"size of the error as a share of the {base_name}"] = np.abs(shares)
+    for name, unknown in unknowns.items():
+        values = to_float32(unknown)
+        is_equal = np.array_equal(feature, values) and feature.min() < feature.max()
+        if is_equal or (_rises_or_falls_with(feature, values) and not _rises_or_falls_with(preds, values)):
+            return name
+    return None
+
+
+def _rises_or_falls_with(values: Array, others: Array) -> bool:
+    known = np.isfinite(values) & np.isfinite(others)
+    values, others = values[known], others[known]
+    # Most features fail on a few rows, which spares sorting them all.
+    for count in (_FIRST_LOOK, len(values)):
+        orders = (sign * values[:count][np.lexsort((sign * values[:count], others[:count]))] for sign in (1, -1))
+        if not any((np.diff(ordered) >= 0).all() for ordered in orders):
+            return False
+    # With fewer different values, a feature could be in that order by honest means.
+    return min(len(np.unique(values)), len(np.unique(others))) >= _FEWEST_NUMBERS
 
 
 # near-match

@@ -41,6 +41,12 @@ class MissingColumns(DataError):
     completions: Sequence[str] = ()
 
 
+class FailedCheck(CheckError):
+    """The same after calibration. Results were written, but no threshold or state has moved."""
+
+    exit_code = 4
+
+
 class ConformalWarning(UserWarning):
     """The result is valid, but perhaps not what was wanted."""
 

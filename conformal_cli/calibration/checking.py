@@ -15,13 +15,19 @@ import numpy as np
 
 from conformal_cli import checks
 from conformal_cli.checks import CLASS_ORDER, NEAR_MATCH, ONE_CLASS_TRUTH, TOO_GOOD, WORSE_THAN_NOTHING, Agreement
-from conformal_cli.columns.evidence import agreement_of, count_agreement, spelling_problems, without_errors
+from conformal_cli.columns.evidence import (
+    agreement_of,
+    compared_labels,
+    count_agreement,
+    spelling_problems,
+    without_errors,
+)
 from conformal_cli.columns.numbers import raw_numbers
 from conformal_cli.core import Array
 from conformal_cli.core.draws import Purpose
 from conformal_cli.core.ranks import numbered
 from conformal_cli.core.rows import Rows, summary
-from conformal_cli.errors import abridged, counted, listed, quoted
+from conformal_cli.errors import FailedCheck, abridged, counted, listed, quoted
 from conformal_cli.layout import Layout
 from conformal_cli.roles import LOWER, PRED, UPPER
 from conformal_cli.schema.calibration import Calibration
@@ -48,6 +54,7 @@ def sample_of(rows: Rows, chunk: Chunk | None = None) -> Rows:
         most = most * rows.count // max(chunk.start + rows.count, 1)
     needed = Rows(rows.count, rows.numbers, rows.probs, lists=rows.lists, listed_at=rows.listed_at)
     needed = replace(needed, example=rows.example, label=rows.label, marks=rows.marks, labelled=rows.labelled)
+    needed.features = [column for column in rows.features if isinstance(column, np.ndarray)]
     needed = needed.with_labels()
     return needed.take(checks.spread_places(needed.count, most + 1))
 
@@ -88,7 +95,10 @@ def _findings(recipe: Recipe, rows: Rows, run: Run) -> Findings:
     elif rows.probs is not None and rows.label is not None:
         yield from _classes(layout, recipe.classes or [], rows.probs, rows.label)
     elif layout.score_column is None:
-        yield from _numbers(layout.per_target, [of_target(rows, place) for place in range(len(layout.per_target))])
+        targets = [of_target(rows, place) for place in range(len(layout.per_target))]
+        yield from _numbers(layout.per_target, targets)
+        for target in targets:
+            yield from _features([name for name in layout.features if name not in recipe.categories], target)
 
 
 def _too_good(layout: Layout, agreement: Agreement, rows: Rows) -> Findings:
@@ -178,8 +188,18 @@ def _numbers(layouts: Sequence[Layout], targets: Sequence[Rows]) -> Findings:
             yield from _predictions([layout.lower, layout.upper], layout, middles, outside, labels)
 
 
+def _features(names: Sequence[str], rows: Rows) -> Findings:
+    """One that gives the label away would make tiny intervals, and not be there when it is needed."""
+    assert rows.label is not None
+    # While methods are compared, the rows hold features that the chosen one may not have.
+    for name, values in zip(names, rows.features, strict=False):
+        if what := checks.leaked_by(values, rows.output, rows.label):
+            problem = f"the feature {quoted(name)} follows the {what} exactly, which is unknown when predicting"
+            yield TOO_GOOD, f"{problem}. Leave it out of --features"
+
+
 def _predictions(outputs: Sequence[str | None], layout: Layout, preds: Array, errors: Array, labels: Array) -> Findings:
-    remedy = "Check that they are the model's output and its target, in the same unit"
+    remedy = "Check that this output is for this target, and in its unit"
     if checks.is_far_off(errors, labels):
         problem = (
             f"{listed(outputs, 3)} misses {quoted(layout.label)} by {errors.mean():.3g} on average, where the labels' "
@@ -194,12 +214,13 @@ def _predictions(outputs: Sequence[str | None], layout: Layout, preds: Array, er
 
 
 def note_written_intervals(
-    chunk: Chunk, layout: Layout, rows: Rows, level: LevelColumns, threshold: Calibration
+    chunk: Chunk, layout: Layout, rows: Rows, level: LevelColumns, threshold: Calibration | None
 ) -> None:
     """Some libraries name their prediction as the target, and then it passes through `predict` as if it were one."""
     if level.kind != INTERVAL_LOWER or rows.labelled is None or PRED.name in rows.numbers or chunk.faulty:
         return
-    limits = np.array([entry.threshold for entry in threshold.thresholds if 0 < entry.threshold < math.inf])
+    entries = [] if threshold is None else threshold.thresholds
+    limits = np.array([entry.threshold for entry in entries if 0 < entry.threshold < math.inf])
     for place, label in enumerate(layout.truth_columns):
         lower, upper = (raw_numbers(chunk, name) for name in level.columns[2 * place : 2 * place + 2])
         labels = of_target(rows, place).label
@@ -211,23 +232,28 @@ def _agreement_at(columns: Sequence[Any], limits: Array, places: Array) -> Agree
     return checks.interval_agreement(lower, upper, labels, limits)
 
 
-def check_later(name: str, threshold: Calibration | None, labels: Sequence[str], run: Run) -> list[str]:
-    """After a pass that read these label columns into `run.tally`. Returns the failed checks, in words."""
+def check_later(name: str, threshold: Calibration | None, run: Run) -> FailedCheck | None:
+    """After a pass that read the labels into `run.tally`. The caller decides what to write before it fails."""
     if NEAR_MATCH not in run.allowed:
         for problem in spelling_problems(run.tally)[:_MOST_SPELLINGS]:
             run.warn(f"{name}: {problem}")
-    if threshold is None or TOO_GOOD in run.allowed or not labels:
-        return []
+    labels = compared_labels(run.tally)
+    if TOO_GOOD in run.allowed or not labels:
+        return None
     # Of several targets, the threshold does not say which ones had errors.
-    agreements = [without_errors(run.tally, label) for label in (labels if threshold.columns.targets else labels[:1])]
-    if not all(own and checks.too_good_after(_at_calibration(threshold), own) for own in agreements):
-        return []
+    agreements = [without_errors(run.tally, label) for label in labels]
+    if not all(own and checks.too_good_after(_at_calibration(threshold, own), own) for own in agreements):
+        return None
     assert agreements[0] is not None
-    return [checks.failure(TOO_GOOD, f"{name}: unlike at calibration, {_no_errors(labels, agreements[0])}")]
+    problem = f"{name}: unlike at calibration, {_no_errors(labels, agreements[0])}"
+    return FailedCheck(checks.failure(TOO_GOOD, problem), TOO_GOOD)
 
 
-def _at_calibration(threshold: Calibration) -> Agreement:
+def _at_calibration(threshold: Calibration | None, later: Agreement) -> Agreement:
     """As recorded for a classifier. Otherwise, the rows at or past a limit that no right answer reaches were errors."""
+    if threshold is None:
+        # Intervals have a width only if their calibration had errors: at the usual alpha, in a tenth of its rows.
+        return Agreement(1000, 100 if later.expected is None else 0)
     made = threshold.provenance
     if made.sampled_rows:
         return Agreement(made.sampled_rows, made.sampled_errors)

@@ -53,7 +53,7 @@ def _called(name: str, parsed: Mapping[str, Any]) -> Any:
 
 def _explained(error: Exception, arguments: Sequence[str]) -> int:
     if isinstance(error, ConformalError):
-        say("error", str(error))
+        say("check failed" if error.exit_code == CHECK_FAILED else "error", str(error))
         for flags in error.completions if isinstance(error, MissingColumns) else ():
             say("fill in", f"conformal {shlex.join(arguments)} {flags}")
         return error.exit_code

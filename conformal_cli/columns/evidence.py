@@ -25,7 +25,8 @@ def agreement_of(rows: Rows) -> Agreement | None:
     if rows.probs is not None and rows.marks is not None:
         return checks.item_agreement(rows.probs, rows.marks)
     if rows.lists is not None and rows.listed_at is not None:
-        return checks.list_agreement(rows.lists.top, (rows.listed_at >= 0) & (rows.listed_at == rows.top_class))
+        label_is_top = (rows.listed_at >= 0) & (rows.listed_at == rows.top_class)
+        return checks.list_agreement(rows.lists.top, rows.lists.reduced(np.add, rows.lists.probs), label_is_top)
     if rows.probs is not None and rows.label is not None:
         return checks.class_agreement(rows.probs, rows.label)
     if PRED.name in rows.numbers and rows.label is not None:
@@ -53,6 +54,10 @@ def count_agreement(chunk: Chunk, label: str, rows: Rows, among: Callable[[Array
     chunk.tally[_HAS_ERRORS + label] = agreement.errors > 0
     if agreement.expected is not None:
         chunk.tally[_EXPECTED + label] = round(agreement.expected * _PARTS)
+
+
+def compared_labels(tally: Counter[str]) -> list[str]:
+    return [key.removeprefix(_ROWS) for key in tally if key.startswith(_ROWS)]
 
 
 def without_errors(tally: Counter[str], label: str) -> Agreement | None:

@@ -14,9 +14,9 @@ from conformal_cli.core import Array
 from conformal_cli.core.draws import column_keys
 from conformal_cli.core.softmax import softmax
 from conformal_cli.core.ties import to_float64
-from conformal_cli.errors import counted, listed
+from conformal_cli.errors import DataError, counted, listed
 from conformal_cli.layout import Layout
-from conformal_cli.sources.chunk import Chunk, Doubt
+from conformal_cli.sources.chunk import Chunk
 from conformal_cli.values.buffers import texts
 from conformal_cli.values.keys import match_keys, places_in
 
@@ -29,7 +29,7 @@ NO_LOG_PROBABILITY = (
     "is no log-probability, which is what --logits means with --partial: nothing tells what the logits of only some "
     "classes are worth. Export probabilities or their logarithms"
 )
-_TELLING_ROWS = 4
+_ROWS_THAT_MAY_BE_ROUNDED = 4
 _FLOATS = {pa.float32(), pa.float64()}
 
 
@@ -86,8 +86,8 @@ class ProbabilityReader:
         values = self._columns(chunk) if self._layout.shape in ("wide", "single") else self._packed(chunk)
         if values.size and not self.plainly_valid(values):
             self._note_faults(chunk, values)
-        if values.size and self._layout.logits:
-            chunk.doubts |= self.logit_doubts(values)
+        if not chunk.start_in_file:
+            self.refuse_probabilities_as_logits(chunk.file, values)
         return values
 
     def plainly_valid(self, values: Array) -> bool:
@@ -100,21 +100,19 @@ class ProbabilityReader:
             return bool(np.abs(_excess(values)).max() <= SUM_TOLERANCE or sums_to_one(values).all())
         return float(values.max()) <= most
 
-    def logit_doubts(self, values: Array) -> dict[Doubt, float]:
-        """As `Chunk.doubts`: whether these logits are really probabilities."""
-        if self._layout.partial or self._independent or len(values) == 1:
-            return {}
-        problem = (
-            f"{listed(self._layout.probs, 4)} should hold logits, but every row holds probabilities. Give logits, "
-            "or calibrate on probabilities without --logits"
-        )
-        in_range = bool(values.min() >= 0 and values.max() <= HIGHEST)
-        borne_out = {
-            Doubt(problem, _TELLING_ROWS): in_range and bool(sums_to_one(values).all()),
-            # A row or two of logits can come near a sum of 1 by chance, but hardly meet it.
-            Doubt(problem): in_range and np.allclose(values.sum(axis=0), 1, rtol=0, atol=1e-6),
-        }
-        return {doubt: values.shape[1] if holds else -np.inf for doubt, holds in borne_out.items()}
+    def refuse_probabilities_as_logits(self, name: str, values: Array) -> None:
+        """Rows that keep the contract of probabilities have two readings, and a second softmax would flatten them."""
+        if not self._layout.logits or self._layout.partial or self._independent or len(values) == 1 or not values.size:
+            return
+        if values.min() < 0 or values.max() > HIGHEST:
+            return
+        # A row or two of logits can come near a sum of 1 by chance, but hardly meet it.
+        are_many = values.shape[1] >= _ROWS_THAT_MAY_BE_ROUNDED
+        if (sums_to_one(values) if are_many else np.abs(_excess(values)) <= 1e-6).all():
+            raise DataError(
+                f"{name}: {listed(self._layout.probs, 4)} should hold logits, but every row holds probabilities. Give "
+                "logits, or calibrate on probabilities without --logits"
+            )
 
     def _in_class_order(self, values: Array) -> Array:
         lone_logit = len(values) < len(self._classes)

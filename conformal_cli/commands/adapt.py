@@ -1,5 +1,6 @@
 from typing import Any
 
+from conformal_cli.calibration.checking import check_later
 from conformal_cli.commands.keywords import ADAPT, AdaptFiles
 from conformal_cli.commands.results import check_document_name, write_document
 from conformal_cli.commands.session import Data, Path, Session
@@ -28,6 +29,8 @@ def adapt(data: Data, threshold: Threshold | Path, **options: Any) -> Threshold:
         threshold = session.threshold(threshold, replaceable=chosen.every is None)
         source, flags = session.source(threshold, skip_other_calibrations=True)
         result = adapt_to(source, threshold, flags, chosen, session.run)
+        if failure := check_later(source.name, threshold, session.run):
+            raise failure
         write_document(output, result.threshold)
     summary = (
         f"Counted {counted(result.counted, 'new label')}; {result.counted_before:,} had been counted before, and "

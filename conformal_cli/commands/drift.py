@@ -1,6 +1,8 @@
+from dataclasses import replace
 from functools import partial
 from typing import Any, get_args
 
+from conformal_cli.calibration.checking import check_later
 from conformal_cli.commands.keywords import DRIFT, DriftFiles, DriftFormat
 from conformal_cli.commands.results import (
     check_document_name,
@@ -45,9 +47,15 @@ def drift(data: Data, threshold: Threshold | Path, **options: Any) -> Drift:
         output = session.open(files.output)
         source, flags = session.source(threshold)
         result = watch_for_drift(source, threshold, flags, chosen, state, session.run, kept=next_state is not None)
-        write_document(next_state, result.state)
+        if failure := check_later(source.name, threshold, session.run):
+            session.outputs.withdraw(next_state)
+            result = replace(result, advice=f"{failure}.")
+        else:
+            write_document(next_state, result.state)
         if output is not None:
             _write(output, kind, result)
+    if failure:
+        raise failure
     in_view = kind == "table" and output is not None and output.on_terminal
     if not in_view:
         session.listener.summary(lambda: _summary(result.to_dict()))

@@ -9,7 +9,7 @@ from conformal_cli.commands.keywords import PREDICT, PredictFiles
 from conformal_cli.commands.predict_folder import PredictFolders, names_a_folder
 from conformal_cli.commands.results import check_document_name, write_document
 from conformal_cli.commands.session import Data, Path, Session
-from conformal_cli.errors import counted
+from conformal_cli.errors import FailedCheck, counted
 from conformal_cli.formats.writers import row_writer, write_parts
 from conformal_cli.options import PredictOptions, require
 from conformal_cli.prediction.plan import Encoded, Prediction
@@ -48,6 +48,8 @@ def predict(data: Data, threshold: Threshold | Path, **options: Any) -> Any:
         if files.output is None:
             return pa.Table.from_batches(run.conformed_batches(), prediction.schema)
         run.write()
+    if run.failure:
+        raise run.failure
     rows = counted(max(session.run.tally["rows"] - session.run.tally["rejected"], 0), "row")
     session.listener.summary(lambda: [Note(f"Predicted {rows}. {promise_of_run(prediction.threshold, run.options)}")])
     return None
@@ -86,7 +88,8 @@ class PredictRun:
     def __init__(
         self, session: Session, threshold: Threshold | Path, files: PredictFiles, added_only: bool = False
     ) -> None:
-        self._files = files
+        self._files, self._session = files, session
+        self.failure: FailedCheck | None = None
         options = session.take(PredictOptions)
         require(options.online or files.save is None, "--save needs --online")
         require(files.output is not None or not (files.to or files.review), "to and review need output=FILE")
@@ -113,12 +116,20 @@ class PredictRun:
             self._online = Online(self.source, self.prediction, options, session.run, saving=files.save is not None)
 
     def batches(self, encode: Callable[[pa.RecordBatch], Encoded]) -> Iterator[Encoded]:
-        if self._online is None:
-            yield from self.prediction.batches(encode)
+        yield from (self._online or self.prediction).batches(encode)
+        if not self.options.online:
             return
-        yield from self._online.batches(encode)
-        if self._saved is not None:
-            write_document(self._saved, self._online.next_threshold())
+        from conformal_cli.calibration.checking import check_later
+
+        self.failure = check_later(self.source.name, self.prediction.threshold, self._session.run)
+        if self.failure is None:
+            if self._online is not None and self._saved is not None:
+                write_document(self._saved, self._online.next_threshold())
+        elif self._files.output is None:
+            raise self.failure
+        else:
+            # The rows are published all the same.
+            self._session.outputs.withdraw(self._saved)
 
     def conformed_batches(self) -> Iterator[pa.RecordBatch]:
         return self.batches(lambda batch: conformed(batch, self.prediction.schema))

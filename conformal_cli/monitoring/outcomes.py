@@ -7,6 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
+from conformal_cli.calibration.checking import note_written_intervals
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.ids import count_repeats, keys_in
 from conformal_cli.columns.rows import RowReader
@@ -176,6 +177,8 @@ class OutcomeReader:
     def _read(self, chunk: Chunk) -> JudgedChunk:
         rows, ids, times, by_level = chunk.checked(self._extract)
         assert rows.label is not None and rows.labelled is not None
+        if self.levels:
+            note_written_intervals(chunk, self.reader.layout, rows, self.levels[0], self.threshold)
         groups = recipe_groups(self.threshold, rows.by)
         outputs = output_keys(rows) if self.scored else None
         issued = None if self.scored else reduce(combine, [level.result_keys() for level in by_level])

@@ -72,7 +72,7 @@ class Evaluator:
         totals.row_examples = rows.example
         measure.add(chunk, rows, regions, slices, totals)
         totals.row_examples = None
-        if measure.written and measure.threshold is not None:
+        if measure.written:
             note_written_intervals(chunk, measure.reader.layout, rows, measure.written[0], measure.threshold)
         return totals
 

@@ -81,7 +81,7 @@ def report_on(
         content["other_model_rows"] = run.tally["other_model"]
     content["levels"] = levels
     measure.review(content, totals, source.name, run)
-    suspicions = check_later(source.name, measure.threshold, measure.reader.layout.truth_columns, run)
+    failed_checks = [str(failure)] if (failure := check_later(source.name, measure.threshold, run)) else []
 
     has_labels = overall["rows"] > overall["unlabelled"]
     if not has_labels and options.min_labels is None and (options.check or options.fail_under is not None):
@@ -94,7 +94,7 @@ def report_on(
         else:
             content["check"] = check_verdict(measure, sums, options.level, source.name, run)
         warn_of_untested(content["check"], run)
-    return content | {"failures": [*suspicions, *failures(content, options)]}, measure
+    return content | {"failures": [*failed_checks, *failures(content, options)]}, measure
 
 
 def _heading(measure: Measure, run: Run) -> dict[str, Any]:

@@ -1,9 +1,9 @@
 """A run of rows that knows where it came from, so that a fault can name its place."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -38,20 +38,6 @@ class _Fault:
         return f"column {quoted(self.column)} {self.reason}"
 
 
-class Doubt(NamedTuple):
-    """A possible misreading: an error if `fewest_rows` or more support it and no row of the input rules it out."""
-
-    problem: str
-    fewest_rows: int = 1
-
-
-def refuse_doubts(name: str, doubts: Mapping[Doubt, float]) -> None:
-    """`doubts` are the counts of a whole input."""
-    for doubt, rows in doubts.items():
-        if rows >= doubt.fewest_rows:
-            raise DataError(f"{name}: {doubt.problem}")
-
-
 @dataclass
 class Chunk:
     batch: pa.RecordBatch
@@ -70,8 +56,6 @@ class Chunk:
     offers_rejects: bool = True
     tally: Counter[str] = field(default_factory=Counter)
     rejected: list[pa.RecordBatch] = field(default_factory=list)
-    # For each doubt, the rows that support it; minus infinity once a row has ruled it out.
-    doubts: dict[Doubt, float] = field(default_factory=dict)
     # For a column that was joined from another file: makes a fault's reason true of that file.
     rewording: dict[str, Callable[[str], str]] = field(default_factory=dict)
     # The digest of the calibration that predicted these rows, if their file carries one.
@@ -145,9 +129,6 @@ class Chunk:
         """As `fault`, for a value that casts doubt on the other rows too, so that --rejects must not go on."""
         if where.any():
             raise DataError(self._describe(_Fault(np.flatnonzero(where), column, reason)))
-
-    def doubt(self, doubt: Doubt, rows: int, ruled_out: bool) -> None:
-        self.doubts[doubt] = -np.inf if ruled_out else rows
 
     def checked(self, extract: Callable[["Chunk"], Result]) -> Result:
         """What `extract` makes of the good rows. A bad one stops the run or, if tolerant, is set aside."""

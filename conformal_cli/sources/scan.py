@@ -1,6 +1,6 @@
 """One pass over a source: decode and work on a pool of threads, results in order, memory bounded."""
 
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from conformal_cli.errors import DataError, counted, listed
 from conformal_cli.formats.pieces import Piece, Request
-from conformal_cli.sources.chunk import Chunk, Doubt, refuse_doubts
+from conformal_cli.sources.chunk import Chunk
 from conformal_cli.sources.source import RemoteSource, Source
 from conformal_cli.threads import default_threads, in_order
 from conformal_cli.values.arrays import empty_batch
@@ -86,11 +86,10 @@ class Run:
 
 
 class Findings:
-    """What the chunks of a pass have counted, and what they leave in doubt."""
+    """What the chunks of a pass have counted."""
 
     def __init__(self) -> None:
         self.tally: Counter[str] = Counter()
-        self.doubts: dict[Doubt, float] = defaultdict(float)
 
     def add(self, chunk: Chunk) -> None:
         self.merge(chunk)
@@ -99,8 +98,6 @@ class Findings:
 
     def merge(self, other: "Findings | Chunk") -> None:
         self.tally.update(other.tally)
-        for doubt, count in other.doubts.items():
-            self.doubts[doubt] += count
 
     def rejects_exceed(self, share: float) -> bool:
         return self.tally["rejected"] / max(self._records, 1) > share
@@ -117,7 +114,6 @@ class Findings:
                 f"file, more than --max-rejects {run.max_rejects:g} allows. Mend the cause that its reject_reason gives"
             )
         source.finish(self.tally)
-        refuse_doubts(source.name, self.doubts)
         run.tally = self.tally
         _warn_of_skipped_rows(source, run)
 

@@ -50,6 +50,11 @@ class Outputs:
             self._outputs[name] = folder = FolderOutput(name)
         return folder
 
+    def withdraw(self, output: Output | None) -> None:
+        """Leave its predecessor as it is, whatever becomes of the other outputs."""
+        for name in [name for name, opened in self._outputs.items() if opened is output]:
+            self._outputs.pop(name).release()
+
     def _check_place(self, name: str) -> None:
         _refuse_overwriting(self._inputs, name)
         if self._is_taken(name):

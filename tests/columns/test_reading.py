@@ -97,7 +97,6 @@ def test_a_sorted_logit_whose_first_rows_look_like_probabilities_is_read(conform
     frame = BINARY[["label"]].assign(logit=np.log(BINARY.p_1 / BINARY.p_0) / 8)
     save(frame.sort_values("logit", key=lambda values: (values - 0.5).abs()), "a.parquet")
     assert conformal("calibrate a.parquet --logits").json["columns"]["probs"] == ["logit"]
-    conformal(f"calibrate {save(BINARY[['label', 'p_1']], 'b.csv')} --logits", 3, "every row holds probabilities")
 
 
 def test_logits_are_preferred_when_the_flag_asks_for_them(conformal, plain_cut):

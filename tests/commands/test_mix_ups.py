@@ -13,8 +13,7 @@ def test_anomalies_marked_minus_one_need_the_flag(conformal):
     line = "calibrate a.csv --method outlier"
     conformal(line, 3, "--positive=-1")
     assert conformal(f"{line} --positive=-1 --strict").json["thresholds"][0]["n"] == 90
-    conformal(f"{line} --positive=1", 3, "if the label marks normal rows")
-    conformal(f"{line} --positive=1 --param direction=low", says="most rows")
+    conformal(f"{line} --positive=1", 3, "that --positive names the anomalies")
 
 
 def test_claims_cannot_be_grouped_within_an_answer(conformal):

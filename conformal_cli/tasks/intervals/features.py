@@ -1,20 +1,14 @@
-"""Features as the numbers that the method `learned` takes, and the refusal of those that give the label away."""
+"""Features as the numbers that the method `learned` takes."""
 
 import numpy as np
 
 from conformal_cli.core import Array
-from conformal_cli.core.martingale import to_float32
 from conformal_cli.core.rows import Rows
-from conformal_cli.errors import DataError, quoted
-from conformal_cli.roles import PRED
 from conformal_cli.schema.recipe import Recipe
 from conformal_cli.tasks.intervals.additive import feature_key
 from conformal_cli.tasks.intervals.boosting import MOST_BINS
 from conformal_cli.values.buffers import texts
 from conformal_cli.values.keys import Categories, places_in
-
-# With fewer different values, a feature could be in the label's order by honest means.
-_TELLING_VALUES = 20
 
 
 def with_categories(recipe: Recipe, tuning: Rows) -> Recipe:
@@ -48,37 +42,3 @@ def known_values(recipe: Recipe, rows: Rows) -> dict[str, bool]:
         else:
             known[name] = not np.isnan(column).all()
     return known
-
-
-def refuse_copies_of_label(recipe: Recipe, tuning: Rows) -> None:
-    """Such a feature would give tiny intervals, and not be there when it is needed."""
-    assert tuning.label is not None
-    pred = tuning.numbers[PRED.name]
-    errors = tuning.label - pred
-    secrets = {"label": tuning.label, "error": errors, "size of the error": np.abs(errors)}
-    for base_name, base in (("prediction", pred), ("label", tuning.label)):
-        with np.errstate(divide="ignore", invalid="ignore"):
-            shares = errors / base
-        secrets[f"error as a share of the {base_name}"] = shares
-        secrets[f"size of the error as a share of the {base_name}"] = np.abs(shares)
-    for name, column in zip(recipe.columns.features, tuning.features, strict=True):
-        if isinstance(column, Categories):
-            continue
-        for what, secret in secrets.items():
-            is_equal = np.array_equal(column, to_float32(secret)) and len(np.unique(column)) > 1
-            if is_equal or (_rises_or_falls_with(column, secret) and not _rises_or_falls_with(pred, secret)):
-                raise DataError(
-                    f"the feature {quoted(name)} follows the {what} exactly, which is unknown when predicting. Leave "
-                    "it out of --features"
-                )
-
-
-def _rises_or_falls_with(values: Array, secret: Array) -> bool:
-    known = np.isfinite(values) & np.isfinite(secret)
-    values, secret = values[known], to_float32(secret[known])
-    # Most features fail on a few rows, which spares sorting them all.
-    for count in (10 * _TELLING_VALUES, len(values)):
-        orders = (sign * values[:count][np.lexsort((sign * values[:count], secret[:count]))] for sign in (1, -1))
-        if not any((np.diff(ordered) >= 0).all() for ordered in orders):
-            return False
-    return min(len(np.unique(values)), len(np.unique(secret))) >= _TELLING_VALUES

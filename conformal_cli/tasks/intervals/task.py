@@ -19,7 +19,7 @@ from conformal_cli.roles import LOWER, PRED, REGRESSION_ROLES, SCORE
 from conformal_cli.schema.recipe import Recipe
 from conformal_cli.tasks.intervals.bands import Band, Intervals
 from conformal_cli.tasks.intervals.boosting import fit_tables
-from conformal_cli.tasks.intervals.features import feature_numbers, refuse_copies_of_label, with_categories
+from conformal_cli.tasks.intervals.features import feature_numbers, with_categories
 from conformal_cli.tasks.intervals.methods import INTERVAL_METHODS, IntervalMethod, Numbers
 from conformal_cli.tasks.intervals.quantiles import bounds_by_side, with_pair
 from conformal_cli.tasks.method import TUNING
@@ -153,7 +153,6 @@ class IntervalTask(Task[Intervals, IntervalMethod]):
         if not self.method.has_features:
             return super().tuned(tuning, options)
         assert tuning.label is not None
-        refuse_copies_of_label(self.recipe, tuning)
         recipe = with_categories(self.recipe, tuning)
         sizes = {name: len(values) + 1 for name, values in recipe.categories.items()}
         tail = self._tail(float(np.median(options.alpha)))

@@ -18,7 +18,7 @@ from conformal_cli.layout import Layout
 from conformal_cli.listener import LISTENER
 from conformal_cli.options import CalibrateOptions, require, take
 from conformal_cli.schema.calibration import Calibration
-from conformal_cli.sources.chunk import Chunk, refuse_doubts
+from conformal_cli.sources.chunk import Chunk
 from conformal_cli.sources.mappings import batch_of
 from conformal_cli.tasks.table import columns_of, fitted_from
 from conformal_cli.threshold.guarantee import unseen_groups_warning
@@ -82,7 +82,6 @@ class Applier:
         )
         chunk.offers_rejects = False
         rows = replace(self.reader, layout=layout).read(chunk)
-        refuse_doubts(INPUT, chunk.doubts)
         if unseen := self.fitted.cells.unseen_rows(self.fitted.cells.placed(rows).first_cells):
             LISTENER.get().warn(unseen_groups_warning(threshold, unseen))
         return rows

@@ -15,7 +15,6 @@ from conformal_cli.errors import DataError, counted, listed, quoted
 from conformal_cli.options import require
 from conformal_cli.roles import SCORE
 from conformal_cli.schema.calibration import Calibration
-from conformal_cli.sources.chunk import refuse_doubts
 from conformal_cli.sources.mappings import refuse_unlike_indexes
 from conformal_cli.tasks.ready_made.binding import as_sets_of_probabilities
 from conformal_cli.tasks.table import task_of
@@ -148,8 +147,7 @@ def _plain_rows(applier: Applier, values: Array) -> Rows | None:
     stored = values.T
     if not values.size or not reader.plainly_valid(stored):
         return None
-    if applier.reader.layout.logits:
-        refuse_doubts(INPUT, reader.logit_doubts(stored))
+    reader.refuse_probabilities_as_logits(INPUT, stored)
     rows = Rows(len(values), probs=reader.converted(stored))
     if applier.reader.draws == "output":
         assert rows.probs is not None

@@ -85,7 +85,6 @@ def test_darts_names_its_forecasts_as_the_actuals_and_saves_no_origin(conformal)
     conformal("calibrate forecasts.csv --step 3 --pred y --label y --truth actuals.csv -o t.json")
     assert limits() == json.loads(calibrate(third.assign(h=3), series="unique_id", step="h").to_json())["thresholds"]
     conformal("predict forecasts.csv -t t.json --step 3 -o out.csv")
-    conformal("report out.csv", 3, "keeps the same place")
     write("new.csv", "ds,y\n2024-03-06,9\n")
     conformal("predict new.csv -t t.json", 2, "--step")
     assert "inf" not in conformal("predict new.csv -t t.json --step 3").out
@@ -146,7 +145,7 @@ def test_another_tools_intervals_are_judged(conformal):
     write("own.csv", "y,a,b,interval_lower,interval_upper\n0,-1,1,9,9\n1,-1,1,9,9\n0.5,-1,1,9,9\n3,-1,1,9,9\n")
     result = conformal("report own.csv --lower a --upper b --alpha 0.2 --json")
     assert (result.overall["coverage"], result.overall["winkler"], result.err) == (0.75, 2 + 10 * 2 / 4, "")
-    conformal("report own.csv --lower b --upper a", 3, "Swap them")
+    conformal("report own.csv --lower b --upper a", 3, "does not make an interval")
     conformal("report own.csv --lower a", 2, "both ends")
     write("own.csv", "y,a,b\n0,-1,1\n0,,\n")
     conformal("report own.csv --lower a --upper b", 3, "row 2")
@@ -235,10 +234,11 @@ def test_steps_that_count_from_zero_stop_the_run_even_with_rejects(conformal):
 
 
 @pytest.mark.parametrize(("known", "given"), [("007", "7"), ("7", "007"), ("north", "North")])
-def test_a_series_that_lost_its_zeros_or_case_is_not_taken_for_a_new_one(conformal, known, given):
+def test_a_series_that_lost_its_zeros_or_case_is_new_with_a_warning(conformal, known, given):
     first = ROWS.unique_id.iloc[0]
     conformal(f"calibrate {save(ROWS.replace({first: known}), 'a.csv')} --series unique_id -o t.json")
-    conformal(f"predict {save(TONIGHT.replace({first: given}), 'b.csv')} -t t.json", 3, [f"'{given}' names a new"])
+    conformal(f"predict {save(TONIGHT.replace({first: given}), 'b.csv')} -t t.json", says="--allow near-match")
+    conformal("predict b.csv -t t.json --strict --allow near-match")
     conformal(f"predict {save(TONIGHT.replace({first: given + 'x'}), 'b.csv')} -t t.json --strict")
 
 

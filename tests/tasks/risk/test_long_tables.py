@@ -63,17 +63,17 @@ def test_negatives_that_were_set_aside_are_missed(conformal, rows, method):
     )
 
 
-def test_scores_that_point_the_other_way_get_a_warning(conformal, rows):
+def test_scores_that_point_the_other_way_are_refused(conformal, rows):
     line = "--method hit --example query --strict"
     conformal(f"calibrate {save(rows, 'a.csv')} {line}")
-    conformal(f"calibrate {save(rows.assign(score=-rows.score), 'a.csv')} {line}", 3, "score lower than the others")
+    conformal(f"calibrate {save(rows.assign(score=-rows.score), 'a.csv')} {line}", 3, "worse-than-nothing")
 
 
 def test_each_examples_own_level_says_nothing_of_the_direction(conformal, rows):
     level = -40 * rows.groupby("query").label.transform("sum")
     line = "--method hit --param score=relative --example query --strict"
     conformal(f"calibrate {save(rows.assign(score=level + rows.score), 'a.csv')} {line}")
-    conformal(f"calibrate {save(rows.assign(score=-level - rows.score), 'a.csv')} {line}", 3, "score lower")
+    conformal(f"calibrate {save(rows.assign(score=-level - rows.score), 'a.csv')} {line}", 3, "run against")
 
 
 def test_a_repeated_item_matters_to_a_hit_only_by_its_rank(conformal, rows):

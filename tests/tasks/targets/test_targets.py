@@ -111,7 +111,7 @@ def test_a_target_that_is_nearly_always_exact_keeps_the_others_tight(method, wro
     old, new = orders(4000), orders(4000, 1)
     for rows in (old, new):
         rows["days"] = rows.pred_days + 5 * (np.arange(len(rows)) < wrong_share * len(rows))
-    result = conformal_cli.predict(new, calibrate(old, **LISTS, method=method))
+    result = conformal_cli.predict(new, calibrate(old, **LISTS, method=method, allow="too-good"))
     assert held(result).all(axis=1).mean() == pytest.approx(0.9, abs=0.02)
 
 
@@ -159,7 +159,7 @@ def test_a_new_interval_method_needs_no_edit(monkeypatch):
     method = IntervalMethod("shifted", "", paper="", formula=shifted, needs=needs, learn=learn)
     monkeypatch.setitem(INTERVAL_METHODS, "shifted", method)
     old, new = (rows.assign(days=rows.days + 500) for rows in (orders(2000), orders(2000, 1)))
-    result = conformal_cli.predict(new, calibrate(old, **LISTS, method="shifted"))
+    result = conformal_cli.predict(new, calibrate(old, **LISTS, method="shifted", allow="worse-than-nothing"))
     assert held(result).all(axis=1).mean() == pytest.approx(0.9, abs=0.03)
     assert widths(result)[1] < 20
 
@@ -228,11 +228,9 @@ def test_an_option_that_is_not_listed_is_refused(monkeypatch):
         "--lower lower_cost,upper_days,lower_rate --upper upper_cost,lower_days,upper_rate",
     ],
 )
-def test_the_labels_show_a_swap_and_the_advice_mends_it(conformal, flags):
-    line = f"calibrate {save(orders(200), 'cal.csv')} --label cost,days,rate -o t.json"
-    conformal(f"{line} {advice(conformal(f'{line} {flags}', 3))[-1]}")
-    for target in read_json("t.json")["columns"]["targets"]:
-        assert all(name == f"{role}_{target['label']}" for role, name in target.items() if role != "label")
+def test_the_labels_show_a_swap(conformal, flags):
+    check = "class-order" if "--pred" in flags or "lower_rate,lower" in flags else "worse-than-nothing"
+    conformal(f"calibrate {save(orders(200), 'cal.csv')} --label cost,days,rate {flags}", 3, check)
 
 
 def test_a_swap_of_like_targets_shows_but_noise_is_no_swap():
@@ -240,7 +238,7 @@ def test_a_swap_of_like_targets_shows_but_noise_is_no_swap():
         rng = np.random.default_rng(seed)
         noise = pd.DataFrame(rng.normal(size=(60, 4)), columns=list("abpq"))
         calibrate(noise, label="a,b", pred="p,q")
-    with pytest.raises(DataError, match="--pred 'p,q'"):
+    with pytest.raises(DataError, match="class-order"):
         calibrate(noise.assign(a=noise.p + noise.a / 4, b=noise.q + noise.b / 4), label="a,b", pred="q,p")
 
 
@@ -488,4 +486,4 @@ def test_a_wrong_order_is_seen_where_the_first_rows_hide_it(conformal, small_chu
     rows = pd.DataFrame({"pred_a": rng.uniform(100, 200, 4000), "pred_b": rng.uniform(1, 2, 4000)})
     rows.loc[:2000] = 1.5
     save(rows.assign(a=rows.pred_a + rng.normal(size=4000), b=rows.pred_b + rng.normal(size=4000)), "cal.csv")
-    conformal("calibrate cal.csv --label a,b --pred pred_b,pred_a", 3, "--pred 'pred_a,pred_b'")
+    conformal("calibrate cal.csv --label a,b --pred pred_b,pred_a", 3, "'pred_a' misses 'b'")
