@@ -163,7 +163,7 @@ def test_classes_leave_out_every_other_token(conformal):
     level = conformal(f"report {lines('rows.jsonl', [row])} -t t.json --json").json["levels"][0]
     assert [figures["class"] for figures in level["classes"]] == ["b"]
     conformal("report rows.jsonl -t t.json --classes a,c", 2, "--classes differs")
-    conformal(f"report {lines('rows.jsonl', [row | {'label': 'B'}])} -t t.json", 3, "only by case")
+    conformal(f"report {lines('rows.jsonl', [row | {'label': 'B'}])} -t t.json", says="only by case")
 
 
 def test_one_long_list_is_not_padded_to(monkeypatch):
