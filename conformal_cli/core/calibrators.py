@@ -175,8 +175,9 @@ class ByRank:
             new_weight = float(scores.weights.mean())
         stored = StoredScores([scores.values], [scores.weights])
         (value,) = stored.quantile(np.zeros(1, int), float(alpha), new_weight)
-        lost = float(scores.weights[scores.values == np.inf].sum())
-        return Limit(float(value), count, None, out_of_reach=lost and count * lost / float(stored.totals[0]))
+        lost_weight = float(scores.weights[scores.values == np.inf].sum())
+        lost_share = lost_weight and lost_weight / float(stored.totals[0])
+        return Limit(float(value), count, None, out_of_reach=count * lost_share)
 
     def _without_sorting(self, scores: Array, alpha: Fraction, delta: float | None) -> Limit:
         lost = int(np.count_nonzero(scores == np.inf))

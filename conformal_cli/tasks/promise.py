@@ -118,8 +118,8 @@ class Promise(ABC):
         unused = [entry for entry in starved if entry.pooled and not entry.n and nothing_pooled]
         weighted = self.recipe.columns.weight is not None or self.recipe.half_life is not None
         # With enough rows and no weights, the cause is truths out of reach, which have their own warning.
-        small = [entry for entry in starved if weighted or entry.n < needed]
-        return [f"{describe(entry)} ({entry.n:,})" for entry in small if entry not in unused]
+        too_small = [entry for entry in starved if weighted or entry.n < needed]
+        return [f"{describe(entry)} ({entry.n:,})" for entry in too_small if entry not in unused]
 
     @property
     def _could_pool(self) -> bool:
