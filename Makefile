@@ -1,8 +1,11 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+ENGINES := .venv-engines
+# Last, so that a Java or PostgreSQL that is already installed comes first.
+export PATH := $(PATH):$(CURDIR)/$(ENGINES)/bin
 
-.PHONY: demo test test-all test-oldest lint docs bench clean
+.PHONY: demo test test-sql test-all test-oldest lint docs bench clean
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -20,11 +23,21 @@ demo: $(VENV)/.base
 test: $(VENV)/.with-test
 	$(BIN)/pytest -n auto
 
-# The tests that need Spark, PostgreSQL, a local S3 server or a package index.
-test-all: test $(VENV)/.with-services
-	@command -v java >/dev/null || { echo 'make test-all needs Java 17 or later for Spark, and java is not on PATH.' >&2; exit 1; }
-	@command -v psql >/dev/null || { echo 'make test-all needs PostgreSQL, and psql is not on PATH.' >&2; exit 1; }
-	$(BIN)/pytest -m services
+# Trino, PostgreSQL, and the Java that Trino and Spark run on.
+$(ENGINES)/.ready:
+	@command -v micromamba >/dev/null || { echo 'The SQL engines come from conda-forge. Install micromamba, and put it on PATH.' >&2; exit 1; }
+	rm -rf $(ENGINES)
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$(ENGINES)" \
+		--override-channels --channel conda-forge trino-server=434 openjdk=17 postgresql
+	touch $@
+
+# The query of `conformal sql` on six engines. The tests start and stop the servers.
+test-sql: $(VENV)/.with-test $(VENV)/.with-services $(ENGINES)/.ready
+	$(BIN)/pytest -m 'services or not services' tests/queries tests/services/test_sql.py
+
+# Also the tests that need Spark, a local S3 server or a package index.
+test-all: test test-sql
+	$(BIN)/pytest -m services --ignore tests/services/test_sql.py
 
 # The same tests on the oldest versions that pyproject.toml allows.
 test-oldest:
@@ -53,4 +66,4 @@ bench: $(VENV)/.with-test .venv-statsforecast/.ready
 	$(BIN)/python -m benchmarks $(BENCH)
 
 clean:
-	rm -rf $(VENV) .venv-oldest .venv-statsforecast build
+	rm -rf $(VENV) $(ENGINES) .venv-oldest .venv-statsforecast build

@@ -1,6 +1,8 @@
 """Thresholds, each with rows that try it, for every engine to run."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import date, datetime
+from decimal import Decimal
 from functools import cache
 
 import numpy as np
@@ -21,6 +23,8 @@ class Case:
     options: dict = field(default_factory=dict)
     rejected: int = 0
     predict_options: dict | None = None
+    # The threshold that `predict` gets, if another.
+    reference: Threshold | None = None
 
 
 def arrow(frame, narrow=False):
@@ -43,7 +47,7 @@ def drawn(values, rows, seed=0):
 def case(frame, narrow=False, sql=None, strays=None, bad=None, **options):
     """The calibration rows are predicted too, since some of them lie on each limit."""
     frame = frame.drop(columns="id", errors="ignore")
-    threshold = calibrate(arrow(frame.iloc[: len(frame) * 3 // 4], narrow), **options)
+    threshold = calibrate(arrow(frame.iloc[: len(frame) * 3 // 4], narrow), **{"allow": "near-match"} | options)
     table = arrow(frame, narrow)
     for name, values in {**(strays or {}), **(bad or {})}.items():
         table = spoilt(table, name, values)
@@ -60,6 +64,44 @@ def logits(rows=600):
     frame[names] = 3 * np.log(frame[names]) + 1
     frame.loc[:3, names[0]] = [-np.inf, -900, 900, -np.inf]
     return frame
+
+
+def rounded_sums():
+    """Rounding explains the sums of the first two rows, and not those of the next three."""
+    whole = case(sets(classes=[f"c{place}" for place in range(20)], digits=3))
+    table = whole.table
+    rows = [
+        [0.05] * 16 + [0.06] * 4,
+        [0.05] * 12 + [0.051] * 8,
+        [0.05] * 19 + [0.071],
+        [0.0504] * 20,
+        [1.02] + [0] * 19,
+    ]
+    for name, own in zip(whole.threshold.columns.probs, zip(*rows, strict=True), strict=True):
+        table = spoilt(table, name, own)
+    return replace(whole, table=table, rejected=3)
+
+
+def many_classes(count, sql=None, **options):
+    names = [f"c{place}" for place in range(count)]
+    probs = np.random.default_rng(0).dirichlet([0.1] * count, 40)
+    frame = pd.DataFrame(probs, columns=[f"p_{name}" for name in names]).assign(label=np.array(names)[probs.argmax(1)])
+    frame.loc[::5, "label"] = "c0"
+    return case(frame, sql=sql, **options)
+
+
+def many_features(count, sql=None):
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(3000, count))
+    errors = rng.normal(size=3000) * np.exp(features.sum(1) / 10)
+    frame = pd.DataFrame(features).add_prefix("f").assign(pred=rng.normal(size=3000) / 100, y=errors)
+    whole = case(frame, sql=sql, features="f*")
+    return replace(whole, table=whole.table[:20])
+
+
+def many_outlier_scores(count):
+    scores = pd.DataFrame({"score": np.random.default_rng(0).normal(size=count + 20)})
+    return Case(calibrate(scores[:count], **OUTLIERS), arrow(scores[-40:]))
 
 
 def binary(rows=1200, digits=3):
@@ -107,6 +149,34 @@ def typed_groups():
         day=drawn(pd.date_range("2024-01-01", periods=2), 1200, 3).astype("M8[us]"),
     )
     return case(frame, by=["flag", "number", "day"], strays={"number": [0.1 + 0.2, None, 2.0]})
+
+
+def exported(stored, spellings, strays=()):
+    """Calibrated on a column as an export spells it, and applied to the column itself."""
+    codes = np.arange(400) % len(stored)
+    frame = values(400).assign(y=lambda rows: rows.pred + (rows.y - rows.pred) * (1 + codes))
+    threshold = calibrate(arrow(frame.assign(key=np.array(spellings)[codes])), by="key")
+    table = spoilt(arrow(frame).append_column("key", stored.take(codes)), "key", strays)
+    typed = calibrate(arrow(frame).append_column("key", stored.take(codes)), by="key")
+    return Case(threshold, table, reference=typed)
+
+
+def moments(zone=None):
+    # The last two show one time on New York's clocks.
+    times = ["2024-01-01 00:00", "2024-01-01 10:00:00.000001", "2024-11-03 05:30", "2024-11-03 06:30"]
+    return pa.array(map(datetime.fromisoformat, times), pa.timestamp("us")).cast(pa.timestamp("us", zone))
+
+
+def keyed(stored, strays=()):
+    """Calibrated on the column itself."""
+    case = exported(stored, list(map(str, range(len(stored)))), strays)
+    return Case(case.reference, case.table)
+
+
+def numbered_series():
+    frame = forecast_panel(series=12)
+    numbers = frame.unique_id.str[1:].astype(float) * 2.5e6 + 0.5 * (frame.unique_id == "s3")
+    return forecasts(frame.assign(number=numbers), series="number")
 
 
 def forecasts(frame=None, later=lambda rows: rows, sql=None, predict=None, rejected=0, narrow=False, **options):
@@ -159,6 +229,7 @@ def quantile_panel():
 
 NEW_SITES = {"site": ["west", None, "NORTH", " north"]}
 RARE_SITES = [*["north"] * 9, *["south"] * 9, "a", "b", None]
+NUMBERS = [1.0, 0.3, 1e-5, -2.5e-9, 1e7, 12345678.9, 1e15, 1e17, 1e22, 0.0, 1 / 3, np.inf]
 BINARY = {"probs": "score", "positive": "1"}
 OUTLIERS = {"method": "outlier", "score_column": "score"}
 
@@ -180,6 +251,8 @@ CASES = {
     ),
     "partial": lambda: case(sets().drop(columns="p_cat"), partial=True, alpha=0.45, bad={"p_dog": [1.1]}),
     "automatic route": lambda: case(sets(1600), max_auto_error=0.2, by="site", strays=NEW_SITES),
+    "route by class": lambda: case(sets(4000), per_class=True, max_auto_error=0.3, alpha=[0.6, 0.1]),
+    "rounded sums": rounded_sums,
     "one column": lambda: case(binary(), **BINARY, per_class=True, max_auto_error=0.1, bad={"score": [1.1, None]}),
     "one float32 column": lambda: case(binary(), True, **BINARY, alpha=[0.1, 0.005], max_auto_error=0.1),
     "recall": lambda: case(binary(), **BINARY, method="recall", by="site", strays=NEW_SITES),
@@ -189,7 +262,7 @@ CASES = {
     "claims": lambda: case(items(), **BINARY, method="claims", example="query", by="site", strays=NEW_SITES),
     "outliers": lambda: case(anomalies(), **OUTLIERS, alpha=[0.1, 0.01], bad={"score": BAD_NUMBERS}),
     "low outliers": lambda: case(anomalies(), True, **OUTLIERS, param="direction=low", by="site", strays=NEW_SITES),
-    "absolute": lambda: case(values(), alpha=[0.2, 0.1], bad={"pred": BAD_NUMBERS}),
+    "absolute": lambda: case(values(), alpha=[0.2, 0.1, 0.025], bad={"pred": BAD_NUMBERS}),
     "whole predictions": lambda: case(values().astype({"pred": int}), method="relative", bad={"pred": [0, -1]}),
     "sigma": lambda: case(
         values().assign(y=lambda rows: rows.y.clip(20, 90)),
@@ -201,10 +274,34 @@ CASES = {
     "learned scale": lambda: case(values(), True, method="normalized", side="upper"),
     "signed": lambda: case(values(), method="signed", by="site", strays=NEW_SITES),
     "cqr": lambda: case(values(), method="cqr", alpha=[0.7, 0.1], strays={"pred_lo": [500.0]}),
+    "empty intervals": lambda: case(values(), method="cqr", alpha=0.9, bad={"pred_lo": [None] * 50}),
     "cqr by side": lambda: case(values(), True, method="cqr", param="symmetric=false"),
     "bins": lambda: case(featured(), by=["size:4", "pred:3", "site"], bad={"size": [np.inf]}, strays=NEW_SITES),
     "float32 bins": lambda: case(values(), True, by="sigma:8", strays={"sigma": [*np.arange(50) / 10, None, np.nan]}),
     "typed groups": typed_groups,
+    "double keys": lambda: keyed(pa.array(NUMBERS), [0.1 + 0.2, -0.0, 2.0, None]),
+    "missing double keys": lambda: keyed(pa.array([1.5, None, 2.0]), [np.nan]),
+    "exported doubles": lambda: exported(
+        pa.array([1e-5, 1e7, 0.25, 1e22, 3.0]), ["1e-05", "1.0E7", "2.5E-1", "1e+22", "3.0E0"], [4.0]
+    ),
+    "decimal keys": lambda: exported(
+        pa.array(map(Decimal, ["1.5", "20", "0.001"]), pa.decimal128(24, 3)), ["1.5", "20", "0.001"]
+    ),
+    "long integer keys": lambda: keyed(pa.array([2**53, 2**53 + 2, 7]), [2**53 + 1]),
+    "numbers as text": lambda: keyed(
+        pa.array(["1.1", "1.10", "007", "10", "2.5", "t"]), ["7", "10.000", "010.0", "2.50", "1.100", "true", "100"]
+    ),
+    "spaces in keys": lambda: keyed(pa.array(["a\u00a0b", "c d"]), ["a b", "c\u202fd", "c d\u00a0", "cd"]),
+    "exported booleans": lambda: exported(pa.array([True, False, None]), ["t", "f", ""]),
+    "booleans as numbers": lambda: exported(pa.array([True, False]), ["1", "0"]),
+    "date keys": lambda: keyed(pa.array([date(2024, 1, day) for day in range(1, 11)]), [date(2023, 1, 1)]),
+    "time keys": lambda: keyed(moments(), [datetime(2024, 1, 1, 10)]),
+    "zoned keys": lambda: keyed(moments("UTC")),
+    "exported zoned keys": lambda: exported(
+        moments("UTC"),
+        ["2023-12-31 19:00:00-05", "2024-01-01T10:00:00.000001Z", "2024-11-03 05:30:00 UTC", "2024-11-03 01:30:00-05"],
+    ),
+    "numbered model": lambda: case(values().assign(model_version=2.0), bad={"model_version": [2.5, 20.0, None]}),
     "model": lambda: case(values().assign(model_version="v1"), bad={"model_version": ["v2", "V1", None]}),
     "learned": lambda: case(featured(), features="size,kind", strays={"size": [np.inf, 1e300, 1e-60], "kind": ["x"]}),
     "learned in float32": lambda: case(featured(), True, features="size,kind", sql={"keep": "id"}),
@@ -220,6 +317,10 @@ CASES = {
     "epoch seconds": lambda: forecasts(
         with_times(lambda times: times.astype("M8[s]").astype("int64")), time_format="epoch-s"
     ),
+    "numbered series": numbered_series,
+    "ISO text": lambda: forecasts(with_times(lambda times: times.dt.strftime("%Y-%m-%dT%H:%M:%S"))),
+    "zoned ISO text": lambda: forecasts(with_times(lambda times: times.dt.strftime("%Y-%m-%dT%H:%M:%S+02:00"))),
+    "zoned origin": lambda: forecasts(across_clock_change(), tonight, {"origin": "none"}, {}),
     "one series": lambda: forecasts(forecast_panel(series=1, origins=60), series="none", origin="cutoff"),
     "no origin": lambda: forecasts(later=tonight, sql={"origin": "none"}, predict={}),
     "one origin": lambda: forecasts(later=tonight, sql={"origin_at": "2024-01-22"}),
@@ -231,6 +332,9 @@ CASES = {
     ),
     "grouped quantiles": lambda: forecasts(quantile_panel(), series="unique_id,shop", method="cqr", by="shop"),
 }
+
+# Those whose results `report` reads back from each engine's export.
+EXPORTED = ["lac", "awkward names", "recall of tags", "precision", "outliers", "absolute", "empty intervals"]
 
 
 @cache

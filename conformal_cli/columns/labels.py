@@ -24,8 +24,9 @@ from conformal_cli.values.set_text import split_sets
 UNKNOWN = -1
 MISSING = -2
 MISSING_REASON = "stands where a label is needed. Fill it in, or remove the row"
-_YES = ("1", "true")
-_NO = ("0", "-1", "false")
+# PostgreSQL exports t and f.
+_YES = ("1", "true", "t")
+_NO = ("0", "-1", "false", "f")
 _DIGITS = ["0", "1"]
 _BOOLEANS = ["false", "true"]
 

@@ -26,7 +26,7 @@ def sql(threshold: Threshold | Path, **options: Any) -> str:
     >>> _ = database.execute("CREATE TABLE scores AS SELECT 30 AS pred")
     >>> query = sql(threshold, table="scores", dialect="sqlite")
     >>> [round(value, 9) for value in database.execute(query).fetchone()]
-    [30, 28.0, 32.0]
+    [30, 28.0, 32.0, 0]
     >>> database.close()
     """
     require_extra("sql", "conformal sql")
@@ -51,7 +51,7 @@ def sql(threshold: Threshold | Path, **options: Any) -> str:
 
         query = Query(engine, _kept(predicting.keep))
         form = form_type(query, fitted, session.columns, predicting.route)
-        added = dict(form.columns())
+        added = query.checked(dict(form.columns()), form.rejected_column)
         clashes = [name for name in query.kept or () if name.casefold() in map(str.casefold, added)]
         require(not clashes, f"--keep names {listed(clashes)}, which the query adds. Leave it out")
         select = query.select(source, added, () if predicting.keep else form.dropped)
@@ -75,5 +75,5 @@ def _heading(threshold: Threshold) -> list[str]:
     return [
         *textwrap.wrap(printable(threshold.guarantee), _HEADING_WIDTH),
         f"Made by conformal sql from calibration {calibration_digest(threshold)}, method {threshold.method}.",
-        "A row that predict would reject gets NULL in every added column.",
+        "A row that predict would reject gets NULL in every predicted column.",
     ]

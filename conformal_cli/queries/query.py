@@ -1,10 +1,11 @@
 """One SELECT over one table, built from named steps and joins that each keep one row for each input row."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlglot import exp
+from sqlglot import Dialect, exp
 
 from conformal_cli.errors import DataError, UsageError
 from conformal_cli.queries.engines import Engine
@@ -37,25 +38,29 @@ class Joined:
     columns: dict[str, Sequence[Any]] = field(default_factory=dict)
 
     def column(self, name: str, values: Sequence[Any]) -> Term:
+        engine = self.query.engine
+        engine.refuse_past(engine.most_listed_rows, len(values), "rows in one list")
         self.query.values += len(values)
         refuse_many_values(self.query.values)
         name = self.query.fresh_name(name)
         self.columns[name] = values
-        return Term(exp.column(name), self.query.engine, self.depth)
+        return Term(exp.column(name), engine, self.depth)
 
     def select(self) -> exp.Select:
         engine = self.query.engine
         records = zip(*self.columns.values(), strict=True)
-        rows = [exp.Tuple(expressions=[constant(engine, value).node for value in record]) for record in records]
-        if engine.names_values:
-            alias = exp.TableAlias(this=exp.to_identifier("t"), columns=list(map(exp.to_identifier, self.columns)))
-            return exp.select("*").from_(exp.Values(expressions=rows, alias=alias), copy=False)
-        named = [exp.column(f"column{place}").as_(name) for place, name in enumerate(self.columns, 1)]
-        return exp.select(*named).from_(exp.Values(expressions=rows), copy=False)
+        # Not as a tree, which would give each value a line of its own: engines limit the length of a query.
+        written = Dialect.get_or_raise(engine.name).generator().sql
+        rows = [[written(constant(engine, value).node) for value in record] for record in records]
+        return exp.select("*").from_(exp.Var(this=engine.table_of(list(self.columns), rows)), copy=False)
 
     def join(self) -> exp.Join:
         assert self.on is not None
         return exp.Join(this=exp.table_(self.name), side="LEFT", on=self.on.node)
+
+
+# The steps and the joins that can be taken together.
+Stage = tuple[list[exp.Expr], list[Joined]]
 
 
 class Query:
@@ -100,10 +105,15 @@ class Query:
             return self.constant(wide)
         return case(*((self.column(name).within(template), narrow) for name in names), otherwise=wide)
 
+    @property
+    def names_steps(self) -> bool:
+        """If not, a step is written out at each use."""
+        return self._layered or self.engine.has_lateral
+
     def step(self, name: str, term: Term) -> Term:
         """The term under a name, which must not be the user's text."""
         is_simple = isinstance(term.node, exp.Column | exp.Literal | exp.Boolean)
-        if is_simple or not (self._layered or self.engine.has_lateral):
+        if is_simple or not self.names_steps:
             return term
         name = self.fresh_name(name)
         self._steps.append((name, term))
@@ -111,6 +121,10 @@ class Query:
             return Term(exp.column(name), self.engine, term.depth + 1, term.size)
         self._fenced.add(term.depth + 1)
         return Term(exp.column(name), self.engine, term.depth + 1)
+
+    @property
+    def can_join(self) -> bool:
+        return len(self._tables) < self.engine.most_joins
 
     def table(self, name: str, after: Sequence[Term]) -> Joined:
         """`after` are the terms that its condition will use."""
@@ -121,10 +135,14 @@ class Query:
         """A row that does not meet them gets NULL in every added column."""
         self._checks += conditions
 
-    def select(self, source: exp.Expr, added: Mapping[str, Term], dropped: Collection[str]) -> exp.Select:
-        """`dropped` are left out of `*`, where the engine can."""
+    def checked(self, added: Mapping[str, Term], rejected: str | None) -> dict[str, Term]:
+        """The columns to add, under names that the engine allows. `rejected` names one that marks the NULL rows."""
         valid = self.step("valid", case((all_of(self._checks), True), otherwise=False))
-        results = {name: case((valid, term)) for name, term in added.items()}
+        results = {self.engine.added_name(name): case((valid, term)) for name, term in added.items()}
+        return results if rejected is None else results | {rejected: ~valid}
+
+    def select(self, source: exp.Expr, results: Mapping[str, Term], dropped: Collection[str]) -> exp.Select:
+        """`dropped` are left out of `*`, where the engine can."""
         if not self._layered and sum(term.size for term in results.values()) > _MOST_NODES_WRITTEN_OUT:
             raise UsageError(
                 f"in {self.engine.name} this query would be too long beside `*`. Name the columns to pass through "
@@ -135,7 +153,7 @@ class Query:
         add_steps: Callable[..., exp.Select] = self._in_layers if self._layered else self._side_by_side
         select = add_steps([*self._passed(dropped), *named], source, ctes)
         if self.kept is None:
-            select.where(self._refusing_columns_named(added, source), copy=False)
+            select.where(self._refusing_columns_named(results, source), copy=False)
         if ctes:
             select.set("with_", exp.With(expressions=ctes))
         return select
@@ -157,10 +175,9 @@ class Query:
         names = [*map(self.engine.identifier, dropped), *map(exp.to_identifier, own)]
         return [exp.Star(except_=[exp.Column(this=name) for name in names])]
 
-    def _stages(self) -> list[tuple[list[exp.Expr], list[Joined]]]:
-        """The steps and the joins that can be taken together, in order."""
+    def _stages(self) -> list[Stage]:
         last = max([0, *(term.depth + 1 for _, term in self._steps), *(table.depth for table in self._tables)])
-        stages: list[tuple[list[exp.Expr], list[Joined]]] = [([], []) for _ in range(last)]
+        stages: list[Stage] = [([], []) for _ in range(last)]
         for name, term in self._steps:
             stages[term.depth][0].append(exp.Alias(this=term.node, alias=exp.to_identifier(name)))
         for table in self._tables:
@@ -171,17 +188,34 @@ class Query:
         return select.offset(0, copy=False) if stage in self._fenced and self.engine.copies_steps else select
 
     def _in_layers(self, columns: list[exp.Expr], source: exp.Expr, ctes: list[exp.CTE]) -> exp.Select:
-        for place, (steps, tables) in enumerate(self._stages(), 1):
-            stars = [_all_from(name) for name in (_ROWS, *(table.name for table in tables))]
+        stages = self._stages()
+        for place, ((steps, tables), carried) in enumerate(zip(stages, self._carried(stages, columns), strict=True), 1):
+            self.engine.refuse_past(self.engine.most_columns, len(carried) + len(steps), "columns in one step")
             name = self.fresh_name(f"stage_{place}")
-            select = _select([*stars, *steps], source, [table.join() for table in tables])
+            select = _select([*carried, *steps], source, [table.join() for table in tables])
             ctes.append(_cte(name, self._with_fence(place, select)))
             source = exp.table_(name)
         return _select(columns, source, [])
 
+    def _carried(self, stages: list[Stage], columns: list[exp.Expr]) -> list[list[exp.Expr]]:
+        """What each layer hands on beside its own steps. Where columns are limited, only those still to be used."""
+        if self.engine.most_columns == math.inf:
+            return [[_all_from(name) for name in (_ROWS, *(table.name for table in tables))] for _, tables in stages]
+        carried: list[list[exp.Expr]] = []
+        needed = _columns_in(columns)
+        for steps, tables in reversed(stages):
+            for step in steps:
+                needed.pop(step.alias, None)
+            carried.append(list(needed.values()))
+            needed |= _columns_in([*steps, *(table.join() for table in tables)])
+            for name in (name for table in tables for name in table.columns):
+                needed.pop(name, None)
+        return carried[::-1]
+
     def _side_by_side(self, columns: list[exp.Expr], source: exp.Expr, ctes: list[exp.CTE]) -> exp.Select:
         joins = []
         for place, (steps, tables) in enumerate(self._stages(), 1):
+            self.engine.refuse_past(self.engine.most_columns, len(steps), "columns in one step")
             if steps:
                 alias = exp.TableAlias(this=exp.to_identifier(self.fresh_name(f"stage_{place}")))
                 lateral = exp.Lateral(
@@ -190,6 +224,10 @@ class Query:
                 joins.append(exp.Join(this=lateral, kind="CROSS"))
             joins += [table.join() for table in tables]
         return _select(columns, source, joins)
+
+
+def _columns_in(nodes: Sequence[exp.Expr]) -> dict[str, exp.Expr]:
+    return {column.name: column for node in nodes for column in node.find_all(exp.Column)}
 
 
 def _all_from(table: str) -> exp.Expr:

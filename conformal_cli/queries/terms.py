@@ -70,6 +70,7 @@ class Term:
     __gt__, __ge__ = _operator(exp.GT), _operator(exp.GTE)
     __and__, __or__ = _operator(exp.And), _operator(exp.Or)
     equals = _operator(exp.EQ)
+    is_like = _operator(exp.Like)
     followed_by = _operator(exp.DPipe)
 
     def __bool__(self) -> bool:
@@ -115,6 +116,9 @@ class Term:
     def is_in(self, values: Sequence[Operand]) -> "Term":
         listed = [self.like(value) for value in values]
         return made(exp.In(this=_bound(self.node, _ATOM), expressions=[term.node for term in listed]), self, *listed)
+
+    def without_trailing(self, sign: str) -> "Term":
+        return made(exp.Trim(this=self.node, expression=self.like(sign).node, position="TRAILING"), self)
 
     def cast(self, kind: str) -> "Term":
         return made(exp.Cast(this=self.node, to=exp.DataType.build(kind)), self)

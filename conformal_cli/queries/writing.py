@@ -42,4 +42,5 @@ def query_text(select: exp.Select, heading: list[str], engine: Engine, table: st
     lines = [line.replace("${", "$ {").rstrip("\\") for line in heading]
     body = select.sql(engine.name, pretty=True, max_text_width=100, unsupported_level=ErrorLevel.RAISE)
     text = "".join(f"-- {line}\n" for line in lines) + body + "\n"
+    engine.refuse_past(engine.most_characters, len(text), "characters")
     return text.translate(_JINJA_ESCAPES).replace(_RELATION_MARK, table) if dbt else text

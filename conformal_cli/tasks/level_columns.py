@@ -11,24 +11,29 @@ import pyarrow.compute as pc
 
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.labels import yes_or_no
-from conformal_cli.columns.numbers import finite_numbers
+from conformal_cli.columns.numbers import finite_numbers, raw_numbers
+from conformal_cli.columns.rows import RowReader
 from conformal_cli.columns.target_lists import interval_suffixes, names_several, names_with_intervals
 from conformal_cli.core import Array
 from conformal_cli.core.membership import Sets, SmallSets
 from conformal_cli.names import COVERAGE_IN_NAME, INTERVAL_ENDS, PREDICTION_SET, plain
 from conformal_cli.sources.chunk import Chunk
 from conformal_cli.values.buffers import coded, lists, nulls, texts, to_arrow
+from conformal_cli.values.formatting import decoded
 from conformal_cli.values.keys import Categories
 from conformal_cli.values.kinds import is_list
-from conformal_cli.values.set_text import split_sets
+from conformal_cli.values.set_text import split_arrays, split_at_bars, split_sets
 
 SET, SIZE = PREDICTION_SET, "set_size"
 QUANTILE = "quantile_"
 INTERVAL_LOWER, INTERVAL_UPPER = INTERVAL_ENDS
+# Only a SQL query adds it, since `predict` leaves such rows out.
+INTERVAL_REJECTED = "interval_rejected"
 KEEP, OUTLIER, P_VALUE = "keep", "outlier", "p_value"
 ROUTE, DECISION = "route", "decision"
 AUTO, REVIEW = "auto", "review"
 SET_TYPE = pa.list_(pa.field("element", pa.string()))
+_UNPREDICTED = "A query of conformal sql leaves a row so where predict would reject it. Leave such rows out"
 
 
 def percent(alpha: float) -> str:
@@ -65,32 +70,62 @@ class LevelColumns:
     columns: tuple[str, ...]
     # Made by another tool, so missing ends need not mean an empty interval.
     foreign: bool = False
+    # The last of the columns, if a SQL query made these intervals.
+    rejected: str | None = None
 
     @property
     def numeric_columns(self) -> tuple[str, ...]:
-        return self.columns if self.kind == INTERVAL_LOWER else self.columns[1:]
+        if self.kind != INTERVAL_LOWER:
+            return self.columns[1:]
+        return tuple(name for name in self.columns if name != self.rejected)
 
-    def sets(self, chunk: Chunk) -> tuple[Sets, Categories]:
+    def sets(self, chunk: Chunk, reader: RowReader) -> tuple[Sets, Categories]:
         """The sets, whose members are codes into the categories' keys."""
         column = chunk.batch.column(self.columns[0])
-        sizes, members = split_sets(column)
+        if (arrays := split_arrays(column)) is None or _names_a_class(column, chunk, reader):
+            sizes, members = split_sets(column)
+            remedy = "The file was changed or cut; run predict again"
+        else:
+            sizes, members = arrays
+            remedy = "If a class has a comma in its name, export the table as Parquet or JSON"
         if is_list(column.type):
-            chunk.fault(nulls(column), self.columns[0], "stands where a set is needed. Run predict again")
+            chunk.fault(nulls(column), self.columns[0], f"stands where a set is needed. {_UNPREDICTED}")
         if len(self.columns) > 1:
-            reason = f"is not the size of the set in {self.columns[0]}. The file was changed or cut; run predict again"
-            chunk.fault(finite_numbers(chunk, self.columns[1]) != sizes, self.columns[1], reason)
+            # Text, and BigQuery's arrays, have only this to tell no set from an empty one.
+            stated = finite_numbers(chunk, self.columns[1], optional=True)
+            chunk.fault(np.isnan(stated), self.columns[1], f"stands where a size is needed. {_UNPREDICTED}")
+            chunk.fault(stated != sizes, self.columns[1], f"is not the size of the set in {self.columns[0]}. {remedy}")
         return Sets(sizes, members.codes), members
+
+    def ends(self, chunk: Chunk) -> tuple[Array, Array]:
+        if self.rejected is not None:
+            is_rejected, _ = yes_or_no(chunk, self.rejected)
+            chunk.fault(is_rejected, self.rejected, f"marks a row that has no interval. {_UNPREDICTED}")
+        lower, upper = (raw_numbers(chunk, name).astype(np.float64, copy=False) for name in self.columns[:2])
+        return lower, upper
 
     def flags(self, chunk: Chunk) -> Array:
         flags, present = yes_or_no(chunk, self.columns[0])
-        chunk.fault(~present, self.columns[0], "stands where true or false is needed. Run predict again")
+        chunk.fault(~present, self.columns[0], f"stands where true or false is needed. {_UNPREDICTED}")
         return flags
+
+
+def _names_a_class(sets: pa.Array, chunk: Chunk, reader: RowReader) -> bool:
+    """A class may itself be named like an array, as [UNK] is. With no list of classes, the labels stand in for it."""
+    _, members = split_at_bars(decoded(sets))
+    if reader.classes:
+        return bool((members.places_in(reader.label_reader.keys) >= 0).any())
+    if reader.layout.label is None:
+        return False
+    labels = Categories.of(chunk.batch.column(reader.layout.label))
+    return bool((members.places_in(labels.keys) >= 0).any())
 
 
 def find_levels(finder: Finder, kinds: tuple[str, ...] = (SET, INTERVAL_LOWER, OUTLIER, KEEP)) -> list[LevelColumns]:
     """One entry for each level of the first kind of prediction that the file has."""
     for kind in kinds:
-        pattern = re.compile(rf"{kind}(?:[_ ]{COVERAGE_IN_NAME})?", re.IGNORECASE)
+        # In BigQuery, 97.5 is 97_5.
+        pattern = re.compile(rf"{kind}(?:[_ ](\d+(?:[._]\d+)?))?", re.IGNORECASE)
         matches = filter(None, map(pattern.fullmatch, finder.names))
         if levels := [_level(finder, kind, match[0], match[1]) for match in matches]:
             return sorted(levels, key=lambda level: -(level.alpha or 0))
@@ -100,15 +135,18 @@ def find_levels(finder: Finder, kinds: tuple[str, ...] = (SET, INTERVAL_LOWER, O
 def _level(finder: Finder, kind: str, name: str, coverage: str | None) -> LevelColumns:
     suffix = f"_{coverage}" if coverage else ""
     columns = [finder.unique(name)]
+    rejected = None
     if kind == INTERVAL_LOWER:
         columns.append(finder.column(INTERVAL_UPPER + suffix, f"the other end of {name}"))
+        if (rejected := finder.lookup(INTERVAL_REJECTED)) is not None:
+            columns.append(rejected)
     elif kind == SET and (size := finder.lookup(SIZE + suffix)) is not None:
         columns.append(size)
-    return LevelColumns(kind, _alpha_of(coverage), tuple(columns))
+    return LevelColumns(kind, _alpha_of(coverage), tuple(columns), rejected=rejected)
 
 
 def _alpha_of(coverage: str | None) -> float | None:
-    return float(1 - Decimal(coverage) / 100) if coverage else None
+    return float(1 - Decimal(coverage.replace("_", ".")) / 100) if coverage else None
 
 
 def target_ends(target: str, suffix: str) -> tuple[str, str]:

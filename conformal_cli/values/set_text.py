@@ -2,6 +2,7 @@ r"""Sets in a text cell: `cat|dog`, with a backslash before a `|` or a `\` insid
 
 import ast
 import re
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,9 @@ _STAND_INS = {"\\\\": "\ufdd0", "\\|": "\ufdd1", "\\[": "\ufdd2"}
 # How pandas saves a column of lists or arrays, and how JSON spells one.
 _PRINTED_ITEM = r"""'(?:[^'\\]|\\.)*'|\x22(?:[^"\\]|\\.)*\x22"""
 _PRINTED_LIST = rf"^\[((?:{_PRINTED_ITEM}),?\s*)*\]$"
+# How SQL engines export an array: [cat, 'a, b'] or {cat,"a, b"}.
+_ARRAY = r"(?s)^(\[.*\]|\{.*\})$"
+_ARRAY_ITEM = re.compile(rf"\s*(?:({_PRINTED_ITEM})\s*|([^,]+))(?:,|$)", re.DOTALL)
 
 
 def join_sets(sets: pa.Array) -> pa.Array:
@@ -46,13 +50,40 @@ def split_sets(sets: pa.Array) -> tuple[Array, Categories]:
         printed = matches(text, _PRINTED_LIST)
         if printed.any():
             if (printed | blank(text)).all():
-                return split_sets(_printed_lists(text))
-            printed_sets = _printed_lists(pc.filter(text, to_arrow(printed)))
+                return split_sets(_lists_by(_printed_items, text))
+            printed_sets = _lists_by(_printed_items, pc.filter(text, to_arrow(printed)))
             text = replaced(text, printed, join_sets(printed_sets))
-    return _split_at_bars(text)
+    return split_at_bars(text)
 
 
-def _split_at_bars(text: pa.Array) -> tuple[Array, Categories]:
+def split_arrays(sets: pa.Array) -> tuple[Array, Categories] | None:
+    """As `split_sets`, if every cell holds an array as a SQL engine exports it."""
+    if is_list(sets.type):
+        return None
+    text = as_text(decoded(sets))
+    if not holds_any(text, b"[{"):
+        return None
+    filled = ~blank(text)
+    if not matches(text, _ARRAY)[filled].all() or matches(text, _PRINTED_LIST)[filled].all():
+        return None
+    return split_sets(_lists_by(_array_items, text))
+
+
+def _array_items(cell: str) -> list[str]:
+    items = _ARRAY_ITEM.findall(cell[1:-1].strip())
+    return [_unquoted(in_quotes) if in_quotes else bare for in_quotes, bare in items]
+
+
+def _printed_items(cell: str) -> list[str]:
+    return [_unquoted(item) for item in re.findall(_PRINTED_ITEM, cell)]
+
+
+def _unquoted(item: str) -> str:
+    # Engines leave line ends as they are, which Python's own quotes cannot hold.
+    return ast.literal_eval(item.replace("\n", r"\n").replace("\r", r"\r"))
+
+
+def split_at_bars(text: pa.Array) -> tuple[Array, Categories]:
     has_escapes = holds_any(text, b"\\")
     if has_escapes:
         for escape, stand_in in _STAND_INS.items():
@@ -68,9 +99,9 @@ def _split_at_bars(text: pa.Array) -> tuple[Array, Categories]:
     return sizes, Categories.of(members)
 
 
-def _printed_lists(text: pa.Array) -> pa.Array:
+def _lists_by(items_of: Callable[[str], list[str]], text: pa.Array) -> pa.Array:
     cells = pc.dictionary_encode(pc.coalesce(text, literal("")))
-    items_by_cell = [re.findall(_PRINTED_ITEM, cell) for cell in cells.dictionary.to_pylist()]
+    items_by_cell = [items_of(cell) for cell in cells.dictionary.to_pylist()]
     sizes = np.array([len(items) for items in items_by_cell])
-    names = texts([ast.literal_eval(item) for items in items_by_cell for item in items])
+    names = texts([item for items in items_by_cell for item in items])
     return pc.take(lists(sizes, names), cells.indices)

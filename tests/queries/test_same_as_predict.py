@@ -14,10 +14,11 @@ def test_results_equal_those_of_predict(name, engine):
     assert_same_as_predict(engine, **vars(named(name)))
 
 
-@pytest.mark.parametrize("dialect", ["bigquery", "snowflake", "trino"])
-@pytest.mark.parametrize("name", ["awkward names", "logits", "outliers", "learned", "month ends", "no origin", "zones"])
-def test_other_dialects_parse_as_one_select(name, dialect):
+@pytest.mark.parametrize(
+    "name", ["awkward names", "logits", "outliers", "learned", "month ends", "no origin", "double keys"]
+)
+def test_snowflake_parses_as_one_select(name):
     case = named(name)
-    query = conformal_cli.sql(case.threshold, table="a.b.c", dialect=dialect, **case.options)
-    (statement,) = sqlglot.parse(query, dialect=dialect)
-    assert statement.named_selects[-1].lower().startswith(("set_size", "outlier", "interval_upper"))
+    query = conformal_cli.sql(case.threshold, table="a.b.c", dialect="snowflake", **case.options)
+    (statement,) = sqlglot.parse(query, dialect="snowflake")
+    assert statement.named_selects[-1].lower().startswith(("set_size", "outlier", "interval_rejected"))

@@ -1,7 +1,9 @@
 """`conformal sql`: what it refuses, and that users' text stays text."""
 
+import re
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
@@ -10,7 +12,18 @@ import jinja2
 import numpy as np
 import pyarrow as pa
 import pytest
-from sql_cases import CASES, arrow, forecasts, named, sets, values, with_times
+from sql_cases import (
+    CASES,
+    arrow,
+    forecasts,
+    many_classes,
+    many_features,
+    many_outlier_scores,
+    named,
+    sets,
+    values,
+    with_times,
+)
 from support import calibrate, forecast_panel
 from warehouses import DuckDb, Sqlite, assert_same_as_predict
 
@@ -126,6 +139,58 @@ def test_too_many_values_are_refused(monkeypatch):
         sql(named("outliers").threshold)
 
 
+@pytest.mark.parametrize(
+    ("dialect", "case", "says"),
+    [
+        ("trino", lambda: many_classes(151), "151 classes, past the limit of 150 for trino"),
+        ("trino", lambda: many_outlier_scores(9000), "characters, past the limit of 1,000,000 for trino"),
+        ("bigquery", lambda: many_outlier_scores(16_000), "characters, past the limit of 1,048,576 for bigquery"),
+        ("duckdb", lambda: many_classes(1001), "1,001 classes, past the limit of 1,000"),
+    ],
+)
+def test_a_query_past_the_engines_limit_is_refused(dialect, case, says):
+    with pytest.raises(UsageError, match=says):
+        sql(case().threshold, dialect=dialect)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "limit", "name", "options", "says"),
+    [
+        ("snowflake", "most_listed_rows", "outliers", {}, "rows in one list"),
+        ("trino", "most_features", "learned", {}, "2 features"),
+        ("sqlite", "most_columns", "lac", {"keep": "id"}, "columns in one step"),
+        ("postgres", "most_columns", "lac", {}, "columns in one step"),
+    ],
+)
+def test_the_other_limits_are_held(monkeypatch, dialect, limit, name, options, says):
+    monkeypatch.setitem(ENGINES, dialect, replace(ENGINES[dialect], **{limit: 1}))
+    with pytest.raises(UsageError, match=f"{says}, past the limit of 1 for {dialect}"):
+        sql(named(name).threshold, dialect=dialect, **options)
+
+
+def test_sqlite_takes_more_features_than_it_can_join():
+    assert_same_as_predict(Sqlite(), **vars(many_features(70, {"keep": "id"})))
+
+
+def test_a_step_hands_on_only_the_columns_that_are_still_needed():
+    """So a table may be as wide as SQLite allows."""
+    case = named("lac")
+    table = case.table[:20]
+    padding = {f"x{place}": pa.nulls(len(table)) for place in range(2000 - table.num_columns)}
+    wide = pa.table(dict(zip(table.column_names, table.columns, strict=True)) | padding)
+    assert_same_as_predict(Sqlite(), case.threshold, wide, {"keep": "id"}, case.rejected)
+
+
+def test_snowflake_gets_no_decimal_that_could_overflow_beside_another():
+    query = sql(named("outliers").threshold, dialect="snowflake")
+    assert "CAST('0." in query
+    assert not re.search(r"[ (-]\d+\.\d", query[query.index("WITH") :].replace("'-", "'"))
+
+
+def test_bigquery_gets_no_dot_in_a_name():
+    assert "AS `interval_lower_97_5`" in sql(named("absolute").threshold, dialect="bigquery")
+
+
 def test_sqlite_asks_for_keep_where_steps_cannot_be_written_out():
     rows = sets(classes=[f"c{place}" for place in range(25)], digits=6)
     threshold = calibrate(rows, param="temperature=2")
@@ -179,7 +244,9 @@ def test_old_results_in_the_table_stop_the_query_unless_left_out(dialect):
         database.execute("CREATE TABLE scores AS SELECT 30 AS pred, -1 AS interval_upper")
         with pytest.raises((duckdb.Error, sqlite3.Error), match=r"(?i)ambiguous.*interval_upper"):
             database.execute(sql(threshold, dialect=dialect))
-        assert database.execute(sql(threshold, dialect=dialect, keep="pred")).fetchone() == pytest.approx((30, 28, 32))
+        assert database.execute(sql(threshold, dialect=dialect, keep="pred")).fetchone() == pytest.approx(
+            (30, 28, 32, 0)
+        )
 
 
 @pytest.mark.parametrize("dialect", ["duckdb", "sqlite"])
@@ -188,4 +255,4 @@ def test_true_and_false_are_known_as_the_engine_stores_them(dialect):
     with closing({"duckdb": duckdb, "sqlite": sqlite3}[dialect].connect(":memory:")) as database:
         database.execute("CREATE TABLE scores AS SELECT 30 AS pred, TRUE AS is_new UNION ALL SELECT 30, FALSE")
         results = database.execute(sql(calibrate(rows, by="is_new"), dialect=dialect)).fetchall()
-    assert [row[-1] for row in results] == pytest.approx([32, 31])
+    assert [row[-2] for row in results] == pytest.approx([32, 31])

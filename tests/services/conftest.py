@@ -1,14 +1,17 @@
-"""A local Spark and a local S3 server, both on 127.0.0.1 alone, and a PostgreSQL on a Unix socket."""
+"""A local Spark, Trino and S3 server, all on 127.0.0.1 alone, and a PostgreSQL on a Unix socket."""
 
 import glob
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
+from support import ROOT
 
 SECRET = "dummy-secret-7f3a"
 
@@ -67,7 +70,7 @@ def bucket(s3_endpoint, monkeypatch):
 def postgres():
     """The variables that lead `psql` to a server of our own."""
     # Debian keeps the server's programs off PATH.
-    pg_ctl = shutil.which("pg_ctl", path=os.pathsep.join([os.environ["PATH"], *glob.glob("/usr/lib/postgresql/*/bin")]))
+    pg_ctl = shutil.which("pg_ctl", path=os.pathsep.join([*glob.glob("/usr/lib/postgresql/*/bin"), os.environ["PATH"]]))
     assert pg_ctl, "these tests need PostgreSQL's server, and pg_ctl was not found"
     # The server refuses to run as root.
     user = "nobody" if os.geteuid() == 0 else None
@@ -83,3 +86,43 @@ def postgres():
         control("start", "-l", "log", "-o", f"-c listen_addresses='' -k {folder} -p 5432 -c fsync=off")
         yield {"PGHOST": folder, "PGPORT": "5432", "PGUSER": "tester", "PGDATABASE": "postgres", "PGHOSTADDR": ""}
         control("stop", "-m", "immediate")
+
+
+@pytest.fixture(scope="module")
+def trino(tmp_path_factory):
+    """The port of a one-node Trino that has the memory connector alone."""
+    prefix = ROOT / ".venv-engines"
+    home = prefix / "opt" / "trino-server"
+    assert home.is_dir(), f"these tests need Trino in {prefix}, where `make test-sql` installs it"
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    folder = tmp_path_factory.mktemp("trino")
+    (folder / "plugin").mkdir()
+    (folder / "plugin" / "memory").symlink_to(home / "plugin" / "memory")
+    (folder / "etc" / "catalog").mkdir(parents=True)
+    (folder / "etc" / "catalog" / "memory.properties").write_text("connector.name=memory\n")
+    settings = {
+        "node.environment": "test",
+        "node.bind-ip": "127.0.0.1",
+        "node.internal-address": "127.0.0.1",
+        "http-server.http.port": port,
+        "http-server.log.enabled": "false",
+        "discovery.uri": f"http://127.0.0.1:{port}",
+        "query.max-history": 5,
+        "query.min-expire-age": "10s",
+    }
+    (folder / "config.properties").write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+    java = [prefix / "bin" / "java", "-Xmx3G", "-XX:+UseG1GC", "-XX:TieredStopAtLevel=1", "-Dconfig=config.properties"]
+    log = folder / "log"
+    with log.open("w") as output:
+        command = [*java, "-cp", home / "lib" / "*", "io.trino.server.TrinoServer"]
+        server = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
+    try:
+        deadline = time.monotonic() + 600
+        while "SERVER STARTED" not in log.read_text():
+            assert server.poll() is None and time.monotonic() < deadline, log.read_text()[-5000:]
+            time.sleep(1)
+        yield port
+    finally:
+        server.kill()
+        server.wait()

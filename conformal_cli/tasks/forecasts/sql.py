@@ -13,7 +13,7 @@ from conformal_cli.columns.window import flagged_time
 from conformal_cli.core import Array, Side
 from conformal_cli.core.rows import summary
 from conformal_cli.options import require
-from conformal_cli.queries.lookup import Lookup, lookup_by_texts
+from conformal_cli.queries.lookup import Lookup, lookup_by_keys
 from conformal_cli.queries.terms import Term, all_of, case, clipped
 from conformal_cli.roles import SIGMA
 from conformal_cli.schema.forecast import ForecastHistory
@@ -76,7 +76,7 @@ class ForecastForm(IntervalForm):
     def _series(self) -> Lookup:
         columns = self.layout.series
         keys = [[value or "" for value in split_key(name, len(columns))] for name in self._history.series.names]
-        return lookup_by_texts(self.query, "series", columns, keys)
+        return lookup_by_keys(self.query, "series", columns, keys)
 
     # Origins and steps
 

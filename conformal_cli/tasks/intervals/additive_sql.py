@@ -5,7 +5,7 @@ import numpy as np
 from conformal_cli.core import Array
 from conformal_cli.core.martingale import to_float32
 from conformal_cli.core.ties import to_float64
-from conformal_cli.queries.lookup import Lookup, lookup_by_text
+from conformal_cli.queries.lookup import Lookup, lookup_by_key
 from conformal_cli.queries.query import Query
 from conformal_cli.queries.terms import Term, case
 from conformal_cli.schema.recipe import Recipe
@@ -16,6 +16,8 @@ from conformal_cli.tasks.sql.cuts import Cuts, bin_of, optional_number
 def additive_terms(query: Query, recipe: Recipe, pred: Term) -> tuple[Term, Term, Term]:
     """The band's low end, high end and scale."""
     learned = recipe.learned
+    used = [name for name in recipe.columns.features if f"scale of {name}" in learned]
+    query.engine.refuse_past(query.engine.most_features, len(used), "features")
     scale, lower, upper = (query.constant(learned[table][0]).as_double() for table in TABLES)
     numeric = [name for name in recipe.columns.features if name not in recipe.categories]
     numbers = {PREDICTION: pred} | {name: optional_number(query, "feature", name) for name in numeric}
@@ -25,7 +27,7 @@ def additive_terms(query: Query, recipe: Recipe, pred: Term) -> tuple[Term, Term
         if name in numbers:
             lookup = _by_bin(query, recipe, name, numbers[name])
         else:
-            lookup = lookup_by_text(query, "feature", name, recipe.categories[name])
+            lookup = lookup_by_key(query, "feature", name, recipe.categories[name])
         own = {table: lookup.of(f"{table}_part", np.array(learned[f"{table} of {name}"])) for table in TABLES}
         scale = scale * own["scale"]
         lower = lower + own["lower"]

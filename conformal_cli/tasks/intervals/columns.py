@@ -8,7 +8,6 @@ import numpy as np
 
 from conformal_cli.columns.features import find_features
 from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.numbers import raw_numbers
 from conformal_cli.columns.quantiles import located_quantiles, with_quantiles
 from conformal_cli.columns.rows import RowReader
 from conformal_cli.core import Array, Side
@@ -142,7 +141,7 @@ class IntervalColumns(TaskColumns):
 
 
 def read_intervals(chunk: Chunk, level: LevelColumns) -> Intervals:
-    lower, upper = (raw_numbers(chunk, name).astype(np.float64, copy=False) for name in level.columns)
+    lower, upper = level.ends(chunk)
     if not (lower <= upper).all():
         remedy = "Correct the row" if level.foreign else "The file was changed; run predict again"
         reason = f"does not make an interval with {level.columns[1]}. {remedy}"

@@ -10,7 +10,7 @@ from conformal_cli.core import Array, Side
 from conformal_cli.queries.terms import Term, all_of, case, clipped, total
 from conformal_cli.roles import PRED, REGRESSION_ROLES, SIGMA
 from conformal_cli.tasks.intervals.additive_sql import additive_terms
-from conformal_cli.tasks.level_columns import INTERVAL_LOWER, INTERVAL_UPPER
+from conformal_cli.tasks.level_columns import INTERVAL_LOWER, INTERVAL_REJECTED, INTERVAL_UPPER
 from conformal_cli.tasks.sql.cuts import finite_number
 from conformal_cli.tasks.sql.form import SqlForm
 
@@ -32,6 +32,7 @@ class IntervalForm(SqlForm):
     keys: ClassVar[tuple[str, ...]] = ("side", "min", "max", "scale", "learned", "categories")
     column_keys: ClassVar[tuple[str, ...]] = ("pred", "sigma", "lower", "upper", "features")
     params = ("symmetric",)
+    rejected_column = INTERVAL_REJECTED
 
     def columns(self) -> Iterator[tuple[str, Term]]:
         band = self._band()

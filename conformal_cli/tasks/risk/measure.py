@@ -60,7 +60,7 @@ class RiskMeasure(Measure):
                 counts = marked_counts(rows, self._read_flags(chunk, level) if regions is None else regions[level][0])
             elif regions is None:
                 totals.tables[level, "classes"], counts = judge_label_sets(
-                    self.reader, chunk, rows, *self.written[level].sets(chunk)
+                    self.reader, chunk, rows, *self.written[level].sets(chunk, self.reader)
                 )
             else:
                 sets = Sets.of_marks(regions[level])

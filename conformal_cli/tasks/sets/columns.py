@@ -31,7 +31,7 @@ class SetColumns(TaskColumns):
         return find_levels(finder, (SET,))
 
     def misses(self, chunk: Chunk, reader: RowReader, rows: Rows, level: LevelColumns) -> Misses:
-        sets, members = level.sets(chunk)
+        sets, members = level.sets(chunk, reader)
         missed = ~labels_held(sets, members, reader.label_names(chunk))
 
         def result_keys() -> Array:

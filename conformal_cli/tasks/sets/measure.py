@@ -96,6 +96,8 @@ class SetMeasure(Measure):
                 if probs is not None:
                     sums = probability_sums(probs, truth.codes, flags["labelled"], slices.get("groups"), self._positive)
                     totals.tables[table_name(which)] = sums
+        # Before the routes, so that a row with no prediction is named as such.
+        written = [level.sets(chunk, self.reader) for level in self.written]
         if self._route_columns is not None:
             flags |= _read_routes(chunk, *self._route_columns, truth.names)
         elif self._router is not None and regions is not None:
@@ -103,7 +105,7 @@ class SetMeasure(Measure):
             flags |= {"auto": auto, "right": decisions == truth.codes}
         for level in range(len(self.measured.alphas)):
             if regions is None:
-                sets, members = self.written[level].sets(chunk)
+                sets, members = written[level]
                 self._note_members(members, totals)
                 covered = labels_held(sets, members, truth.names)
             else:

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from conformal_cli.core import Array
-from conformal_cli.core.membership import Sets, top_classes
-from conformal_cli.queries.terms import Term, any_of, call, case, clipped, count_true, greatest, total
+from conformal_cli.core.membership import top_classes
+from conformal_cli.queries.terms import Term, call, case, clipped, count_true, greatest, total
 from conformal_cli.tasks.level_columns import AUTO, DECISION, REVIEW, ROUTE
 from conformal_cli.tasks.sets.learning import least_probability
 from conformal_cli.tasks.sets.routing import Router
@@ -25,15 +25,14 @@ class SetForm(ClassForm):
     params = (TEMPERATURE.name, CLUSTERS.name)
 
     def columns(self) -> Iterator[tuple[str, Term]]:
-        inside: list[Term] = []
-        for alpha, suffix in self.levels:
-            inside = self._inside(alpha)
+        by_level = [self._inside(alpha) for alpha, _ in self.levels]
+        for inside, (_, suffix) in zip(by_level, self.levels, strict=True):
             yield from self.set_columns(inside, suffix)
         if self.threshold.auto_lane is not None:
-            auto, decision = self._learned_route(self.threshold.auto_lane.cut)
+            auto, decision = self._learned_route(by_level[0])
         elif self.route:
-            auto = self.query.step("sole", count_true(inside).equals(1))
-            decision = case((auto, self._first(inside)))
+            auto = self.query.step("sole", count_true(by_level[-1]).equals(1))
+            decision = case((auto, self._first(by_level[-1])))
         else:
             return
         yield ROUTE, case((auto, AUTO), otherwise=REVIEW)
@@ -98,12 +97,18 @@ class SetForm(ClassForm):
         whole = step("weights", clipped(total(weights), 1.0, None))
         return [step("probability", weight / whole) for weight in weights]
 
-    def _learned_route(self, cut: float) -> tuple[Term, Term]:
+    def _learned_route(self, smallest_set: list[Term]) -> tuple[Term, Term]:
+        router = Router(self.fitted)
         count = len(self.first_cells)
-        certain = self.rows(np.ones((len(self.classes), count)))
-        has_rows, _ = Router(self.fitted).routes(certain, Sets.of_marks(np.zeros((1, count), bool)))
-        confident = any_of(self._passing(lambda probs: probs.astype(np.float32) >= np.float32(cut)))
-        return confident & self.of_group("calibrated", has_rows), self._first(self._is_top())
+        has_rows = np.broadcast_to(router.in_calibrated_group(self.rows(np.ones((len(self.classes), count)))), count)
+        confident = self._passing(lambda probs: probs.astype(np.float32) >= router.cuts[:, None])
+        is_top = self._is_top()
+        decision = self._first(is_top)
+        auto = case(*zip(is_top, confident, strict=True))
+        if self.threshold.per_class:
+            in_set = self.query.step("top_in_set", case(*zip(is_top, smallest_set, strict=True)))
+            auto, decision = auto & in_set, case((in_set, decision))
+        return auto & self.of_group("calibrated", has_rows), decision
 
     def _is_top(self) -> list[Term]:
         if self._is_single:

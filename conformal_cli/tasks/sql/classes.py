@@ -18,8 +18,6 @@ from conformal_cli.tasks.sql.form import SqlForm
 from conformal_cli.values.buffers import lists, texts
 from conformal_cli.values.set_text import join_sets
 
-MOST_CLASSES = 1000
-
 
 class ClassForm(SqlForm):
     column_keys = ("shape", "probs", "pattern", "order", "partial", "logits")
@@ -42,7 +40,8 @@ class ClassForm(SqlForm):
             "SQL needs a column for each class, and this threshold has its scores in one list. Use predict, or "
             "calibrate on such columns",
         )
-        require(len(self.classes) <= MOST_CLASSES, f"SQL takes at most {MOST_CLASSES:,} classes. Use predict")
+        engine = self.query.engine
+        engine.refuse_past(engine.most_classes, len(self.classes), "classes")
         refuse_many_values(len(self.classes) * len(self.first_cells))
         numbers = [
             self.query.step(f"p{place}", self.query.number(name)) for place, name in enumerate(self.layout.probs)
@@ -100,13 +99,20 @@ class ClassForm(SqlForm):
 def _sums_to_one(query: Query, probs: list[Term]) -> Term:
     """As `columns.probabilities.sums_to_one`."""
     excess = query.step("excess", total(probs) - 1)
-    ways = [abs(excess) <= SUM_TOLERANCE]
-    for scale in (1e2, 1e3, 1e4, 1e5, 1e6):
-        allowed = len(probs) * 0.5 / scale + 1e-6
-        if allowed <= SUM_TOLERANCE:
-            break
-        rounded = [abs(p * scale - (p * scale + 0.5).floor()) <= 2e-7 * scale for p in probs]
-        rounded_up = excess <= count_true([p > 0 for p in probs]) * (0.5 / scale) + 1e-6
-        ways.append(all_of([abs(excess) <= allowed, rounded_up, *rounded]))
-    # Unlike OR, this is tried in order, so nearly every row stops at the first.
-    return case(*((way, True) for way in ways), otherwise=False)
+    is_close = abs(excess) <= SUM_TOLERANCE
+    allowed = {scale: len(probs) * 0.5 / scale + 1e-6 for scale in (1e6, 1e5, 1e4, 1e3, 1e2)}
+    scales = [scale for scale in allowed if allowed[scale] > SUM_TOLERANCE]
+    # Unlike AND and OR, a CASE is tried in order, so nearly every row skips the work.
+    positive = query.step("positive", case((~is_close, count_true([p > 0 for p in probs]))))
+    explains = {
+        scale: (abs(excess) <= allowed[scale]) & (excess <= positive * (0.5 / scale) + 1e-6) for scale in scales
+    }
+
+    def are_rounded(scale: Term | float) -> Term:
+        return all_of([abs(p * scale - (p * scale + 0.5).floor()) <= 2e-7 * scale for p in probs])
+
+    if not query.names_steps:
+        return case((is_close, True), *((explains[scale], are_rounded(scale)) for scale in scales), otherwise=False)
+    # What is rounded to few decimals is also rounded to more, so only the most that explain the excess are tried.
+    finest = query.step("rounding", case(*((explains[scale], scale) for scale in scales)).as_double())
+    return case((is_close, True), (are_rounded(finest), True), otherwise=False)

@@ -13,7 +13,7 @@ from conformal_cli.columns.series import refuse_forecast_flags
 from conformal_cli.core import Array
 from conformal_cli.core.ties import to_float64
 from conformal_cli.options import ColumnOptions, require
-from conformal_cli.queries.lookup import Lookup, coded, lookup_by_codes, lookup_by_texts, spellings_of
+from conformal_cli.queries.lookup import Lookup, coded, key_term, lookup_by_codes, lookup_by_keys, spellings_of
 from conformal_cli.queries.query import Query
 from conformal_cli.queries.terms import Term
 from conformal_cli.tasks.cells import bin_names
@@ -30,6 +30,8 @@ class SqlForm(ABC):
     keys: ClassVar[tuple[str, ...]] = ()
     column_keys: ClassVar[tuple[str, ...]] = ()
     params: ClassVar[tuple[str, ...]] = ()
+    # Marks the rejected rows, where NULL could also be a prediction.
+    rejected_column: ClassVar[str | None] = None
 
     def __init__(self, query: Query, fitted: Fitted, flags: ColumnOptions, route: bool) -> None:
         self.query, self.fitted, self.flags, self.route = query, fitted, flags, route
@@ -60,7 +62,7 @@ class SqlForm(ABC):
         by = self.layout.by
         groups = [[value or "" for value in split_key(key, len(by))] for key in self.fitted.cells.groups]
         if not self.threshold.bins:
-            return lookup_by_texts(self.query, "group", by, groups)
+            return lookup_by_keys(self.query, "group", by, groups)
         parts = [self._coded(column, [group[place] for group in groups]) for place, column in enumerate(by)]
         return lookup_by_codes(self.query, "group", parts)
 
@@ -81,5 +83,6 @@ class SqlForm(ABC):
         if self.layout.model is None:
             require(given is None, "this threshold records no model. Leave --model out, or calibrate with it")
             return
-        model = self.query.text(given or self.layout.model)
-        self.query.require(model.is_in(list(spellings_of(self.layout.model_values, self.query.engine))))
+        known = self.layout.model_values
+        model = key_term(self.query, "model", given or self.layout.model, known)
+        self.query.require(model.is_in(list(spellings_of(known))))
