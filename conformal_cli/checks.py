@@ -30,6 +30,8 @@ _EXPECTED_ERRORS = 8
 _LATER_CHANCE = 1e-9
 # In standard errors, against shuffled rows.
 _NO_SKILL, _CLEAR_SKILL = 2.0, 3.5
+# For a 0/1 truth, this is an area under the ROC curve of 0.3.
+_REVERSED_SHARE = 0.4
 _FAR_OFF = 3
 _ROUNDING = 1e-4
 _FEWEST_NUMBERS = 20
@@ -199,20 +201,29 @@ def ranks(values: Array) -> Array:
     return result
 
 
+def _some_ranks(outputs: Array, truths: Array) -> tuple[Array, Array]:
+    some = spread_places(outputs.shape[1], max(_MOST_RANKED_VALUES // len(outputs), 1))
+    return ranks(outputs[:, some]), ranks(truths[:, some])
+
+
 def skill(outputs: Array, truths: Array) -> float:
     """How far the ranks of the outputs follow those of the truths, in standard errors of the same for shuffled rows."""
-    some = spread_places(outputs.shape[1], max(_MOST_RANKED_VALUES // len(outputs), 1))
-    ours, theirs = ranks(outputs[:, some]), ranks(truths[:, some])
+    ours, theirs = _some_ranks(outputs, truths)
+    rows = ours.shape[1]
     # The exact variance over all shuffles, in whichever of its two forms has the smaller matrix.
-    if len(outputs) < len(some):
-        squares = ((ours @ ours.T) * (theirs @ theirs.T)).sum()
-    else:
-        squares = ((ours.T @ theirs) ** 2).sum()
-    return float((ours * theirs).sum() / math.sqrt(squares / (len(some) - 1))) if squares > 0 else 0.0
+    products = (ours @ ours.T) * (theirs @ theirs.T) if len(outputs) < rows else (ours.T @ theirs) ** 2
+    squares = products.sum()
+    return float((ours * theirs).sum() / math.sqrt(squares / (rows - 1))) if squares > 0 else 0.0
 
 
 def runs_backwards(outputs: Array, truths: Array) -> bool:
-    return skill(outputs, truths) < -_CLEAR_SKILL
+    return skill(outputs, truths) < -_CLEAR_SKILL and _is_strongly_reversed(*_some_ranks(outputs, truths))
+
+
+def _is_strongly_reversed(ours: Array, theirs: Array) -> bool:
+    """A model that has decayed may lean the wrong way. A useful one that is misread comes near the worst order."""
+    worst = (np.sort(ours) * np.sort(theirs)[..., ::-1]).sum()
+    return bool((ours * theirs).sum() < _REVERSED_SHARE * worst)
 
 
 def runs_backwards_within(groups: Array, scores: Array, marks: Array) -> bool:
@@ -221,7 +232,7 @@ def runs_backwards_within(groups: Array, scores: Array, marks: Array) -> bool:
     scores = ranks(scores[None])[0]
     scores, marks = (values - (np.bincount(groups, values) / sizes)[groups] for values in (scores, marks))
     variance = (np.bincount(groups, scores**2) * np.bincount(groups, marks**2) / np.maximum(sizes - 1, 1)).sum()
-    return bool(scores @ marks < -_CLEAR_SKILL * math.sqrt(variance) < 0)
+    return bool(scores @ marks < -_CLEAR_SKILL * math.sqrt(variance) < 0) and _is_strongly_reversed(scores, marks)
 
 
 def is_far_off(errors: Array, labels: Array) -> bool:
@@ -290,4 +301,6 @@ def _moved(best_first: Iterable[int], count: int) -> dict[int, int]:
 def _has_skill_only_if(moved: dict[int, int], outputs: Array, truths: Array) -> bool:
     columns = list(moved)
     outputs = outputs[columns]
-    return skill(outputs, truths[columns]) < _NO_SKILL and skill(outputs, truths[list(moved.values())]) > _CLEAR_SKILL
+    as_paired, as_moved = skill(outputs, truths[columns]), skill(outputs, truths[list(moved.values())])
+    # Neighbouring columns are often of like classes, which lends a wrong order some skill.
+    return as_moved > _CLEAR_SKILL and as_paired < max(_NO_SKILL, as_moved / 2)

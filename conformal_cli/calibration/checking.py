@@ -122,7 +122,7 @@ def _backwards(outputs: Sequence[str | None], labels: Sequence[str], remedy: str
 def _other_order(moved: Mapping[int, int], outputs: Sequence[str], truths: Sequence[str], remedy: str) -> Findings:
     if moved:
         pairs = [f"that of {quoted(outputs[own])} fits {quoted(truths[other])}" for own, other in moved.items()]
-        yield CLASS_ORDER, f"the model's output shows no skill as it is paired, but {abridged(pairs, 3)}. {remedy}"
+        yield CLASS_ORDER, f"the model's output shows little skill as it is paired, but {abridged(pairs, 3)}. {remedy}"
 
 
 def _classes(layout: Layout, classes: Sequence[str], probs: Array, labels: Array) -> Findings:

@@ -89,10 +89,18 @@ def test_a_generous_grader_and_a_shifted_prior_are_no_mistakes():
     calibrate(BINARY.assign(p_1=BINARY.p_1 / 3))
 
 
+def test_a_decayed_model_may_lean_the_wrong_way():
+    rng = np.random.default_rng(0)
+    prob = rng.random(3000)
+    label = rng.random(3000) < np.where(prob > 0.5, 0.4, 0.6)
+    assert checks.skill(prob[None], label[None]) < -3.5
+    calibrate({"label": label, "prob": prob})
+
+
 def test_the_means_of_other_folds_do_not_run_backwards():
-    y, folds = np.random.default_rng(0).normal(size=400), np.arange(400) % 40
+    y, folds = np.random.default_rng(0).normal(size=400), np.arange(400) % 100
     pred = np.array([y[folds != fold].mean() for fold in folds])
-    assert checks.runs_backwards(pred[None], y[None])
+    assert checks.skill(pred[None], y[None]) < -3.5
     calibrate({"y": y, "pred": pred, "fold": folds}, fold="fold")
 
 

@@ -173,6 +173,10 @@ def test_ordinal_sets_are_the_run_of_likely_classes_around_the_top(classes):
 def test_an_order_that_may_be_an_accident_is_refused(conformal):
     save(classified(300, 0, ("high", "low", "medium")), "words.csv")
     conformal("calibrate words.csv --method ordinal", 3, "sorted by name")
+    conformal(
+        f"calibrate {save(classified(300, 0, tuple('HLM')), 'initials.csv')} --method ordinal", 3, "sorted by name"
+    )
+    conformal(f"calibrate {save(classified(300, 0, tuple('ABC')), 'grades.csv')} --method ordinal")
     conformal("calibrate words.csv --method ordinal --probs p_low,p_medium,p_high -o t.json")
     assert read_json("t.json")["classes"] == ["low", "medium", "high"]
     assert "low|high" not in conformal("predict words.csv -t t.json").out

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from conformal_cli import checks
 from conformal_cli.columns.find_classes import name_classes
 from conformal_cli.columns.find_probs import find_probabilities
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.rows import RowReader
 from conformal_cli.core.rows import Rows
-from conformal_cli.errors import DataError, counted, listed
+from conformal_cli.errors import counted, listed
 from conformal_cli.layout import Layout
 from conformal_cli.options import require
 from conformal_cli.sources.chunk import Chunk
@@ -67,7 +68,7 @@ class AccuracyMeasure(Measure):
             problem = f"the label {listed(unknown)} has no probability column, in {counted(unknown.total(), 'row')}"
             # A lone probability took its two classes from the first rows, and these labels refute that reading.
             if self.reader.layout.shape == "single" or 2 * unknown.total() > overall["rows"] - overall["unlabelled"]:
-                raise DataError(f"{name}: {problem}. Check --label and --probs")
+                checks.refuse(checks.WORSE_THAN_NOTHING, f"{name}: {problem}. Check --label and --probs", run.allowed)
             run.warn(f"{problem}, which count as having probability 0")
         content |= probability_report(totals, self.reader.classes, self._by)
 

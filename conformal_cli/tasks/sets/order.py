@@ -42,6 +42,9 @@ def check_order(finder: Finder, layout: Layout, classes: Sequence[str], order: s
             return
         rising = joined_list(classes[place] for place in np.argsort(numbers, kind="stable"))
         raise finder.error(f"the classes are numbers, but not in order. Pass --order {pasted(rising)}")
+    # Grades such as A, B and C rank as they sort.
+    if all(len(name) == 1 for name in classes) and (np.diff([ord(name) for name in classes]) == 1).all():
+        return
     # Libraries sort classes by name, whatever they mean.
     if layout.shape == "pairs" or list(classes) in (sorted(classes), sorted(classes, key=str.casefold)):
         raise finder.error(
