@@ -322,7 +322,7 @@ def test_late_labels_that_do_not_fit_are_refused(conformal):
     conformal(
         f"calibrate a.csv --truth {save(pd.concat([late, late[7:8].assign(label='owl')]), 'b.csv')}",
         3,
-        ["rows 8 and 201", "'7'", "'owl'"],
+        ["row 8", "row 201", "'7'", "'owl'"],
     )
     conformal(
         f"calibrate a.csv --truth {save(late.assign(id=late.id.map('{:04}'.format)), 'b.csv')}", 3, "007 is not 7"

@@ -117,3 +117,6 @@ def test_printed_commands_can_be_pasted(conformal):
     save(regressed(99)[["y", "pred"]].rename(columns={"pred": "predicted\nprice"}), "a.csv")
     line = conformal("inspect a.csv --pred 'predicted\nprice'").out.splitlines()[-1]
     assert shell(line).returncode == 0
+    items = save(pd.DataFrame({"my; query": "a", "score": [1, 2]}), "items.csv")
+    flags = f"--truth {save(pd.DataFrame({'my; query': ['a'], 'label': 1}), 'b.csv')} --id 'my; query'"
+    conformal(f"calibrate {items} --method hit --example 'my; query' {flags}", 3, "--id 'my; query,COL'")

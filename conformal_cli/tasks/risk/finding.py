@@ -5,9 +5,9 @@ from dataclasses import replace
 from conformal_cli import names as known
 from conformal_cli.columns.find_classes import NEGATIVES, name_classes, positive_class
 from conformal_cli.columns.find_probs import Found, family, find_probabilities
-from conformal_cli.columns.finder import Finder
+from conformal_cli.columns.finder import Finder, joined_list
 from conformal_cli.columns.negatives import with_negatives
-from conformal_cli.errors import listed, quoted
+from conformal_cli.errors import listed, pasted, quoted
 from conformal_cli.layout import Layout
 from conformal_cli.options import require
 from conformal_cli.tasks.risk.methods import RiskMethod
@@ -58,7 +58,7 @@ def refuse_one_label_for_each_example(finder: Finder, example: str | None) -> No
     if finder.flags.truth is not None and example is not None and finder.key() == (example,):
         raise finder.error(
             f"--truth is joined on {quoted(example)} alone, so all of its items would get one label. Add the column "
-            f"that names the item, as in --id {example},COL"
+            f"that names the item, as in --id {pasted(joined_list([example, 'COL']))}"
         )
 
 

@@ -172,8 +172,9 @@ class SetMeasure(Measure):
             run.warn(never_covered(totals.unknown_labels))
 
     def verdict(self, tests: list[Test], whole: Sums, level: float, name: str, tally: Counter[str]) -> dict[str, Any]:
-        assert self.threshold is not None and self._by_class is not None
-        by_class = self._by_class.pooled(self._by_class.keys.to_pylist())
+        assert self.threshold is not None
+        # Lists of candidates have no classes.
+        by_class = whole if self._by_class is None else self._by_class.pooled(self._by_class.keys.to_pylist())
         return routed_verdict(self.threshold, tests, by_class, self._route_columns is not None, level, name)
 
     @staticmethod

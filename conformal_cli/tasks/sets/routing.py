@@ -67,6 +67,8 @@ def _certified(trials: Trials, error: float, delta: float, name: str, within: st
         return best
     level = trials.best_level(error, delta)
     advice = f"The lowest that can be is --max-auto-error {level:g}" if level else "None can be: add rows"
+    if within:
+        advice += ", or leave out --per-class for a bound over all rows"
     raise DataError(
         f"{name}: no cut can be certified to hold the error to {error:g}{within} at delta {delta:g}. {advice}"
     )
