@@ -20,8 +20,8 @@ MODULES = {
 }
 KINDS = {task: kind_named(task) for task in FOLDERS}
 NAMES = {*KINDS, *method_names(), *(name for kind in KINDS.values() for name in (*kind.methods, *kind.report_kinds))}
-# These are also plain words: a key of a file or of a report, or what `inspect` was given.
-ALSO_WORDS = {"scores", "recall", "learned", "ordinal"}
+# These are also plain words: a key of a file or report, a column of `predict`, or what `inspect` was given.
+ALSO_WORDS = {"scores", "recall", "learned", "ordinal", "outlier"}
 
 
 def imports_of(tree):
