@@ -35,8 +35,7 @@ from conformal_cli.sources.chunk import REJECT_FIELDS
 from conformal_cli.sources.files import FileSource
 from conformal_cli.sources.frames import in_memory
 from conformal_cli.sources.nested import with_paths
-from conformal_cli.sources.scan import Run, TooManyRejects
-from conformal_cli.sources.selecting import select
+from conformal_cli.sources.scan import Run, TooManyRejects, select
 from conformal_cli.sources.source import MemorySource, Source
 from conformal_cli.storage.locations import STANDARD_STREAM, display_name, read_whole
 from conformal_cli.storage.output import Output

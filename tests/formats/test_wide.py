@@ -12,7 +12,7 @@ import pytest
 from support import calibrate, classified
 
 import conformal_cli
-from conformal_cli.formats.parquet import reader, wide
+from conformal_cli.formats.parquet import reader
 
 CLASSES = [f"c{j}" for j in range(100)]
 FRAME = classified(35_001, 1, CLASSES, sharp=5)
@@ -66,4 +66,4 @@ def test_threads_that_share_one_open_file_each_read_their_own_columns():
     table = pa.table({f"p_{place}": np.full(3000, place) + np.arange(3000) / 4096 for place in range(600)})
     pq.write_table(table, file := Slow(), use_dictionary=False)
     readers = reader.ParquetReader(file, "wide")._readers([], 4)
-    assert wide.read_by_columns(readers, 0, table.column_names, set(table.column_names)).equals(table)
+    assert reader.read_by_columns(readers, 0, table.column_names, set(table.column_names)).equals(table)

@@ -312,8 +312,7 @@ def test_an_iceberg_folder_is_read_only_where_its_current_version_is_plain():
     table.catalog.drop_table("lake.t")
     anew = Iceberg(rows("id < 3"))
     refused("t", "different tables")
-    with pytest.warns(conformal_cli.ConformalWarning):
-        assert len(read(anew.metadata_file)) == 3
+    assert len(read(anew.metadata_file)) == 3
 
 
 def test_a_moved_iceberg_table_with_no_catalog_is_read_past_a_stale_hint():

@@ -19,7 +19,7 @@ from conformal_cli.listener import LISTENER
 from conformal_cli.options import CalibrateOptions, require, take
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.sources.chunk import Chunk
-from conformal_cli.sources.mappings import batch_of
+from conformal_cli.sources.frames import batch_of
 from conformal_cli.tasks.table import columns_of, fitted_from
 from conformal_cli.threshold.guarantee import unseen_groups_warning
 

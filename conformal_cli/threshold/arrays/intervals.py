@@ -13,7 +13,7 @@ from conformal_cli.errors import DataError, UsageError, listed
 from conformal_cli.options import require
 from conformal_cli.roles import LOWER, PRED, REGRESSION_ROLES
 from conformal_cli.schema.calibration import Calibration
-from conformal_cli.sources.mappings import refuse_unlike_indexes
+from conformal_cli.sources.frames import refuse_unlike_indexes
 from conformal_cli.tasks.intervals.bands import Intervals
 from conformal_cli.tasks.intervals.columns import layout_for_arrays
 from conformal_cli.tasks.ready_made.binding import as_intervals

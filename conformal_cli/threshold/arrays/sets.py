@@ -15,7 +15,7 @@ from conformal_cli.errors import DataError, counted, listed, quoted
 from conformal_cli.options import require
 from conformal_cli.roles import SCORE
 from conformal_cli.schema.calibration import Calibration
-from conformal_cli.sources.mappings import refuse_unlike_indexes
+from conformal_cli.sources.frames import refuse_unlike_indexes
 from conformal_cli.tasks.ready_made.binding import as_sets_of_probabilities
 from conformal_cli.tasks.table import task_of
 from conformal_cli.threshold.arrays.applying import INPUT, Applier, Columns, as_numbers, with_rows
