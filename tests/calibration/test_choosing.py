@@ -31,7 +31,7 @@ def test_one_zero_prediction_outside_the_sample_rules_out_relative(conformal, mo
 
 @pytest.mark.parametrize("options", [{"half_life": 10}, {"delta": 1e-30}])
 def test_auto_passes_over_two_sides_where_they_would_be_unbounded(options):
-    frame = pd.DataFrame({"y": np.random.default_rng(0).normal(10, 1, 1200), "pred": 0.0})
+    frame = pd.DataFrame({"y": np.random.default_rng(0).normal(2.5, 1, 1200), "pred": 0.0})
     assert calibrate(frame, method="auto").method == "signed"
     assert np.isfinite(calibrate(frame, method="auto", **options).thresholds[0].threshold)
 

@@ -154,7 +154,7 @@ def test_tiny_probabilities_stay_apart():
     probs = 10.0 ** rng.uniform(-30, -10, (400, 100))
     probs[:, 0] = 1
     frame = pd.DataFrame(probs, columns=[f"p_c{j}" for j in range(100)]).assign(label="c1")
-    threshold = calibrate(frame, alpha=0.5)
+    threshold = calibrate(frame, alpha=0.5, allow="one-class-truth")
     threshold.save("t.json")
     cut = np.sort(probs[:, 1])[::-1][200]
     assert 1e-22 < cut < 1e-18
@@ -225,7 +225,7 @@ def test_one_probability_column_is_a_binary_file(conformal, method, classes, col
 
 def test_twenty_million_rows_get_the_exact_rank():
     y = np.arange(1, 20_000_001, dtype=float)[::-1].copy()
-    (entry,) = calibrate(pa.table({"y": y, "pred": np.zeros(len(y))})).thresholds
+    (entry,) = calibrate(pa.table({"y": y, "pred": np.zeros(len(y))}), allow="worse-than-nothing").thresholds
     assert (entry.rank, entry.threshold) == (18_000_001, 18_000_001)
 
 

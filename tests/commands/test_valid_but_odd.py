@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::conformal_cli.ConformalWarning"
 ODDITIES = ("weak", "constant", "near-perfect", "rare", "tied", "rounded", "sorted", "tiny")
 NIGHT_ROWS = (0, 1, 3, 50)
 LABELLED_SHARES = (0, 0.5, 1)
-TOO_FEW_ROWS = r"are needed (for each step )?at alpha"
+TOO_FEW_ROWS = r"are needed (for each step )?at alpha|no threshold is sure to reach"
 
 
 def probabilities(rng, rows, odd, classes):

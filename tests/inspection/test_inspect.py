@@ -60,7 +60,7 @@ def test_spark_labels_are_shown_as_positions(conformal):
 
 def test_what_calibrate_would_refuse_is_refused(conformal):
     conformal(f"inspect {save(FRAME.assign(p_cat=FRAME.p_cat.mask(FRAME.id == 150)), 'a.csv')}", 3, "row 151")
-    conformal(f"inspect {save(BINARY.assign(p=BINARY.p_ham)[['label', 'p']], 'a.csv')} --positive spam", 3, "'ham'")
+    conformal(f"inspect {save(BINARY.assign(p=BINARY.p_ham)[['label', 'p']], 'a.csv')} --positive spam", 3, "--allow")
 
 
 def test_a_threshold_shows_its_promise_and_cells(conformal):

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from conformal_cli.columns.evidence import note_agreement
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.labels import near_miss_reason
 from conformal_cli.core import Array
@@ -89,6 +91,9 @@ class SetMeasure(Measure):
     def add(self, chunk: Chunk, rows: Rows, regions: Sequence[Sets] | None, slices: Slices, totals: Totals) -> None:
         truth = self._truth(chunk, rows, slices, totals)
         flags = {"labelled": (~blank(truth.names.keys)).take(truth.names.codes)}
+        if (label := self.reader.layout.label) is not None and truth.codes is not None and not chunk.faulty:
+            labelled = replace(rows, label=truth.codes, listed_at=truth.codes, labelled=flags["labelled"])
+            note_agreement(chunk, label, labelled)
         if truth.listed is not None:
             flags["listed"] = truth.listed
         elif isinstance(regions, _Predicted) and truth.codes is not None and not chunk.faulty:

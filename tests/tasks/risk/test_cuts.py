@@ -45,7 +45,7 @@ def test_a_tie_with_the_precision_cut_is_kept_in_every_spelling(cut):
     narrow = frame.astype({"p": np.float32})
     spellings = [frame, narrow, narrow.astype({"p": float})]
     for old in spellings:
-        threshold = calibrate(old, method="precision")
+        threshold = calibrate(old, method="precision", allow="too-good")
         assert all((conformal_cli.predict(new, threshold).keep == frame.label).all() for new in spellings)
 
 
