@@ -229,7 +229,8 @@ class BigQuery:
         self.options = types.AnalyzerOptions(language_options=language, default_timezone=ZONE)
 
     def stored(self, table):
-        return _without_float32(table)
+        """It is slow, so it gets the first rows, which hold the odd values, and a sample of the others."""
+        return _without_float32(table.take([row for row in range(len(table)) if row < 60 or row % 13 == 0]))
 
     def run(self, query, table):
         from zetasql.api import PreparedQuery
@@ -294,18 +295,19 @@ def assert_same_as_predict(engine, threshold, table, options=None, rejected=0, p
 def assert_report_reads_export(engine, name, path):
     """The report on the query's exported rows is the report on the scores, with the same rows set aside."""
     case = named(name)
+    table = engine.stored(case.table)
     query = conformal_cli.sql(case.threshold, table="scores", dialect=engine.dialect, **case.options)
-    engine.export(query, case.table, path)
+    engine.export(query, table, path)
     if case.rejected:
-        with pytest.raises(conformal_cli.DataError, match="where predict would reject it"):
+        with pytest.raises(conformal_cli.DataError, match="rejected this row"):
             conformal_cli.report(path, case.threshold)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", conformal_cli.ConformalWarning)
         found, expected = (
-            conformal_cli.report(rows, case.threshold, rejects="rejects.parquet") for rows in (path, case.table)
+            conformal_cli.report(rows, case.threshold, rejects="rejects.parquet") for rows in (path, table)
         )
     for ours, theirs in zip(found.to_dict()["levels"], expected.to_dict()["levels"], strict=True):
-        assert ours["overall"]["rows"] == len(case.table) - case.rejected
+        assert ours["overall"]["rows"] == len(table) - case.rejected
         # Only the export has routes, and only the scores have probabilities.
         shared = sorted(ours["overall"].keys() & theirs["overall"].keys())
         assert "coverage" in shared

@@ -33,7 +33,7 @@ KEEP, OUTLIER, P_VALUE = "keep", "outlier", "p_value"
 ROUTE, DECISION = "route", "decision"
 AUTO, REVIEW = "auto", "review"
 SET_TYPE = pa.list_(pa.field("element", pa.string()))
-_UNPREDICTED = "A query of conformal sql leaves a row so where predict would reject it. Leave such rows out"
+_UNPREDICTED = "If a query of conformal sql made the file, it rejected this row. Leave such rows out"
 
 
 def percent(alpha: float) -> str:

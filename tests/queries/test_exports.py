@@ -53,7 +53,7 @@ def test_a_comma_in_an_array_with_no_quotes_stops_the_report():
 def test_the_names_and_the_null_arrays_of_bigquery():
     rows = {"label": "cat", "prediction_set_97_5": [["cat"], [], []], "set_size_97_5": [1, 0, None]}
     pd.DataFrame(rows).to_json("rows.jsonl", orient="records", lines=True)
-    with pytest.raises(conformal_cli.DataError, match=r"row 3.*where predict would reject it"):
+    with pytest.raises(conformal_cli.DataError, match=r"row 3.*rejected this row"):
         overall("rows.jsonl")
     with pytest.warns(conformal_cli.ConformalWarning):
         (level,) = conformal_cli.report("rows.jsonl", rejects="rejects.csv").to_dict()["levels"]
