@@ -8,7 +8,7 @@ import sqlite3
 import subprocess
 import warnings
 from contextlib import closing, contextmanager
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
 
@@ -155,7 +155,8 @@ class Spark(DuckDb):
     dialect = "spark"
 
     def __init__(self, session):
-        self.session = session
+        self.session = session.newSession()
+        self.session.conf.set("spark.sql.session.timeZone", ZONE)
 
     def run(self, query, table):
         return [row.asDict() for row in self._result(query, table).collect()]
@@ -323,6 +324,8 @@ def _assert_column(engine, name, found, expected, narrow):
     elif pa.types.is_list(expected.type) and engine.dialect == "sqlite":
         assert found == join_sets(expected).to_pylist()
     elif pa.types.is_timestamp(expected.type):
-        assert [datetime.fromisoformat(str(time)) for time in found] == expected.to_pylist()
+        times = [datetime.fromisoformat(str(time)) for time in found]
+        # Spark gives a moment in this machine's zone, without naming it.
+        assert [time.astimezone(UTC) if expected.type.tz else time for time in times] == expected.to_pylist()
     else:
         assert found == expected.to_pylist(), name
