@@ -6,8 +6,7 @@ from typer.main import get_command
 
 import conformal_cli
 from conformal_cli.cli.app import application
-from conformal_cli.cli.commands import COMMANDS
-from conformal_cli.cli.flags import as_keywords, flags_of
+from conformal_cli.cli.commands import COMMANDS, as_keywords, flags_of
 
 name, *words = sys.argv[1:]
 parsed = get_command(application([name])).make_context(name, words).params

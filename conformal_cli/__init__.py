@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from conformal_cli.commands.report import report
     from conformal_cli.commands.split import split
     from conformal_cli.commands.sql import sql
-    from conformal_cli.monitoring.verdict import Drift
+    from conformal_cli.monitor.verdict import Drift
     from conformal_cli.reporting.run import Report
     from conformal_cli.threshold import Threshold
 
@@ -54,7 +54,7 @@ __all__ = [
 
 # NumPy and Arrow load on first use, so that importing the package stays cheap. A command is in the file of its name.
 _HOMES = {
-    "Drift": "monitoring.verdict",
+    "Drift": "monitor.verdict",
     "Report": "reporting.run",
     "Threshold": "threshold",
     "predict_batches": "commands.predict",

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from conformal_cli.core import Array
-from conformal_cli.core.martingale import to_float32
+from conformal_cli.core.bets import to_float32
 from conformal_cli.errors import CheckError
 
 TOO_GOOD = "too-good"

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
 
 
 class ConformalError(Exception):
@@ -89,3 +90,22 @@ def abridged(phrases: list[str], limit: int = 8) -> str:
 def counted(count: int, noun: str) -> str:
     plural = "" if count == 1 else "es" if noun.endswith("s") else "s"
     return f"{count:,} {noun}{plural}"
+
+
+_MODULES = {
+    "delta": ("deltalake",),
+    "html": ("jinja2", "matplotlib"),
+    "iceberg": ("pyiceberg",),
+    "learned": ("lightgbm",),
+    "sql": ("sqlglot",),
+}
+
+
+def has_extra(extra: str) -> bool:
+    return all(map(find_spec, _MODULES[extra]))
+
+
+def require_extra(extra: str, subject: str) -> None:
+    """`subject` is what needs it, as a sentence would open. Nothing is imported."""
+    if not has_extra(extra):
+        raise UsageError(f"{subject} needs the extra '{extra}'. In the project's folder, run: pip install '.[{extra}]'")

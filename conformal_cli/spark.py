@@ -19,8 +19,10 @@ from conformal_cli.commands.keywords import PREDICT, PredictFiles
 from conformal_cli.commands.predict import PredictRun
 from conformal_cli.commands.session import Path, Session
 from conformal_cli.errors import ConformalError
-from conformal_cli.formats.pieces import Request
-from conformal_cli.formats.sizes import SAMPLE_ROWS
+from conformal_cli.io.formats.pieces import SAMPLE_ROWS, Request
+from conformal_cli.io.nested import Paths
+from conformal_cli.io.scan import Run, scan
+from conformal_cli.io.source import Chunk, MemorySource, RemoteSource, Selection
 from conformal_cli.listener import Listener
 from conformal_cli.options import (
     ReadOptions,
@@ -28,10 +30,6 @@ from conformal_cli.options import (
     take,
 )
 from conformal_cli.reporting.run import Report
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.sources.nested import Paths
-from conformal_cli.sources.scan import Run, scan
-from conformal_cli.sources.source import MemorySource, RemoteSource, Selection
 from conformal_cli.threshold import Threshold
 from conformal_cli.values.arrays import as_batch, conformed
 from conformal_cli.values.stored_types import SPARK_SCHEMA_KEY

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from conformal_cli.cli.commands import COMMANDS
-from conformal_cli.cli.flags import flags_of
+from conformal_cli.cli.commands import COMMANDS, flags_of
 from conformal_cli.options import CLASSIFIER, COLUMNS, INPUT, REGRESSION, RUNNING
 from conformal_cli.schema.drift_state import DriftState
 from conformal_cli.threshold import Threshold

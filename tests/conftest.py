@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from conformal_cli.cli.app import run
-from conformal_cli.formats import sizes, text_stream
+from conformal_cli.io.formats import incoming, pieces
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -56,8 +56,8 @@ def small_chunks(monkeypatch):
     """Puts chunk edges into small files."""
 
     def shrink(rows=7, size=97):
-        monkeypatch.setattr(sizes, "BATCH_ROWS", rows)
-        monkeypatch.setattr(text_stream, "BLOCK_BYTES", size)
-        monkeypatch.setattr(text_stream, "HEAD_BYTES", size)
+        monkeypatch.setattr(pieces, "BATCH_ROWS", rows)
+        monkeypatch.setattr(incoming, "BLOCK_BYTES", size)
+        monkeypatch.setattr(incoming, "HEAD_BYTES", size)
 
     return shrink

@@ -13,7 +13,7 @@ from support import ROOT, SAMPLES, read_json, regressed, save
 
 from conformal_cli import Threshold
 from conformal_cli.cli.commands import COMMANDS
-from conformal_cli.tasks.table import offered_kinds
+from conformal_cli.kinds.table import offered_kinds
 
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
@@ -67,7 +67,7 @@ def test_the_nightly_recipe_survives_a_missed_night_a_retrain_and_a_dead_feed():
 def test_the_method_in_the_architecture_page_works_when_added():
     shutil.copytree(ROOT / "conformal_cli", "conformal_cli", ignore=shutil.ignore_patterns("__pycache__"))
     ((_, code),) = blocks(DOCS / "architecture.md", "method")
-    with open("conformal_cli/tasks/intervals/methods.py", "a") as methods:
+    with open("conformal_cli/kinds/intervals/methods.py", "a") as methods:
         methods.write(code)
     for seed, name in enumerate(["old.csv", "new.csv"]):
         rows = regressed(2000, seed)

@@ -6,12 +6,12 @@ from graphlib import TopologicalSorter
 import pytest
 from support import ROOT
 
-from conformal_cli.tasks.intervals.methods import IntervalMethod
-from conformal_cli.tasks.kind import Kind
-from conformal_cli.tasks.risk.methods import RiskMethod
-from conformal_cli.tasks.sets.methods import SetMethod
-from conformal_cli.tasks.table import FOLDERS, kind_named, method_names
-from conformal_cli.tasks.task import Task
+from conformal_cli.kinds.intervals.methods import IntervalMethod
+from conformal_cli.kinds.kind import Kind
+from conformal_cli.kinds.risk.methods import RiskMethod
+from conformal_cli.kinds.sets.methods import SetMethod
+from conformal_cli.kinds.table import FOLDERS, kind_named, method_names
+from conformal_cli.kinds.task import Task
 
 PACKAGE = ROOT / "conformal_cli"
 MODULES = {
@@ -53,7 +53,7 @@ def test_a_comparison_of_names_is_noticed(line):
 
 
 def test_nothing_outside_the_tasks_compares_the_name_of_a_task_or_method():
-    outside = {name: tree for name, tree in MODULES.items() if not name.startswith("conformal_cli.tasks")}
+    outside = {name: tree for name, tree in MODULES.items() if not name.startswith("conformal_cli.kinds")}
     assert [f"{name}:{line}" for name, tree in outside.items() for line in comparisons_of_names(tree)] == []
 
 

@@ -28,15 +28,14 @@ from conformal_cli.core.draws import Purpose
 from conformal_cli.core.ranks import numbered
 from conformal_cli.core.rows import Rows, summary
 from conformal_cli.errors import FailedCheck, abridged, counted, listed, quoted
+from conformal_cli.io.scan import Run
+from conformal_cli.io.source import Chunk
+from conformal_cli.kinds.level_columns import INTERVAL_LOWER, LevelColumns
+from conformal_cli.kinds.table import task_of
+from conformal_cli.kinds.targets.rows import of_target
 from conformal_cli.layout import Layout
 from conformal_cli.roles import LOWER, PRED, UPPER
-from conformal_cli.schema.calibration import Calibration
-from conformal_cli.schema.recipe import Recipe
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.sources.scan import Run
-from conformal_cli.tasks.level_columns import INTERVAL_LOWER, LevelColumns
-from conformal_cli.tasks.table import task_of
-from conformal_cli.tasks.targets.rows import of_target
+from conformal_cli.schema.calibration import Calibration, Recipe
 
 # The name of a check, and what it saw.
 Findings = Iterator[tuple[str, str]]

@@ -9,12 +9,12 @@ import numpy as np
 from conformal_cli.calibration.fitting import trial_fit
 from conformal_cli.core import Array
 from conformal_cli.core.calibrators import WEIGHTS
-from conformal_cli.core.choice import FEWEST_TRIALS, clear_winner
+from conformal_cli.core.evidence import FEWEST_TRIALS, clear_winner
 from conformal_cli.core.rows import Rows
+from conformal_cli.kinds.sample import Sample
+from conformal_cli.kinds.table import task_of
 from conformal_cli.options import CalibrateOptions
-from conformal_cli.schema.recipe import Recipe
-from conformal_cli.tasks.sample import Sample
-from conformal_cli.tasks.table import task_of
+from conformal_cli.schema.calibration import Recipe
 
 _FOLDS = 4
 _ENOUGH_TO_JUDGE = 10_000

@@ -12,15 +12,15 @@ from conformal_cli.calibration.contest import Contest, Trial
 from conformal_cli.calibration.models import review_models
 from conformal_cli.calibration.planning import plan_calibration
 from conformal_cli.core import Array
-from conformal_cli.core.choice import clear_winner
+from conformal_cli.core.evidence import clear_winner
+from conformal_cli.io.scan import Run
+from conformal_cli.io.source import Source
+from conformal_cli.kinds.method import AUTO_METHOD
+from conformal_cli.kinds.sample import Candidate
+from conformal_cli.kinds.table import task_of
+from conformal_cli.kinds.task import Task
 from conformal_cli.options import CalibrateOptions, ColumnOptions, CompareOptions
 from conformal_cli.schema.document import FORMAT_VERSION
-from conformal_cli.sources.scan import Run
-from conformal_cli.sources.source import Source
-from conformal_cli.tasks.method import AUTO_METHOD
-from conformal_cli.tasks.sample import Candidate
-from conformal_cli.tasks.table import task_of
-from conformal_cli.tasks.task import Task
 from conformal_cli.threads import in_order
 
 Input: TypeAlias = tuple[Source, ColumnOptions]

@@ -8,23 +8,21 @@ import numpy as np
 from conformal_cli.calibration.checking import check_calibration
 from conformal_cli.calibration.planning import Plan
 from conformal_cli.calibration.tuning import draw_sample
-from conformal_cli.columns.categories import category_keys
 from conformal_cli.columns.ids import count_repeats, dependent_rows, if_independent, present_keys
 from conformal_cli.core import Array
 from conformal_cli.core.draws import value_keys
 from conformal_cli.core.ranks import exact, rows_needed
 from conformal_cli.core.rows import Rows
 from conformal_cli.errors import DataError, counted, listed
-from conformal_cli.formats.pieces import Request
+from conformal_cli.io.formats.pieces import Request
+from conformal_cli.io.scan import Run, scan
+from conformal_cli.io.source import Chunk, Source
+from conformal_cli.kinds.sample import Sample
+from conformal_cli.kinds.table import kind_of
 from conformal_cli.options import CalibrateOptions
-from conformal_cli.schema.recipe import Recipe
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.sources.scan import Run, scan
-from conformal_cli.sources.source import Source
-from conformal_cli.tasks.sample import Sample
-from conformal_cli.tasks.table import kind_of
-from conformal_cli.values.buffers import texts
-from conformal_cli.values.keys import Categories, keys_of
+from conformal_cli.schema.calibration import Recipe
+from conformal_cli.values.arrays import texts
+from conformal_cli.values.keys import Categories, category_keys, keys_of
 
 _MOST_ROWS = 100_000
 _MOST_VALUES = 5_000_000

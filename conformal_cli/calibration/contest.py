@@ -13,10 +13,10 @@ from conformal_cli.calibration.tuning import learned_bins
 from conformal_cli.core import Array
 from conformal_cli.core.draws import Purpose, combine, shuffled
 from conformal_cli.core.rows import Rows
+from conformal_cli.kinds.cells import recipe_groups
+from conformal_cli.kinds.sample import Candidate, Sample
+from conformal_cli.kinds.table import task_of
 from conformal_cli.options import CalibrateOptions
-from conformal_cli.tasks.cells import recipe_groups
-from conformal_cli.tasks.sample import Candidate, Sample
-from conformal_cli.tasks.table import task_of
 from conformal_cli.values.keys import Categories, split_key
 
 _FEWEST_SLICE_ROWS = 10

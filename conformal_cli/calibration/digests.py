@@ -5,14 +5,13 @@ from functools import reduce
 
 import numpy as np
 
-from conformal_cli.columns.categories import category_keys
 from conformal_cli.columns.ids import unchecked_keys
 from conformal_cli.core import Array
 from conformal_cli.core.draws import combine, mix, value_keys
+from conformal_cli.io.source import Chunk
 from conformal_cli.layout import Layout
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.values.keys import Categories
-from conformal_cli.values.numbers import parse_numbers
+from conformal_cli.values.keys import Categories, category_keys
+from conformal_cli.values.text import parse_numbers
 
 _LABEL_COLUMNS = 8
 # The two sums travel as one number, so far apart that adding up the chunks never carries from one to the other.

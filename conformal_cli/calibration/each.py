@@ -9,9 +9,9 @@ from conformal_cli.core import Array
 from conformal_cli.core.calibrators import CellFit, Limit, Scores
 from conformal_cli.core.overlap import OverlappingGroups
 from conformal_cli.core.ranks import rows_of_cells
+from conformal_cli.kinds.cells import Cells, single_values
+from conformal_cli.kinds.task import Task
 from conformal_cli.schema.calibration import Cell
-from conformal_cli.tasks.cells import Cells, single_values
-from conformal_cli.tasks.task import Task
 
 # Stands for a probability of 0, whose logarithm has no end.
 _SMALLEST = 1e-300

@@ -17,13 +17,13 @@ from conformal_cli.core.conformal import fit_cells
 from conformal_cli.core.ranks import exact, rows_needed
 from conformal_cli.core.rows import Rows
 from conformal_cli.errors import DataError
+from conformal_cli.kinds.cells import Cells, recipe_groups
+from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.kinds.scored import Scored
+from conformal_cli.kinds.table import task_of
+from conformal_cli.kinds.task import Task
 from conformal_cli.options import CalibrateOptions
-from conformal_cli.schema.recipe import Recipe
-from conformal_cli.tasks.cells import Cells, recipe_groups
-from conformal_cli.tasks.fitted import Fitted
-from conformal_cli.tasks.scored import Scored
-from conformal_cli.tasks.table import task_of
-from conformal_cli.tasks.task import Task
+from conformal_cli.schema.calibration import Recipe
 from conformal_cli.threshold import Threshold
 from conformal_cli.threshold.writing import as_threshold, residual_lists, score_lists, window_lists
 

@@ -9,8 +9,8 @@ from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.models import model_column
 from conformal_cli.core import Array
 from conformal_cli.errors import DataError, listed, pasted, quoted
+from conformal_cli.io.source import Chunk
 from conformal_cli.layout import Layout
-from conformal_cli.sources.chunk import Chunk
 from conformal_cli.values.keys import Categories, natural_order
 
 # In a tally, this comes before a model's name.

@@ -8,13 +8,13 @@ from conformal_cli.calibration.planning import Plan
 from conformal_cli.calibration.provenance import provenance
 from conformal_cli.calibration.tuning import draw_sample, learned_bins
 from conformal_cli.core.rows import Rows
+from conformal_cli.io.scan import Run
+from conformal_cli.io.source import Chunk
+from conformal_cli.kinds.own_pass import OwnPass, Watch
+from conformal_cli.kinds.table import kind_of, task_of
 from conformal_cli.options import CalibrateOptions
+from conformal_cli.schema.calibration import Recipe
 from conformal_cli.schema.document import FORMAT_VERSION
-from conformal_cli.schema.recipe import Recipe
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.sources.scan import Run
-from conformal_cli.tasks.own_pass import OwnPass, Watch
-from conformal_cli.tasks.table import kind_of, task_of
 from conformal_cli.threshold import Threshold
 
 

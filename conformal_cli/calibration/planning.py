@@ -7,15 +7,15 @@ from typing import Any
 from conformal_cli.columns.finder import Finder, split_list
 from conformal_cli.columns.rows import Labels, RowReader
 from conformal_cli.errors import UsageError, quoted
+from conformal_cli.io.scan import Run
+from conformal_cli.io.source import Source
+from conformal_cli.kinds.discovery import discover, require_label
+from conformal_cli.kinds.kind import Kind
+from conformal_cli.kinds.method import TIES
+from conformal_cli.kinds.table import columns_of, is_offered, kind_named, require_offered, task_of
+from conformal_cli.kinds.task import Task
 from conformal_cli.options import CalibrateOptions, ColumnOptions, flag_name, require
-from conformal_cli.schema.recipe import ParamValue, Recipe
-from conformal_cli.sources.scan import Run
-from conformal_cli.sources.source import Source
-from conformal_cli.tasks.discovery import discover, require_label
-from conformal_cli.tasks.kind import Kind
-from conformal_cli.tasks.method import TIES
-from conformal_cli.tasks.table import columns_of, is_offered, kind_named, require_offered, task_of
-from conformal_cli.tasks.task import Task
+from conformal_cli.schema.calibration import ParamValue, Recipe
 
 # The options that not every kind takes, and what each needs.
 _NEEDS = {

@@ -6,7 +6,7 @@ import numpy as np
 
 from conformal_cli.core import Array
 from conformal_cli.core.rows import Rows
-from conformal_cli.tasks.cells import Cells
+from conformal_cli.kinds.cells import Cells
 
 # A cell is common if it can expect this many times the rows that a finite threshold needs.
 _MARGIN = 3

@@ -10,11 +10,11 @@ import pyarrow as pa
 from conformal_cli import limits
 from conformal_cli.calibration.digests import Digester
 from conformal_cli.columns.finder import Finder
+from conformal_cli.io.locations import display_name
 from conformal_cli.layout import Layout
 from conformal_cli.schema.calibration import LabelType, Provenance
-from conformal_cli.storage.locations import display_name
+from conformal_cli.values.arrays import is_list, is_text, value_type
 from conformal_cli.values.keys import match_keys
-from conformal_cli.values.kinds import is_list, is_text, value_type
 from conformal_cli.version import __version__
 
 _FIRST_ROWS = 15

@@ -27,18 +27,16 @@ from conformal_cli.core.draws import Purpose, uniform
 from conformal_cli.core.rows import Rows
 from conformal_cli.core.stored import effective_rows
 from conformal_cli.errors import DataError, counted, listed
+from conformal_cli.io.scan import Run, scan
+from conformal_cli.io.source import Chunk, Source
+from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.kinds.promise import Calibrating
+from conformal_cli.kinds.sample import Sample
+from conformal_cli.kinds.scored import Scored
+from conformal_cli.kinds.sets.routing import learn_auto_lane
+from conformal_cli.kinds.table import columns_of, kind_of, promise_of, task_of
 from conformal_cli.options import CalibrateOptions, ColumnOptions
-from conformal_cli.schema.calibration import Reference
-from conformal_cli.schema.recipe import Recipe
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.sources.scan import Run, scan
-from conformal_cli.sources.source import Source
-from conformal_cli.tasks.fitted import Fitted
-from conformal_cli.tasks.promise import Calibrating
-from conformal_cli.tasks.sample import Sample
-from conformal_cli.tasks.scored import Scored
-from conformal_cli.tasks.sets.routing import learn_auto_lane
-from conformal_cli.tasks.table import columns_of, kind_of, promise_of, task_of
+from conformal_cli.schema.calibration import Recipe, Reference
 from conformal_cli.threads import in_order
 from conformal_cli.threshold import Threshold
 from conformal_cli.threshold.guarantee import guarantee

@@ -7,7 +7,6 @@ from typing import TypeVar
 import numpy as np
 import pyarrow.compute as pc
 
-from conformal_cli.columns.categories import category_keys
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.ids import count_repeats, keys_in, present_keys
 from conformal_cli.columns.times import TimeColumn
@@ -15,13 +14,12 @@ from conformal_cli.core import Array
 from conformal_cli.core.draws import Purpose, shuffled
 from conformal_cli.core.ranks import numbered
 from conformal_cli.errors import DataError, counted, listed, pasted
-from conformal_cli.formats.pieces import Request
+from conformal_cli.io.formats.pieces import Request
+from conformal_cli.io.scan import Run, scan
+from conformal_cli.io.source import Chunk, Source
 from conformal_cli.options import ColumnOptions, SplitOptions, require
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.sources.scan import Run, scan
-from conformal_cli.sources.source import Source
-from conformal_cli.values.buffers import to_arrow
-from conformal_cli.values.keys import Categories
+from conformal_cli.values.arrays import to_arrow
+from conformal_cli.values.keys import Categories, category_keys
 
 _REJECTED, _CALIBRATION, _TEST = range(3)
 Part = TypeVar("Part")

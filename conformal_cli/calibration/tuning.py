@@ -10,19 +10,17 @@ from conformal_cli import limits
 from conformal_cli.columns.ids import repeats_in
 from conformal_cli.columns.rows import RowReader
 from conformal_cli.core import Array
-from conformal_cli.core.bins import bin_edges
 from conformal_cli.core.draws import Purpose, stable_order, uniform
-from conformal_cli.core.ranks import exact, rows_needed
+from conformal_cli.core.ranks import bin_edges, exact, rows_needed
 from conformal_cli.core.rows import Rows
+from conformal_cli.io.scan import Run, fold
+from conformal_cli.io.source import Chunk, Source
+from conformal_cli.kinds.cells import too_many_cells
+from conformal_cli.kinds.method import TUNING
+from conformal_cli.kinds.sample import Sample
+from conformal_cli.kinds.task import Task
 from conformal_cli.options import CalibrateOptions
-from conformal_cli.schema.recipe import Recipe
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.sources.scan import Run, fold
-from conformal_cli.sources.source import Source
-from conformal_cli.tasks.cells import too_many_cells
-from conformal_cli.tasks.method import TUNING
-from conformal_cli.tasks.sample import Sample
-from conformal_cli.tasks.task import Task
+from conformal_cli.schema.calibration import Recipe
 from conformal_cli.values.keys import Categories
 
 _ROWS_TO_SPARE = 5

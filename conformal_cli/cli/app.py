@@ -8,8 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from conformal_cli.cli.commands import COMMANDS, Command
-from conformal_cli.cli.flags import Flag, flags_of
+from conformal_cli.cli.commands import COMMANDS, Command, Flag, flags_of
 from conformal_cli.cli.running import exit_code
 from conformal_cli.options import CLASSIFIER, COLUMNS, COMMON, FORECASTS, INPUT, REGRESSION, RUNNING
 from conformal_cli.version import __version__

@@ -1,18 +1,88 @@
-"""Calling a command's function, and the one mapping of its outcome to an exit code."""
+"""Running a command: its messages and progress on standard error, and the exit code of its outcome."""
 
+import math
 import os
 import shlex
+import sys
+import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from conformal_cli.cli.commands import COMMANDS
-from conformal_cli.cli.flags import as_keywords, flags_of
-from conformal_cli.cli.terminal import TerminalListener, say
+from conformal_cli.cli.commands import COMMANDS, as_keywords, flags_of
 from conformal_cli.errors import ConformalError, MissingColumns
-from conformal_cli.listener import LISTENER
+from conformal_cli.listener import LISTENER, Listener
 from conformal_cli.options import require
+from conformal_cli.render.view import plain_text, printable
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_PROGRESS_AFTER_SECONDS = 0.7
+
+
+def say(kind: str, message: str) -> None:
+    _write(f"conformal: {kind}: {printable(message)}\n")
+
+
+def _write(text: str) -> None:
+    # With standard error closed, the exit code is all that is left to speak with.
+    with suppress(OSError, AttributeError):
+        sys.stderr.write(text)
+
+
+class TerminalListener(Listener):
+    """Off a terminal, success is silent unless `verbose`."""
+
+    def __init__(self, quiet: bool, verbose: bool) -> None:
+        self._quiet = quiet
+        self._verbose = verbose
+        self._watched = os.isatty(2) and not quiet and not verbose
+        self._bar_from = time.monotonic() + _PROGRESS_AFTER_SECONDS
+        self._bar: Progress | None = None
+
+    def warn(self, message: str) -> None:
+        if not self._quiet:
+            self.alert("warning", message)
+
+    def alert(self, kind: str, message: str) -> None:
+        self._stop_bar()
+        say(kind, message)
+
+    def summary(self, view: Callable[[], Any]) -> None:
+        self._stop_bar()
+        if self._verbose:
+            _write(plain_text(view()))
+        elif self._watched:
+            from rich.console import Console
+
+            from conformal_cli.render.view import show
+
+            show(view(), Console(stderr=True, highlight=False))
+
+    def progress(self, done: float) -> None:
+        if self._watched and self._bar is None and time.monotonic() > self._bar_from:
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+
+            columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+            self._bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+            self._bar.add_task("", total=None)
+            self._bar.start()
+        if self._bar is not None and done:
+            self._bar.update(self._bar.task_ids[0], total=1, completed=done)
+
+    def make_room(self) -> None:
+        self._stop_bar()
+        self._bar_from = math.inf
+
+    def _stop_bar(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+        self._bar = None
+
 
 CHECK_FAILED = 4
 CLOSED_PIPE = 141

@@ -9,8 +9,8 @@ from conformal_cli import checks
 from conformal_cli.checks import Agreement
 from conformal_cli.core import Array
 from conformal_cli.core.rows import Rows
+from conformal_cli.io.source import Chunk
 from conformal_cli.roles import PRED
-from conformal_cli.sources.chunk import Chunk
 
 # In a tally, the first three come before the name of a label column, and the last before a sentence.
 _ROWS, _HAS_ERRORS, _EXPECTED = "compared rows of ", "chunks with errors in ", "expected errors in "

@@ -8,11 +8,11 @@ import pyarrow as pa
 from conformal_cli import limits
 from conformal_cli.columns.finder import Finder, split_list
 from conformal_cli.errors import UsageError, quoted
+from conformal_cli.io.source import Chunk
 from conformal_cli.layout import Layout
 from conformal_cli.options import require
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.values.kinds import is_text, value_type
-from conformal_cli.values.numbers import parse_numbers
+from conformal_cli.values.arrays import is_text, value_type
+from conformal_cli.values.text import parse_numbers
 
 
 def find_features(finder: Finder, layout: Layout) -> tuple[tuple[str, ...], list[str]]:

@@ -20,8 +20,8 @@ from conformal_cli.columns.vectors import (
 from conformal_cli.errors import listed, pasted, quoted
 from conformal_cli.layout import Shape
 from conformal_cli.options import require
+from conformal_cli.values.arrays import is_number
 from conformal_cli.values.keys import Categories, keys_of, natural_order
-from conformal_cli.values.kinds import is_number
 
 ONLY_TOP_CLASS = (
     "Sets need a probability for every class, not only each row's top class (predict_proba in scikit-learn, "

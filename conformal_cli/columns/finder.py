@@ -20,16 +20,15 @@ from conformal_cli.columns.survey import Survey
 from conformal_cli.columns.vectors import holds_name_lists, packed_shape
 from conformal_cli.core import Array
 from conformal_cli.errors import DataError, MissingColumns, pasted, quoted
+from conformal_cli.io.nested import NoPath, Path
+from conformal_cli.io.scan import Run
+from conformal_cli.io.source import Source
 from conformal_cli.layout import Layout
 from conformal_cli.names import plain
 from conformal_cli.options import ColumnOptions, flag_name, require
-from conformal_cli.sources.scan import Run
-from conformal_cli.sources.source import Source
 from conformal_cli.values.arrays import blank, matches
-from conformal_cli.values.formatting import as_text, decoded
 from conformal_cli.values.keys import Categories
-from conformal_cli.values.numbers import MARKED_NUMBER, parse_numbers
-from conformal_cli.values.paths import NoPath, Path
+from conformal_cli.values.text import MARKED_NUMBER, as_text, decoded, parse_numbers
 
 ColumnType = Literal["empty", "number", "time", "text", "vector", "pairs", "list of names", "nested"]
 # What no column was found for, with each flag that could name it.

@@ -10,13 +10,11 @@ import numpy as np
 from conformal_cli.core import Array
 from conformal_cli.core.draws import combine
 from conformal_cli.errors import DataError, counted, listed
-from conformal_cli.formats.pieces import Request
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.sources.scan import Run, scan
-from conformal_cli.sources.source import Source
-from conformal_cli.values.key_values import key_values
-from conformal_cli.values.keys import row_keys
-from conformal_cli.values.kinds import is_text
+from conformal_cli.io.formats.pieces import Request
+from conformal_cli.io.scan import Run, scan
+from conformal_cli.io.source import Chunk, Source
+from conformal_cli.values.arrays import is_text
+from conformal_cli.values.keys import key_values, row_keys
 
 Keys: TypeAlias = Array | range
 MISSING_ID = "stands where an id is needed. Fill it in, or remove the row"

@@ -13,13 +13,12 @@ from conformal_cli.columns.find_probs import positions
 from conformal_cli.core import Array
 from conformal_cli.core.ranks import positions_within_runs
 from conformal_cli.errors import DataError, listed, quoted
+from conformal_cli.io.source import Chunk
 from conformal_cli.layout import Layout
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.values.arrays import blank
-from conformal_cli.values.buffers import nulls, texts, to_numpy
-from conformal_cli.values.formatting import decoded
+from conformal_cli.values.arrays import blank, nulls, texts, to_numpy
 from conformal_cli.values.keys import Categories, keys_of, loose, match_keys, places_in
 from conformal_cli.values.set_text import split_sets
+from conformal_cli.values.text import decoded
 
 UNKNOWN = -1
 MISSING = -2

@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 from conformal_cli.core import Array
 from conformal_cli.core.draws import key_terms, text_keys
 from conformal_cli.core.lazy import lazy
-from conformal_cli.core.ragged import Ragged
+from conformal_cli.core.membership import Ragged
 from conformal_cli.core.ranks import positions_within_runs
-from conformal_cli.values.buffers import text_parts, to_arrow, to_numpy
-from conformal_cli.values.formatting import as_text
+from conformal_cli.values.arrays import text_parts, to_arrow, to_numpy
 from conformal_cli.values.keys import Categories, integer_keys, places_in
+from conformal_cli.values.text import as_text
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from conformal_cli.columns.finder import Finder
 from conformal_cli.core import Array
 from conformal_cli.errors import listed, quoted
+from conformal_cli.io.source import Chunk
 from conformal_cli.layout import Layout
 from conformal_cli.names import MODELS
 from conformal_cli.options import require
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.values.buffers import texts
+from conformal_cli.values.arrays import texts
 from conformal_cli.values.keys import Categories
 
 NO_MODEL = "none"

@@ -10,7 +10,7 @@ from conformal_cli.columns.finder import Finder, choices
 from conformal_cli.core import Array
 from conformal_cli.errors import listed, quoted
 from conformal_cli.layout import Layout
-from conformal_cli.values.buffers import texts
+from conformal_cli.values.arrays import texts
 from conformal_cli.values.keys import Categories
 
 _MOST_NEGATIVES = 100

@@ -6,10 +6,9 @@ import pyarrow as pa
 from conformal_cli.core import Array
 from conformal_cli.core.ties import to_float64
 from conformal_cli.errors import DataError, quoted
-from conformal_cli.sources.chunk import Chunk
+from conformal_cli.io.source import Chunk
 from conformal_cli.values.arrays import matches
-from conformal_cli.values.formatting import as_text
-from conformal_cli.values.numbers import MARKED_NUMBER, parse_numbers
+from conformal_cli.values.text import MARKED_NUMBER, as_text, parse_numbers
 
 # Past this, a difference or a square could overflow.
 LARGEST = 1e150

@@ -11,9 +11,8 @@ import pyarrow.compute as pc
 from conformal_cli.columns.log_probabilities import from_logs
 from conformal_cli.core import Array
 from conformal_cli.layout import Shape
-from conformal_cli.values.arrays import blank, matches, replaced
-from conformal_cli.values.buffers import holds_any, list_parts, texts, to_arrow
-from conformal_cli.values.numbers import parse_numbers
+from conformal_cli.values.arrays import blank, holds_any, list_parts, matches, replaced, texts, to_arrow
+from conformal_cli.values.text import parse_numbers
 
 NAME_FIELDS = ("label", "class", "name", "key", "token")
 SCORE_FIELDS = ("score", "prob", "probability", "value")

@@ -12,12 +12,12 @@ from conformal_cli.columns.numbers import LARGEST, raw_numbers
 from conformal_cli.columns.vectors import unpack, unpack_with_names
 from conformal_cli.core import Array
 from conformal_cli.core.draws import column_keys
-from conformal_cli.core.softmax import softmax
+from conformal_cli.core.membership import softmax
 from conformal_cli.core.ties import to_float64
 from conformal_cli.errors import DataError, counted, listed
+from conformal_cli.io.source import Chunk
 from conformal_cli.layout import Layout
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.values.buffers import texts
+from conformal_cli.values.arrays import texts
 from conformal_cli.values.keys import match_keys, places_in
 
 # Wide enough for a softmax computed in half precision.

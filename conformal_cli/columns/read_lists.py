@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 
 from conformal_cli import limits
-from conformal_cli.columns.categories import category_keys
 from conformal_cli.columns.labels import MISSING, MISSING_REASON, LabelReader
 from conformal_cli.columns.lists import Lists
 from conformal_cli.columns.log_probabilities import from_logs
@@ -14,15 +13,14 @@ from conformal_cli.columns.probabilities import HIGHEST, NO_LOG_PROBABILITY
 from conformal_cli.columns.rows import RowReader
 from conformal_cli.columns.vectors import UNPAIRED, Packed, split_names, unpack, unpack_with_names
 from conformal_cli.core import Array
-from conformal_cli.core.ragged import Ragged
+from conformal_cli.core.membership import Ragged
 from conformal_cli.core.rows import Rows
 from conformal_cli.errors import quoted
+from conformal_cli.io.source import Chunk
 from conformal_cli.layout import Layout
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.values.arrays import blank, matches
-from conformal_cli.values.buffers import texts, to_arrow, to_numpy
-from conformal_cli.values.formatting import as_text, decoded
-from conformal_cli.values.keys import Categories, integer_keys, match_keys, places_in
+from conformal_cli.values.arrays import blank, matches, texts, to_arrow, to_numpy
+from conformal_cli.values.keys import Categories, category_keys, integer_keys, match_keys, places_in
+from conformal_cli.values.text import as_text, decoded
 
 _HIGHEST_CODE = 2**31 - 1
 # Leaves room for probabilities that were rounded.

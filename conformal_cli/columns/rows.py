@@ -14,14 +14,14 @@ from conformal_cli.columns.labels import MISSING, MISSING_REASON, UNKNOWN, Label
 from conformal_cli.columns.numbers import finite_numbers, raw_numbers
 from conformal_cli.columns.probabilities import ProbabilityReader
 from conformal_cli.core import Array
+from conformal_cli.core.bets import to_float32
 from conformal_cli.core.draws import combine, value_keys
-from conformal_cli.core.martingale import to_float32
 from conformal_cli.core.rows import Rows
 from conformal_cli.errors import DataError, counted, listed
-from conformal_cli.formats.pieces import Request
+from conformal_cli.io.formats.pieces import Request
+from conformal_cli.io.source import Chunk
 from conformal_cli.layout import Layout
 from conformal_cli.roles import LOWER, PRED, Check, Role
-from conformal_cli.sources.chunk import Chunk
 from conformal_cli.values.keys import Categories
 
 Labels = Literal["required", "optional", "unused"]

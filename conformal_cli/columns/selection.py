@@ -9,8 +9,8 @@ import numpy as np
 from conformal_cli.columns.models import KnownModels
 from conformal_cli.columns.window import Window
 from conformal_cli.errors import counted, listed, quoted
-from conformal_cli.formats.pieces import Request
-from conformal_cli.sources.chunk import Chunk
+from conformal_cli.io.formats.pieces import Request
+from conformal_cli.io.source import Chunk
 
 
 @dataclass(frozen=True)

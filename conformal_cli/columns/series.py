@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from conformal_cli import names as known
 from conformal_cli.columns.finder import NO_KEY, Finder, Wanted, joined_list
+from conformal_cli.columns.times import ISO_TIME
 from conformal_cli.errors import pasted
 from conformal_cli.options import ColumnOptions, flag_name, require
-from conformal_cli.values.time_spellings import ISO_TIME
 
 # Flags that only forecasts take. One of the first three makes the rows forecasts.
 FORECAST_FLAGS = ("series", "origin", "step", "origin_at")

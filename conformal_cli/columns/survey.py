@@ -9,10 +9,9 @@ from typing import TypeVar
 import numpy as np
 
 from conformal_cli.core import Array
-from conformal_cli.formats.pieces import Request
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.sources.scan import Run, scan
-from conformal_cli.sources.source import Source
+from conformal_cli.io.formats.pieces import Request
+from conformal_cli.io.scan import Run, scan
+from conformal_cli.io.source import Chunk, Source
 from conformal_cli.values.keys import Categories
 
 Answer = TypeVar("Answer")

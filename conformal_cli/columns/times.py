@@ -1,5 +1,6 @@
 """A time column as microseconds since 1970 (UTC where it has a zone), and the period that each time falls in."""
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -12,16 +13,106 @@ from conformal_cli.columns.numbers import finite_numbers
 from conformal_cli.core import Array
 from conformal_cli.core.ranks import numbered
 from conformal_cli.errors import pasted, quoted
+from conformal_cli.io.source import Chunk
 from conformal_cli.layout import Clock
 from conformal_cli.options import require
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.values.arrays import blank, matches
-from conformal_cli.values.buffers import coded, nulls, texts, to_arrow, to_numpy
-from conformal_cli.values.formatting import as_text, decoded
-from conformal_cli.values.kinds import value_type
-from conformal_cli.values.numbers import parse_numbers
-from conformal_cli.values.time_spellings import ISO, ISO_TIME, ZONED, clear_format, possible_formats
-from conformal_cli.values.time_text import by_format, by_own_spelling
+from conformal_cli.values.arrays import blank, coded, matches, nulls, texts, to_arrow, to_numpy, value_type
+from conformal_cli.values.text import as_text, decoded, parse_numbers
+
+ISO = "ISO8601"
+_YEAR_FIRST = r"[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}"
+# pandas takes more than this for ISO 8601, such as 'now' and any number of four digits.
+ISO_TIME = rf"^({_YEAR_FIRST}([T ][0-9].*)?|[0-9]{{4}}-[0-9]{{2}}|(19|20)[0-9]{{2}}([01][0-9][0-3][0-9]([T ].+)?)?)$"
+ZONED = r"[T ][0-9][0-9:.,]* ?(Z|[+-][0-9]{2}(:?[0-9]{2})?)$"
+
+_CLOCKS = {
+    "": "",
+    r" \d\d?:\d\d": " %H:%M",
+    r" \d\d?:\d\d:\d\d": " %H:%M:%S",
+    r" \d\d?:\d\d:\d\d\.\d+": " %H:%M:%S.%f",
+    r" \d\d?:\d\d [AP]M": " %I:%M %p",
+    r" \d\d?:\d\d:\d\d [AP]M": " %I:%M:%S %p",
+}
+_CLEAR_DATES = {
+    r"\d{4}-\d\d?-\d\d?": "%Y-%m-%d",
+    r"\d{4}/\d\d?/\d\d?": "%Y/%m/%d",
+    r"\d{4}\.\d\d?\.\d\d?": "%Y.%m.%d",
+    r"\d\d? [a-z]{3} \d{4}": "%d %b %Y",
+    r"\d\d?-[a-z]{3}-\d{4}": "%d-%b-%Y",
+    r"\d\d? [a-z]{4,} \d{4}": "%d %B %Y",
+    r"[a-z]{3} \d\d?, \d{4}": "%b %d, %Y",
+    r"[a-z]{4,} \d\d?, \d{4}": "%B %d, %Y",
+}
+# The marks between the parts are put back by `possible_formats`.
+_UNCLEAR_DATES = {
+    r"\d\d?([-/.])\d\d?\1\d{4}": ["%d %m %Y", "%m %d %Y"],
+    r"\d\d?([-/.])\d\d?\1\d\d": ["%d %m %y", "%m %d %y", "%y %m %d"],
+    r"\d\d?([- ])[a-z]{3}\1\d\d": ["%d %b %y", "%y %b %d"],
+}
+
+
+def clear_format(value: str) -> str | None:
+    """The format of a time that cannot be misread: its year has four digits, and comes first or with a named month."""
+    for pattern, spelling in _CLEAR_DATES.items():
+        if date := re.match(pattern, value, re.IGNORECASE):
+            clock = _clock_format(value[date.end() :])
+            return None if clock is None else spelling + clock
+    return None
+
+
+def possible_formats(value: str) -> list[str]:
+    """The formats to choose from, for a time that does not show which part is the day."""
+    for pattern, orders in _UNCLEAR_DATES.items():
+        if date := re.match(pattern, value, re.IGNORECASE):
+            clock = _clock_format(value[date.end() :])
+            return [] if clock is None else [order.replace(" ", date[1]) + clock for order in orders]
+    return []
+
+
+def _clock_format(rest: str) -> str | None:
+    for pattern, spelling in _CLOCKS.items():
+        if re.fullmatch(pattern, rest, re.IGNORECASE):
+            return spelling
+    return None
+
+
+def by_format(text: pa.Array, spelling: str) -> tuple[Array, Array]:
+    if spelling != ISO or (zoned := matches(text, ZONED)).all() or not zoned.any():
+        return _parsed(text, spelling)
+    # pandas 2 gives a time with no zone that of the time before it, so the two sorts are read apart.
+    times, unread = np.empty(len(text), np.int64), np.empty(len(text), bool)
+    for own in (zoned, ~zoned):
+        times[own], unread[own] = _parsed(pc.filter(text, to_arrow(own)), spelling)
+    return times, unread
+
+
+def _parsed(text: pa.Array, spelling: str) -> tuple[Array, Array]:
+    import pandas as pd
+
+    # Under any format, pandas reads these two words as the moment of the run.
+    readable = matches(text, ISO_TIME) if spelling == ISO else ~matches(text, "^(now|today)$")
+    try:
+        parsed = pd.to_datetime(text.to_pandas().where(readable), format=spelling, errors="coerce", utc=True)
+    except (ValueError, re.error):
+        return np.zeros(len(text), np.int64), np.ones(len(text), bool)
+    times = parsed.dt.tz_localize(None).to_numpy("M8[us]").copy()
+    return times.view(np.int64), np.isnat(times)
+
+
+def by_own_spelling(text: pa.Array) -> tuple[Array, Array]:
+    """Only the times that cannot be misread, so that none depends on its neighbours."""
+    times, unread = by_format(text, ISO)
+    if not unread.any():
+        return times, unread
+    # Times that differ only in their digits have one format.
+    unread_text = pc.filter(text, to_arrow(unread))
+    outlines = pc.unique(pc.replace_substring_regex(unread_text, "[0-9]", "0"))
+    for spelling in {clear_format(outline or "") for outline in outlines.to_pylist()}:
+        if spelling is not None and unread.any():
+            places = np.flatnonzero(unread)
+            times[places], unread[places] = by_format(pc.take(text, to_arrow(places)), spelling)
+    return times, unread
+
 
 # Dates in spellings that can be read in only one way.
 _CLEAR = "clear"

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from conformal_cli.io.source import Source
 from conformal_cli.names import TREC_QRELS, TREC_RUN
 from conformal_cli.options import ColumnOptions
-from conformal_cli.sources.source import Source
 
 _KEY = ("query", "doc")
 

@@ -12,14 +12,24 @@ from conformal_cli.columns.log_probabilities import from_logs
 from conformal_cli.core import Array
 from conformal_cli.core.lazy import lazy
 from conformal_cli.layout import Shape
-from conformal_cli.values.arrays import blank, matches
-from conformal_cli.values.buffers import coded, holds_any, list_parts, nulls, texts, to_arrow, to_numpy
-from conformal_cli.values.formatting import as_text, decoded
+from conformal_cli.values.arrays import (
+    blank,
+    coded,
+    holds_any,
+    is_list,
+    is_number,
+    is_text,
+    list_parts,
+    matches,
+    nulls,
+    texts,
+    to_arrow,
+    to_numpy,
+)
 from conformal_cli.values.keys import Categories
-from conformal_cli.values.kinds import is_list, is_number, is_text
-from conformal_cli.values.numbers import parse_numbers
 from conformal_cli.values.set_text import split_sets
 from conformal_cli.values.stored_types import SPARK_SCHEMA_KEY, notes_of
+from conformal_cli.values.text import as_text, decoded, parse_numbers
 
 _SPARK_FIELDS = {"type", "size", "indices", "values"}
 _SPARK_SPARSE = 0

@@ -10,15 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.times import ORDINAL, TimeColumn
+from conformal_cli.columns.times import ISO, ORDINAL, ZONED, TimeColumn
 from conformal_cli.core import Array
 from conformal_cli.errors import DataError, UsageError, pasted, quoted
+from conformal_cli.io.source import Chunk
 from conformal_cli.options import require
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.values.arrays import matches
-from conformal_cli.values.formatting import as_text
-from conformal_cli.values.kinds import value_type
-from conformal_cli.values.time_spellings import ISO, ZONED
+from conformal_cli.values.arrays import matches, value_type
+from conformal_cli.values.text import as_text
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UTC_NAMES = ("UTC", "Etc/UTC", "GMT", "Z", "+00:00")

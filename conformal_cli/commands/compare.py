@@ -4,12 +4,12 @@ from conformal_cli.calibration.compare import compare_methods
 from conformal_cli.commands.keywords import COMPARE, CompareFiles, CompareFormat
 from conformal_cli.commands.results import result_format, write_json, write_text, write_view
 from conformal_cli.commands.session import Data, Session, paths_in
+from conformal_cli.io.outputs import Output
+from conformal_cli.kinds.sample import Candidate
 from conformal_cli.options import CalibrateOptions, CompareOptions, as_flags, require
-from conformal_cli.render.comparison import comparison_view
+from conformal_cli.render.summaries import comparison_view
 from conformal_cli.render.view import printable
 from conformal_cli.roles import NUMBER_ROLES
-from conformal_cli.storage.output import Output
-from conformal_cli.tasks.sample import Candidate
 
 
 def compare(data: Data, **options: Any) -> dict[str, Any]:

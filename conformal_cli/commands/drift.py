@@ -15,14 +15,14 @@ from conformal_cli.commands.results import (
 )
 from conformal_cli.commands.session import Data, Path, Session
 from conformal_cli.errors import counted
-from conformal_cli.monitoring.drift import watch_for_drift
-from conformal_cli.monitoring.verdict import Drift
+from conformal_cli.io.locations import exists
+from conformal_cli.io.outputs import Output
+from conformal_cli.monitor.drift import watch_for_drift
+from conformal_cli.monitor.verdict import Drift
 from conformal_cli.options import DriftOptions
 from conformal_cli.render.summaries import drift_view
 from conformal_cli.render.view import Note, View
 from conformal_cli.schema.drift_state import DriftState
-from conformal_cli.storage.locations import exists
-from conformal_cli.storage.output import Output
 from conformal_cli.threshold import Threshold
 
 

@@ -7,7 +7,7 @@ from conformal_cli.commands.session import Data, Path, Session, paths_in
 from conformal_cli.inspection.scores import inspect_scores
 from conformal_cli.inspection.thresholds import compare_thresholds, inspect_threshold
 from conformal_cli.options import CalibrateOptions, RunOptions, as_flags, require
-from conformal_cli.render.inspection import inspection_view
+from conformal_cli.render.summaries import inspection_view
 from conformal_cli.render.view import printable
 from conformal_cli.schema.document import is_document
 from conformal_cli.threshold import Threshold

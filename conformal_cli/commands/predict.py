@@ -10,15 +10,14 @@ from conformal_cli.commands.predict_folder import PredictFolders, names_a_folder
 from conformal_cli.commands.results import check_document_name, write_document
 from conformal_cli.commands.session import Data, Path, Session
 from conformal_cli.errors import FailedCheck, counted
-from conformal_cli.formats.writers import row_writer, write_parts
+from conformal_cli.io.formats.writers import row_writer, write_parts
+from conformal_cli.io.frames import class_type, is_frame, with_predictions
+from conformal_cli.io.locations import STANDARD_STREAM, is_pipe
+from conformal_cli.kinds.level_columns import DECISION, by_route
+from conformal_cli.kinds.table import kind_of, task_of
 from conformal_cli.options import PredictOptions, require
 from conformal_cli.prediction.plan import Encoded, Prediction
 from conformal_cli.render.view import Note
-from conformal_cli.sources.frames import is_frame, with_predictions
-from conformal_cli.sources.label_sets import class_type
-from conformal_cli.storage.locations import STANDARD_STREAM, is_pipe
-from conformal_cli.tasks.level_columns import DECISION, by_route
-from conformal_cli.tasks.table import kind_of, task_of
 from conformal_cli.threshold import Threshold
 from conformal_cli.threshold.guarantee import promise_of_run
 from conformal_cli.values.arrays import conformed
@@ -111,7 +110,7 @@ class PredictRun:
         self.prediction = Prediction(self.source, threshold, flags, options, session.run, added_only)
         self._online = None
         if options.online and not backtests:
-            from conformal_cli.monitoring.online import Online
+            from conformal_cli.monitor.online import Online
 
             self._online = Online(self.source, self.prediction, options, session.run, saving=files.save is not None)
 

@@ -10,16 +10,14 @@ import pyarrow as pa
 
 from conformal_cli.commands.keywords import PredictFiles
 from conformal_cli.commands.session import Session
-from conformal_cli.formats.writers import row_writer, write_parts
+from conformal_cli.io.files import FileSource
+from conformal_cli.io.formats.writers import row_writer, write_parts
+from conformal_cli.io.locations import is_within
+from conformal_cli.io.part_scan import PartNames, PartScan, scan_parts
+from conformal_cli.io.source import Chunk, Source
+from conformal_cli.kinds.level_columns import by_route
 from conformal_cli.options import PredictOptions, require
 from conformal_cli.prediction.plan import Prediction
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.sources.files import FileSource
-from conformal_cli.sources.part_names import PartNames
-from conformal_cli.sources.part_scan import PartScan, scan_parts
-from conformal_cli.sources.source import Source
-from conformal_cli.storage.locations import is_within
-from conformal_cli.tasks.level_columns import by_route
 from conformal_cli.threads import threads_for_parts
 
 

@@ -6,14 +6,12 @@ from conformal_cli.commands.keywords import REPORT, ReportFiles, ReportFormat
 from conformal_cli.commands.results import result_format, write_json, write_metrics, write_text, write_view
 from conformal_cli.commands.session import Data, Path, Session
 from conformal_cli.errors import counted
+from conformal_cli.io.outputs import Output
+from conformal_cli.kinds.table import task_of
 from conformal_cli.options import ReportOptions
-from conformal_cli.render.report_csv import report_csv
-from conformal_cli.render.report_view import headline, report_view
-from conformal_cli.render.text import markdown
-from conformal_cli.render.view import Note, View
+from conformal_cli.render.report import headline, report_csv, report_view
+from conformal_cli.render.view import Note, View, markdown
 from conformal_cli.reporting.run import Report, report_on
-from conformal_cli.storage.output import Output
-from conformal_cli.tasks.table import task_of
 from conformal_cli.threshold import Threshold
 
 

@@ -4,16 +4,15 @@ import os
 from collections.abc import Callable, Collection
 from typing import Any
 
-from conformal_cli.extras import require_extra
-from conformal_cli.formats.table import BY_EXTENSION, FOREIGN_BY_EXTENSION
-from conformal_cli.formats.writers import compressed
+from conformal_cli.errors import require_extra
+from conformal_cli.io.formats.table import BY_EXTENSION, FOREIGN_BY_EXTENSION
+from conformal_cli.io.formats.writers import compressed
+from conformal_cli.io.locations import suffixes
+from conformal_cli.io.outputs import Output
 from conformal_cli.listener import LISTENER
 from conformal_cli.options import require
-from conformal_cli.render.text import plain_text
-from conformal_cli.render.view import View, printable
+from conformal_cli.render.view import View, plain_text, printable
 from conformal_cli.schema.document import Document, indented
-from conformal_cli.storage.names import suffixes
-from conformal_cli.storage.output import Output
 
 _EXTENSIONS = {
     ".json": "json",
@@ -77,7 +76,7 @@ def write_view(output: Output, view: View) -> None:
         return
     from rich.console import Console
 
-    from conformal_cli.render.terminal import show
+    from conformal_cli.render.view import show
 
     _make_room(output)
     show(view, Console(highlight=False))

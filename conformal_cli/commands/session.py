@@ -17,6 +17,13 @@ from conformal_cli.columns.trec import with_trec_defaults
 from conformal_cli.columns.window import Window
 from conformal_cli.commands.keywords import CALIBRATE, COMPARE, INSPECT, PREDICT, REPORT, Keywords
 from conformal_cli.errors import DataError, command_line, quoted
+from conformal_cli.io.files import FileSource
+from conformal_cli.io.frames import in_memory
+from conformal_cli.io.locations import STANDARD_STREAM, display_name, read_whole
+from conformal_cli.io.nested import with_paths
+from conformal_cli.io.outputs import Output, Outputs, publish
+from conformal_cli.io.scan import Run, TooManyRejects, select
+from conformal_cli.io.source import REJECT_FIELDS, MemorySource, Source
 from conformal_cli.layout import Layout
 from conformal_cli.listener import LISTENER
 from conformal_cli.names import plain
@@ -31,15 +38,6 @@ from conformal_cli.options import (
     require,
     take,
 )
-from conformal_cli.sources.chunk import REJECT_FIELDS
-from conformal_cli.sources.files import FileSource
-from conformal_cli.sources.frames import in_memory
-from conformal_cli.sources.nested import with_paths
-from conformal_cli.sources.scan import Run, TooManyRejects, select
-from conformal_cli.sources.source import MemorySource, Source
-from conformal_cli.storage.locations import STANDARD_STREAM, display_name, read_whole
-from conformal_cli.storage.output import Output
-from conformal_cli.storage.outputs import Outputs, publish
 from conformal_cli.threads import default_threads
 from conformal_cli.threshold import Threshold
 from conformal_cli.threshold.digest import calibration_digest
@@ -145,7 +143,7 @@ class Session(ExitStack):
             require(flags.missing_label is None, "--missing-label is for rows that --truth lacks. Pass --truth FILE")
             _refuse_prediction_as_label(source, flags, remembered)
         else:
-            from conformal_cli.joins.truth import JoinedSource, reading_truth
+            from conformal_cli.join.truth import JoinedSource, reading_truth
 
             # The labels come from another system, so only the encoding and the quoting carry over.
             reading = ReadOptions(encoding=self.reading.encoding, quoting=self.reading.quoting)
@@ -215,7 +213,7 @@ class Session(ExitStack):
         )
 
     def _open_rejects(self, source: Source, name: str) -> None:
-        from conformal_cli.formats.writers import row_writer
+        from conformal_cli.io.formats.writers import row_writer
 
         # Rows of an earlier rejects file get a fresh reason.
         details = {extra.name for extra in REJECT_FIELDS}

@@ -9,14 +9,13 @@ from conformal_cli.calibration.split import split_source
 from conformal_cli.commands.keywords import SPLIT, SplitFiles
 from conformal_cli.commands.session import Data, Session
 from conformal_cli.core import Array
-from conformal_cli.formats.metadata import without_calibration
-from conformal_cli.formats.writers import row_writer, write_parts
+from conformal_cli.io.formats.table import without_calibration
+from conformal_cli.io.formats.writers import row_writer, write_parts
+from conformal_cli.io.frames import is_frame
+from conformal_cli.io.source import Chunk
 from conformal_cli.options import SplitOptions, require
 from conformal_cli.render.view import Note
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.sources.frames import is_frame
-from conformal_cli.values.arrays import conformed
-from conformal_cli.values.buffers import to_arrow
+from conformal_cli.values.arrays import conformed, to_arrow
 
 
 def split(data: Data, **options: Any) -> Any:

@@ -9,10 +9,8 @@ from fractions import Fraction
 import numpy as np
 
 from conformal_cli.core import Array
-from conformal_cli.core.evidence import mean_loss_p_values
-from conformal_cli.core.mean_bets import loss_is_below
-from conformal_cli.core.ranks import conformal_rank, positions_within_runs, rows_needed
-from conformal_cli.core.search import Search
+from conformal_cli.core.evidence import loss_is_below, mean_loss_p_values
+from conformal_cli.core.ranks import Search, conformal_rank, positions_within_runs, rows_needed
 
 _GRID_STEPS = 200
 # Working on this many items at a time keeps the temporary arrays in the cache.

@@ -1,12 +1,53 @@
-"""Confidence intervals and tests on counts."""
+"""What counts can show: confidence intervals, tests, and how far coverage may lie from its target."""
 
 import math
+from fractions import Fraction
 from functools import lru_cache
 
 import numpy as np
 
 from conformal_cli.core import Array
-from conformal_cli.core.mean_bets import BETS_SHARE, beaten_by_sums
+from conformal_cli.core.ranks import conformal_ranks, rows_needed
+
+# Betting against a claim about the mean of values in [0, 1], after Waudby-Smith and Ramdas.
+#
+# It wins sooner than Hoeffding's bound where the values vary little. Each bet keeps one stake throughout, so the order
+# of the values does not matter, and the wealth is shared among bets that suit different spreads.
+
+
+# Of the chance of an error, what the bets get. The rest stays with the bounds that suit values near 0 and 1.
+BETS_SHARE = 0.25
+_SPREADS = np.array([0.2, 0.1, 0.04])
+# No bet may lose more than this share of its wealth on one value.
+_MOST_AT_RISK = 0.9
+
+
+def _stakes(trials: Array | int, worst_loss: Array | float, level: float) -> Array:
+    """A line for each bet. `worst_loss` is the most that a value can fall short of the claim."""
+    best = np.multiply.outer(1 / _SPREADS, np.sqrt(-2 * np.log(level) / trials))
+    return np.minimum(best, _MOST_AT_RISK / np.maximum(worst_loss, 1e-12))
+
+
+def _won(log_wealth: Array, level: float) -> Array:
+    return np.logaddexp.reduce(log_wealth, axis=0) >= np.log(len(_SPREADS) / level)
+
+
+def loss_is_below(losses: Array, alpha: float, level: float) -> bool:
+    """Whether these losses rule out a mean loss of alpha or more. Raising a loss never helps."""
+    stakes = _stakes(len(losses), 1 - alpha, level)
+    return bool(_won(np.array([np.log1p(stake * (alpha - losses)).sum() for stake in stakes]), level))
+
+
+def beaten_by_sums(excess: Array, variance: Array, trials: Array, claimed: Array, level: float) -> Array:
+    """Whether values whose mean is `excess` above the `claimed` one rule that out, going by sums alone.
+
+    For x from -1, log(1 + a x) is at least a x + (log(1 - a) + a) x^2.
+    """
+    claimed = np.maximum(claimed, 1e-12)
+    at_risk = _stakes(trials, claimed, level) * claimed
+    mean_gain, mean_square = excess / claimed, (variance + excess**2) / claimed**2
+    return _won(trials * (at_risk * mean_gain + (np.log1p(-at_risk) + at_risk) * mean_square), level)
+
 
 CONFIDENCE = 0.95
 _TAIL = (1 - CONFIDENCE) / 2
@@ -142,3 +183,44 @@ def holm(p_values: Array, level: float) -> Array:
     tests_left = np.arange(len(order), 0, -1)
     failed[order] = np.logical_and.accumulate(p_values[order] <= level / tests_left)
     return failed
+
+
+_CHANCE = 0.9
+_POINT = 0.01
+# No alpha needs more rows than this.
+_MOST_ROWS = 7_000
+
+
+def coverage_range(n: int, rank: int) -> tuple[float, float]:
+    from scipy.special import betaincinv
+
+    low, high = betaincinv(max(rank, 1), n + 1 - rank, [(1 - _CHANCE) / 2, (1 + _CHANCE) / 2])
+    return float(low), float(high)
+
+
+def rows_for_steady_coverage(alpha: Fraction, within: float = _POINT) -> int:
+    """The fewest with which coverage is mostly this near the target. More rows can be worse, so all are tried."""
+    from scipy.special import betainc
+
+    n = rows_needed(alpha) + np.arange(_MOST_ROWS)
+    ranks = conformal_ranks(n, alpha)
+    low, high = np.clip([float(1 - alpha) - within, float(1 - alpha) + within], 0, 1)
+    chances = betainc(ranks, n + 1 - ranks, high) - betainc(ranks, n + 1 - ranks, low)
+    return int(n[np.argmax(chances >= _CHANCE)])
+
+
+# A challenger must win by this share and by this many standard errors, or the default stays.
+_CLEAR_GAIN = 0.02
+_CLEAR_ERRORS = 1.5
+# Fewer trials than this are too few to choose by.
+FEWEST_TRIALS = 50
+
+
+def clear_winner(costs: Array) -> int:
+    """The place of the method to use. `costs` has a line for each, the default first, over the same trials."""
+    means = costs.mean(axis=1)
+    best = int(np.argmin(means))
+    if not np.isfinite(means[0]):
+        return best
+    error = (costs[best] - costs[0]).std() / np.sqrt(costs.shape[1])
+    return best if means[0] - means[best] > max(_CLEAR_GAIN * means[0], _CLEAR_ERRORS * error) else 0

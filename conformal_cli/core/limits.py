@@ -1,6 +1,6 @@
-"""The limit that a row's score is compared with: one for each cell, or one that also varies by row."""
+"""Cells, which are the sets of rows that each have a limit, and the limit that each row's score is compared with."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, ClassVar, TypeAlias
@@ -10,6 +10,44 @@ import numpy as np
 from conformal_cli.core import Array, Side
 from conformal_cli.core.lazy import lazy
 from conformal_cli.core.stored import StoredScores
+
+
+class CellGrid:
+    """cell = group * width + slot, where a slot is a class or a cluster. One more group stands for all unseen ones."""
+
+    def __init__(self, groups: int, slots: Array | None) -> None:
+        """`slots` has the slot of each class, if classes have cells of their own."""
+        self.slots = slots
+        self.width = 1 if slots is None else int(slots.max()) + 1
+        self.known = groups * self.width
+        self.count = self.known + self.width
+        # Where rare cells are pooled: for each cell, itself or the shared one, which is the first of the unseen.
+        self.owners: Array | None = None
+        self.covers_unseen = False
+
+    def pool(self, has_own_limit: Array) -> None:
+        """For each of the known cells."""
+        self.owners = np.full(self.count, self.known)
+        self.owners[: self.known][has_own_limit] = np.flatnonzero(has_own_limit)
+
+    @property
+    def calibrated(self) -> Sequence[int]:
+        """The cells that get a limit."""
+        return range(self.known) if self.owners is None else np.unique(self.owners).tolist()
+
+    def of_truth(self, first_cells: Array | None, labels: Array | None, rows: int) -> Array:
+        """The cell of each row's true label; `count` where that label has no cell."""
+        cells = np.zeros(rows, np.int8) if first_cells is None else first_cells
+        if self.slots is not None and labels is not None:
+            cells = np.where(labels < 0, self.count, cells + self.slots[np.maximum(labels, 0)])
+        return cells if self.owners is None else np.append(self.owners, self.count).take(cells)
+
+    def unseen_rows(self, first_cells: Array | None) -> int:
+        """How many rows are of a group that calibration never saw, and that has no limit."""
+        if first_cells is None or self.covers_unseen:
+            return 0
+        return int(np.count_nonzero(first_cells == self.known))
+
 
 LimitTables: TypeAlias = dict[float, dict[Side | None, Array]]
 # The calibration scores that were kept, by side or by name.

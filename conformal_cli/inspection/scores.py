@@ -9,16 +9,15 @@ from conformal_cli.columns.finder import NO_KEY, Finder, joined_list
 from conformal_cli.columns.models import KnownModels, model_column
 from conformal_cli.columns.rows import RowReader
 from conformal_cli.core.rows import Rows
+from conformal_cli.io.scan import Run, scan
+from conformal_cli.io.source import Chunk, Source
+from conformal_cli.kinds.binding import bind
+from conformal_cli.kinds.table import columns_of, is_offered
 from conformal_cli.layout import Layout
 from conformal_cli.options import CalibrateOptions, ColumnOptions, as_flags, flag_name
 from conformal_cli.roles import NUMBER_ROLES
+from conformal_cli.schema.calibration import Recipe
 from conformal_cli.schema.document import FORMAT_VERSION
-from conformal_cli.schema.recipe import Recipe
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.sources.scan import Run, scan
-from conformal_cli.sources.source import Source
-from conformal_cli.tasks.binding import bind
-from conformal_cli.tasks.table import columns_of, is_offered
 from conformal_cli.threshold import Threshold
 
 _ONE_COLUMN_ROLES = (

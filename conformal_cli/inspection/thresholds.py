@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from conformal_cli.kinds.cells import describe
+from conformal_cli.kinds.table import promise_of
 from conformal_cli.schema.calibration import Entry
 from conformal_cli.schema.document import FORMAT_VERSION
-from conformal_cli.tasks.cells import describe
-from conformal_cli.tasks.table import promise_of
 from conformal_cli.threshold import Threshold
 
 # Keys that hold data by the thousand. Each is shown as its length, and compared whole.

@@ -10,11 +10,11 @@ import numpy as np
 from conformal_cli.core import Array
 from conformal_cli.core.evidence import coverage_p_value
 from conformal_cli.core.rows import Rows
+from conformal_cli.io.scan import Run
+from conformal_cli.kinds.cells import Cells, describe
+from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.kinds.outputs import OutputColumns
 from conformal_cli.schema.calibration import Cell
-from conformal_cli.sources.scan import Run
-from conformal_cli.tasks.cells import Cells, describe
-from conformal_cli.tasks.fitted import Fitted
-from conformal_cli.tasks.outputs import OutputColumns
 
 # Nobody asked for this test, and it runs on every input, so a false warning must be very rare.
 _LEVEL = 1e-6

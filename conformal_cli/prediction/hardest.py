@@ -8,13 +8,11 @@ import pyarrow.compute as pc
 
 from conformal_cli.core import Array
 from conformal_cli.core.draws import Purpose, shuffled
-from conformal_cli.formats.pieces import Request
+from conformal_cli.io.formats.pieces import Request
+from conformal_cli.io.scan import Run, scan
+from conformal_cli.io.source import Chunk, Source
 from conformal_cli.prediction.predictor import Predictor
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.sources.scan import Run, scan
-from conformal_cli.sources.source import Source
-from conformal_cli.values.arrays import as_batch, conformed, empty_batch
-from conformal_cli.values.buffers import to_arrow
+from conformal_cli.values.arrays import as_batch, conformed, empty_batch, to_arrow
 
 
 @dataclass(frozen=True)

@@ -11,23 +11,20 @@ from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.rows import Labels
 from conformal_cli.core.rows import Rows
 from conformal_cli.errors import DataError, listed
-from conformal_cli.formats.metadata import CALIBRATION_KEY
-from conformal_cli.formats.writing import Spelling
+from conformal_cli.io.formats.table import CALIBRATION_KEY, Spelling
+from conformal_cli.io.frames import POSITION
+from conformal_cli.io.scan import Run, fold, scan
+from conformal_cli.io.source import Chunk, Source
+from conformal_cli.kinds.binding import bind
+from conformal_cli.kinds.level_columns import SET_TYPE
+from conformal_cli.kinds.table import columns_of, fitted_from, kind_of
 from conformal_cli.layout import Layout
 from conformal_cli.options import ColumnOptions, PredictOptions, require
 from conformal_cli.prediction.hardest import hardest_rows
 from conformal_cli.prediction.predictor import Predictor
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.sources.frames import POSITION
-from conformal_cli.sources.scan import Run, fold, scan
-from conformal_cli.sources.source import Source
-from conformal_cli.tasks.binding import bind
-from conformal_cli.tasks.level_columns import SET_TYPE
-from conformal_cli.tasks.table import columns_of, fitted_from, kind_of
 from conformal_cli.threshold import Threshold
 from conformal_cli.threshold.digest import calibration_digest
-from conformal_cli.values.arrays import empty_batch
-from conformal_cli.values.kinds import value_type
+from conformal_cli.values.arrays import empty_batch, value_type
 
 Encoded = TypeVar("Encoded")
 

@@ -10,14 +10,14 @@ import pyarrow as pa
 from conformal_cli.columns.rows import RowReader
 from conformal_cli.core.conformal import LevelLimits
 from conformal_cli.core.rows import Rows
+from conformal_cli.io.frames import POSITION
+from conformal_cli.io.scan import Run
+from conformal_cli.io.source import Chunk
+from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.kinds.outputs import OutputColumns
 from conformal_cli.prediction.empties import count_empties, warn_of_broken_promise
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.sources.frames import POSITION
-from conformal_cli.sources.scan import Run
-from conformal_cli.tasks.fitted import Fitted
-from conformal_cli.tasks.outputs import OutputColumns
 from conformal_cli.threshold.guarantee import unseen_groups_warning
-from conformal_cli.values.buffers import to_arrow
+from conformal_cli.values.arrays import to_arrow
 
 
 @dataclass(frozen=True)

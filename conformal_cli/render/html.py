@@ -9,23 +9,23 @@ from markupsafe import Markup
 
 from conformal_cli.calibration.provenance import now
 from conformal_cli.errors import counted
-from conformal_cli.monitoring.verdict import Drift
+from conformal_cli.kinds.measure import Sketch
+from conformal_cli.monitor.verdict import Drift
 from conformal_cli.render import plots
-from conformal_cli.render.comparison import comparison_view, entrant_name, methods_table, size_figure
-from conformal_cli.render.probabilities import judged_probabilities, probability_view
-from conformal_cli.render.report_view import (
+from conformal_cli.render.report import (
     closing_notes,
     headline,
     interval,
+    judged_probabilities,
     level_notes,
     opening_notes,
+    probability_view,
     sections,
     slice_table,
     yardstick,
 )
-from conformal_cli.render.summaries import drift_view
+from conformal_cli.render.summaries import comparison_view, drift_view, entrant_name, methods_table, size_figure
 from conformal_cli.render.view import Note, Table, View, number, percentage, printable
-from conformal_cli.tasks.measure import Sketch
 from conformal_cli.threshold import Threshold
 from conformal_cli.threshold.guarantee import covered_population
 from conformal_cli.version import __version__

@@ -12,9 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
-from conformal_cli.render.report_view import Section, is_low
+from conformal_cli.kinds.measure import Sketch
+from conformal_cli.render.report import Section, is_low
 from conformal_cli.render.view import printable
-from conformal_cli.tasks.measure import Sketch
 
 _INK, _LOW, _GREY = "#1f5f8b", "#c0392b", "#666666"
 _SECOND = "#d9822b"

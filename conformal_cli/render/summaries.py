@@ -1,15 +1,17 @@
-"""The results of `calibrate`, `compare` and `drift` as tables and notes."""
+"""The results of `calibrate`, `drift`, `compare` and `inspect` as tables and notes."""
 
 import math
+from collections.abc import Callable
+from itertools import groupby
 from typing import Any
 
 from conformal_cli.errors import abridged, counted
-from conformal_cli.render.report_view import auto_errors_by_class
-from conformal_cli.render.view import Note, Row, Table, View, percentage
+from conformal_cli.kinds.cells import describe
+from conformal_cli.kinds.table import promise_of
+from conformal_cli.render.report import auto_errors_by_class
+from conformal_cli.render.view import Note, Row, Table, View, number, percentage
 from conformal_cli.roles import NUMBER_ROLES
 from conformal_cli.schema.calibration import AutoLane
-from conformal_cli.tasks.cells import describe
-from conformal_cli.tasks.table import promise_of
 from conformal_cli.threshold import Threshold
 
 _ROLES = ("label", *(role.name for role in NUMBER_ROLES), "fold", "example", "time", "origin", "step")
@@ -105,3 +107,144 @@ def drift_view(result: dict[str, Any]) -> View:
     if rows and not any(monitor["monitor"] != "outputs" and monitor["rows"] for monitor in result["monitors"]):
         view.append(Note("No labels were seen, so this shows changed outputs, not lost coverage."))
     return [*view, Note(result["advice"], strong=True)] if alarms else view
+
+
+_FIGURES: dict[str, tuple[str, Callable[[float | None], str]]] = {
+    "coverage": ("coverage", percentage),
+    "coverage_sd": ("spread", percentage),
+    "mean_set_size": ("mean size", number),
+    "mean_width": ("mean width", number),
+    "winkler": ("Winkler", number),
+    "singleton_rate": ("single", percentage),
+    "class_averaged_coverage": ("class mean", percentage),
+}
+
+
+def comparison_view(result: dict[str, Any]) -> View:
+    levels = result.get("levels", [result])
+    targets = ", ".join(map(_target, levels))
+    about = f"{result['repeats']} random half splits of {result['rows']:,} rows, target {targets}"
+    table = methods_table(result, result) if len(levels) == 1 else _levels_table(result)
+    return [Note(about, strong=True), table, Note(result["why"]), Note("Run:")]
+
+
+def _target(level: dict[str, Any]) -> str:
+    return f"{(1 - level['alpha']) * 100:g}%"
+
+
+def entrant_name(figures: dict[str, Any]) -> str:
+    return figures["method"].replace(" --param", "") + (f" on {figures['model']}" if "model" in figures else "")
+
+
+def size_figure(result: dict[str, Any]) -> tuple[str, str]:
+    """Its key and its title."""
+    key = "mean_set_size" if "mean_set_size" in result["methods"][0] else "mean_width"
+    return key, _FIGURES[key][0]
+
+
+def _is_best(result: dict[str, Any], figures: dict[str, Any]) -> bool:
+    return (figures["method"], figures.get("model")) == (result["best"], result.get("best_model"))
+
+
+def methods_table(result: dict[str, Any], level: dict[str, Any]) -> Table:
+    methods = level["methods"]
+    columns = {key: column for key, column in _FIGURES.items() if key in methods[0]}
+    kinds = [kind for kind in ("class", "group") if f"worst_{kind}" in methods[0]]
+    rows = []
+    for figures in methods:
+        shown = [show(figures[key]) for key, (_, show) in columns.items()]
+        worst = [f"{figures[f'worst_{kind}']} {percentage(figures[f'worst_{kind}_coverage'])}" for kind in kinds]
+        rows.append(Row([entrant_name(figures), *shown, *worst], strong=_is_best(result, figures)))
+    headers = ["method", *(title for title, _ in columns.values()), *(f"worst {kind}" for kind in kinds)]
+    return Table(headers, rows, ["single", "spread"])
+
+
+def _levels_table(result: dict[str, Any]) -> Table:
+    """What each level costs, with a line for each method."""
+    key, title = size_figure(result)
+    if result["methods"][0][key] is None and "winkler" in result["methods"][0]:
+        # With one side, there is no width.
+        key, title = "winkler", "loss"
+    rows = [
+        Row([entrant_name(by_level[0]), *(number(own[key]) for own in by_level)], strong=_is_best(result, by_level[0]))
+        for by_level in zip(*(level["methods"] for level in result["levels"]), strict=True)
+    ]
+    return Table([f"{title} at", *map(_target, result["levels"])], rows)
+
+
+# A longer run of columns with the same part takes one line.
+_LONGEST_RUN = 12
+
+
+def inspection_view(result: dict[str, Any]) -> View:
+    views = {"scores": _scores_view, "threshold": _threshold_view, "difference": _difference_view}
+    return views[result["kind"]](result)
+
+
+def _scores_view(result: dict[str, Any]) -> View:
+    rows = f"{counted(result['rows'], 'row')} of {result['format']}, {result['labelled_rows']:,} with a label"
+    view: View = [Note(f"{rows}. Task: {result['task']}, method {result['method']}.", strong=True)]
+    if result["classes"]:
+        view.append(Note(f"Classes ({len(result['classes']):,}): {abridged(result['classes'], 30)}."))
+    if result["labels_are_positions"]:
+        view.append(Note("Each label is a position among the classes, counted from 0."))
+    lines = []
+    for (part, why), run in groupby(result["columns"], lambda column: (column["part"], column["why"])):
+        columns = list(run)
+        if len(columns) > _LONGEST_RUN:
+            span = f"{columns[0]['name']} ... {columns[-1]['name']} ({len(columns):,})"
+            lines.append(Row([span, part or "-", why]))
+            continue
+        for column in columns:
+            of_class = f" of {column['class']}" if "class" in column else ""
+            lines.append(Row([column["name"], (part or "-") + of_class, why]))
+    return [*view, Table(["column", "part", "why"], lines, text=True)]
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return abridged([_shown(item) for item in value], 6)
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return "-" if value is None else str(value)
+
+
+def _threshold_view(result: dict[str, Any]) -> View:
+    adapted = any("labels" in cell for cell in result["cells"])
+    figures = ["alpha", "n", "threshold", *(["labels", "misses"] if adapted else [])]
+    cells = [
+        Row([cell["cell"], *(_shown(cell.get(name)) for name in figures)], alert=abs(cell["threshold"]) == float("inf"))
+        for cell in result["cells"]
+    ]
+    widening = [
+        Row([own["feature"], f"{own['ratio']:g}x", own["narrowest"], own["widest"]]) for own in result["widening"]
+    ]
+    settings = [Row([key, _shown(value)]) for key, value in result["settings"].items()]
+    return [
+        Note(result["guarantee"], strong=True),
+        Note(f"Task: {result['task']}, method {result['method']}."),
+        *map(Note, result["summary"]),
+        Table(["cell", *figures], cells),
+        *([Table(["feature", "widens by", "narrowest at", "widest at"], widening, text=True)] if widening else []),
+        Table(["setting", "value"], settings, text=True),
+    ]
+
+
+def _difference_view(result: dict[str, Any]) -> View:
+    verdict = "The two give the same predictions." if result["same"] else "The two thresholds differ."
+    view: View = [Note(verdict, strong=True)]
+    settings = []
+    for setting in result["settings"]:
+        if setting["key"] == "guarantee":
+            view += [Note(f"{side.capitalize()}: {setting[side]}") for side in ("first", "second")]
+        else:
+            settings.append(Row([setting["key"], _shown(setting["first"]), _shown(setting["second"])]))
+    cells = []
+    for cell in result["cells"]:
+        figures = [(cell[side] or {}).get(name) for name in ("threshold", "n") for side in ("first", "second")]
+        cells.append(Row([cell["cell"], *map(_shown, [cell["alpha"], *figures])]))
+    if cells:
+        view.append(Table(["cell", "alpha", "first", "second", "first n", "second n"], cells))
+    if settings:
+        view.append(Table(["setting", "first", "second"], settings, text=True))
+    return view

@@ -1,9 +1,15 @@
-"""A result laid out as titled tables and notes, ready for any format."""
+"""A result as titled tables and notes, and those as plain text, as Markdown or on a terminal."""
 
 import re
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
 
 
 @dataclass(frozen=True)
@@ -67,3 +73,112 @@ def number(value: float | None) -> str:
 
 def group_name(group: dict[str, Any]) -> str:
     return " / ".join("(missing)" if value is None else value for value in group.values())
+
+
+def width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(sign) else 1 + (unicodedata.east_asian_width(sign) in "WF") for sign in text)
+
+
+def _aligned(table: Table, clean: Callable[[str], str]) -> list[list[str]]:
+    lines = [[clean(cell) for cell in cells] for cells in (table.headers, *(row.cells for row in table.rows))]
+    widths = [max(map(width, column)) for column in zip(*lines, strict=True)]
+
+    def padded(place: int, cell: str) -> str:
+        gap = " " * (widths[place] - width(cell))
+        return gap + cell if place and not table.text else cell + gap
+
+    return [[padded(place, cell) for place, cell in enumerate(cells)] for cells in lines]
+
+
+def _joined(view: View, note: Callable[[Note], str], table: Callable[[Table], list[str]], between_notes: str) -> str:
+    text = ""
+    for place, part in enumerate(view):
+        if place:
+            text += (
+                between_notes
+                if isinstance(part, Note) and isinstance(view[place - 1], Note) and not part.strong
+                else "\n"
+            )
+        text += (note(part) if isinstance(part, Note) else "\n".join(table(part))) + "\n"
+    return text
+
+
+def plain_text(view: View) -> str:
+    def table(part: Table) -> list[str]:
+        return ["  ".join(cells).rstrip() for cells in _aligned(part, printable)]
+
+    return _joined(view, lambda note: printable(note.text), table, "")
+
+
+def markdown_text(text: str) -> str:
+    """With nothing left that Markdown would take for markup, a link, an emoji or a mention."""
+    text = re.sub(r"[\\`*_\[\]|~#$!@]|:(?=\S)|(?<=www)\.", r"\\\g<0>", printable(text))
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def markdown(view: View) -> str:
+    def note(part: Note) -> str:
+        return f"**{markdown_text(part.text)}**" if part.alert or part.strong else markdown_text(part.text)
+
+    def table(part: Table) -> list[str]:
+        header, *rows = _aligned(part, lambda cell: markdown_text(cell) if cell.strip("# ") or len(cell) < 20 else cell)
+        rule = [
+            ":" + "-" * max(len(cell) - 1, 2) if not place else "-" * max(len(cell) - 1, 2) + ":"
+            for place, cell in enumerate(header)
+        ]
+        return [f"| {' | '.join(cells)} |" for cells in (header, rule, *rows)]
+
+    return _joined(view, note, table, "\n")
+
+
+_MOST_ROWS, _WORST_ROWS, _NAME_WIDTH = 40, 20, 26
+
+
+def _style(part: Row | Note) -> str:
+    return "bold red" if part.alert else "bold" if part.strong else ""
+
+
+def show(view: View, console: Console) -> None:
+    for place, part in enumerate(view):
+        if isinstance(part, Note):
+            if place and isinstance(view[place - 1], Table):
+                console.print()
+            # Text, unlike a string, is never read as markup or emoji.
+            console.print(Text(printable(part.text), _style(part)))
+        else:
+            console.print()
+            _show_table(part, console)
+
+
+def _show_table(table: Table, console: Console) -> None:
+    rows, cut = table.rows, ""
+    if len(rows) > _MOST_ROWS and table.rankable:
+        rows = [rows[place] for place in sorted(range(len(rows)), key=table.ranks.__getitem__)[:_WORST_ROWS]]
+        cut = f"The worst {len(rows)} of {len(table.rows):,}. To see all, pipe this to less, or pass --to csv."
+    columns = {place: max(width(printable(row.cells[place])) for row in rows) for place in range(len(table.headers))}
+    # A header may break at its spaces; a figure never does.
+    widths = {
+        place: max(size, *map(width, printable(table.headers[place]).split() or [""]))
+        for place, size in columns.items()
+        if size or table.headers[place]
+    }
+    for header in table.optional:
+        if sum(widths.values()) - max(widths[0] - _NAME_WIDTH, 0) + 2 * (len(widths) - 1) > console.width:
+            widths = {place: size for place, size in widths.items() if not place or table.headers[place] != header}
+    others = sum(widths.values()) - widths[0] + 2 * (len(widths) - 1)
+    widths[0] = max(min(widths[0], console.width - others), 4)
+    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
+    for place, size in widths.items():
+        grid.add_column(
+            Text(printable(table.headers[place])),
+            justify="right" if place and not table.text and table.headers[place] != " " else "left",
+            width=size,
+            overflow="fold",
+        )
+    for row in rows:
+        grid.add_row(*(Text(printable(row.cells[place])) for place in widths), style=_style(row))
+    console.print(grid)
+    if cut:
+        console.print(Text(cut, "dim"))

@@ -7,11 +7,11 @@ from conformal_cli.calibration.digests import Digester
 from conformal_cli.columns.ids import keys_to_count
 from conformal_cli.columns.rows import group_column
 from conformal_cli.columns.times import TimeColumn, periods
-from conformal_cli.formats.pieces import Request
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.tasks.cells import groups_of
-from conformal_cli.tasks.measure import Measure, Slices, Totals
-from conformal_cli.tasks.sums import by_number
+from conformal_cli.io.formats.pieces import Request
+from conformal_cli.io.source import Chunk
+from conformal_cli.kinds.cells import groups_of
+from conformal_cli.kinds.measure import Measure, Slices, Totals
+from conformal_cli.kinds.sums import by_number
 
 
 def values_of(column: str) -> str:

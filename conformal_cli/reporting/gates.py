@@ -6,14 +6,14 @@ from typing import Any
 
 from conformal_cli.core.ranks import conformal_rank, exact
 from conformal_cli.errors import abridged, counted
+from conformal_cli.io.scan import Run
+from conformal_cli.kinds.cells import describe, promised_values
+from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.kinds.gate import Test
+from conformal_cli.kinds.measure import Measure, by_example
+from conformal_cli.kinds.sums import Sums
 from conformal_cli.options import ReportOptions
 from conformal_cli.schema.calibration import Calibration, Entry
-from conformal_cli.sources.scan import Run
-from conformal_cli.tasks.cells import describe, promised_values
-from conformal_cli.tasks.fitted import Fitted
-from conformal_cli.tasks.gate import Test
-from conformal_cli.tasks.measure import Measure, by_example
-from conformal_cli.tasks.sums import Sums
 
 
 def check_verdict(

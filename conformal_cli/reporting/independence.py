@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.ids import Keys, count_repeats, dependent_rows, if_independent
 from conformal_cli.errors import DataError, counted, listed
-from conformal_cli.sources.source import Source
+from conformal_cli.io.source import Source
 from conformal_cli.threshold import Threshold
 
 

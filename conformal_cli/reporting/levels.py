@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from conformal_cli.columns.times import period_name
+from conformal_cli.kinds.figures import records, share
+from conformal_cli.kinds.measure import Slice, by_example
+from conformal_cli.kinds.sums import Sums
 from conformal_cli.reporting.evaluator import Evaluator, values_of
-from conformal_cli.tasks.figures import records, share
-from conformal_cli.tasks.measure import Slice, by_example
-from conformal_cli.tasks.sums import Sums
 from conformal_cli.values.keys import keys_of, split_key
 
 

@@ -9,24 +9,24 @@ import pyarrow as pa
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.times import TimeColumn
 from conformal_cli.core import Array
-from conformal_cli.core.bins import bin_edges
+from conformal_cli.core.ranks import bin_edges
 from conformal_cli.errors import abridged, listed
-from conformal_cli.formats.pieces import Request
+from conformal_cli.io.formats.pieces import Request
+from conformal_cli.io.scan import Run, scan
+from conformal_cli.io.source import Chunk
+from conformal_cli.kinds.binding import bind, group_columns
+from conformal_cli.kinds.gate import no_test
+from conformal_cli.kinds.measure import Measure, Measured
+from conformal_cli.kinds.read_back import no_predictions
+from conformal_cli.kinds.table import columns_of, fitted_from, kind_of
+from conformal_cli.kinds.unthresholded import measure_by_flags
 from conformal_cli.options import ReportOptions, flag_name, require
 from conformal_cli.reporting.evaluator import Evaluator
 from conformal_cli.reporting.independence import refuse_dependent_calibration
 from conformal_cli.roles import NUMBER_ROLES
-from conformal_cli.sources.chunk import Chunk
-from conformal_cli.sources.scan import Run, scan
-from conformal_cli.tasks.binding import bind, group_columns
-from conformal_cli.tasks.gate import no_test
-from conformal_cli.tasks.measure import Measure, Measured
-from conformal_cli.tasks.read_back import no_predictions
-from conformal_cli.tasks.table import columns_of, fitted_from, kind_of
-from conformal_cli.tasks.unthresholded import measure_by_flags
 from conformal_cli.threshold import Threshold
-from conformal_cli.values.kinds import value_type
-from conformal_cli.values.numbers import parse_numbers
+from conformal_cli.values.arrays import value_type
+from conformal_cli.values.text import parse_numbers
 
 _MODEL_OUTPUT = ("probs", "logits", *(role.name for role in NUMBER_ROLES))
 

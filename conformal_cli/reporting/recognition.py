@@ -6,11 +6,11 @@ from typing import Any
 from conformal_cli.calibration.digests import Digester, output_columns
 from conformal_cli.calibration.provenance import first_rows
 from conformal_cli.columns.finder import Finder
-from conformal_cli.formats.pieces import Request
+from conformal_cli.io.formats.pieces import Request
+from conformal_cli.io.locations import is_pipe
+from conformal_cli.io.scan import Run, scan
 from conformal_cli.layout import Layout
 from conformal_cli.schema.calibration import Calibration
-from conformal_cli.sources.scan import Run, scan
-from conformal_cli.storage.locations import is_pipe
 
 NO_TEST = "These are the rows that the threshold was calibrated on, so this is no test"
 

@@ -8,6 +8,11 @@ from typing import Any
 from conformal_cli.calibration.checking import check_later
 from conformal_cli.columns.finder import Finder
 from conformal_cli.errors import DataError
+from conformal_cli.io.scan import Run, fold
+from conformal_cli.io.source import Source
+from conformal_cli.kinds.gate import not_applied
+from conformal_cli.kinds.measure import Measure, Totals, by_example, example_sums
+from conformal_cli.kinds.sums import Sums
 from conformal_cli.options import ColumnOptions, ReportOptions
 from conformal_cli.reporting.gates import check_verdict, failures, warn_of_untested
 from conformal_cli.reporting.independence import refuse_repeats
@@ -15,11 +20,6 @@ from conformal_cli.reporting.levels import level_figures
 from conformal_cli.reporting.plan import plan_report
 from conformal_cli.reporting.recognition import NO_TEST, Recognition
 from conformal_cli.schema.document import FORMAT_VERSION
-from conformal_cli.sources.scan import Run, fold
-from conformal_cli.sources.source import Source
-from conformal_cli.tasks.gate import not_applied
-from conformal_cli.tasks.measure import Measure, Totals, by_example, example_sums
-from conformal_cli.tasks.sums import Sums
 from conformal_cli.threshold import Threshold
 from conformal_cli.threshold.guarantee import unseen_groups_warning
 

@@ -1,15 +1,214 @@
 """What a threshold file holds. docs/formats.md describes each key."""
 
-from typing import Annotated, Any, Literal, TypeVar
+import base64
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
+import numpy as np
 from msgspec import Meta, field
 
-from conformal_cli.core import Side
-from conformal_cli.schema.counted import CountedFile, CountedRows
-from conformal_cli.schema.forecast import ShortHistory, Step
-from conformal_cli.schema.probability_steps import ProbabilitySteps
-from conformal_cli.schema.recipe import Recipe
-from conformal_cli.schema.strict import Count, Finite, Number, Share, Strict
+from conformal_cli.core import Array, Side
+from conformal_cli.errors import DataError
+from conformal_cli.layout import Layout
+from conformal_cli.schema.strict import Count, Finite, Number, Positive, Share, Strict
+
+Step = Annotated[int, Meta(ge=1)]
+Amount = Annotated[float, Meta(ge=0, le=1e300)]
+# A series with too few errors to go by, or with none but zeros. Any other has no such key.
+ShortHistory = Literal["new", "flat"]
+
+
+class Period(Strict, frozen=True, kw_only=True):
+    """`count` units. A tick is a microsecond, or 1 in a column of plain numbers."""
+
+    unit: Literal["tick", "day", "weekday", "month", "business month"]
+    count: Step = 1
+    # Whether origins have the same time of day as the times, so that an odd hour is a change of the clocks.
+    whole_days: bool = False
+    # Microseconds that move every time to the early hours of its own date, summer and winter.
+    shift: int = 0
+    # Whether each time was a whole number of periods after its origin.
+    on_grid: bool = True
+
+
+class SeriesTable(Strict, frozen=True, kw_only=True):
+    names: list[str]
+    last_time: list[Count]
+    last_origin: list[Count]
+
+
+class ErrorTable(Strict, frozen=True, kw_only=True):
+    """Sums of squared errors, and how many they are. One entry may stand for many `periods`."""
+
+    series: list[Count]
+    time: list[Count]
+    recent_squares: list[Amount]
+    recent_rows: list[Amount]
+    squares: list[Amount]
+    rows: list[Amount]
+    periods: list[Amount]
+
+
+class TypicalTable(Strict, frozen=True, kw_only=True):
+    """Over all series: the sum of the errors' fourth roots, and how many errors were above 0."""
+
+    time: list[Count]
+    roots: list[Finite]
+    rows: list[Count]
+
+
+class ScoreCounts(Strict, frozen=True, kw_only=True):
+    group: dict[str, str | None] | None = None
+    step: Step
+    history: ShortHistory | None = None
+    # Which scores these are, where there are several: a side's, or a level's.
+    scores: str | None = None
+    time: Count
+    bins: list[Annotated[int, Meta(ge=-(2**15), lt=2**15)]]
+    counts: list[Count]
+
+
+class ForecastHistory(Strict, frozen=True, kw_only=True):
+    period: Period
+    # False where the steps came from a column, and the period would count them otherwise.
+    period_gives_steps: bool = True
+    rows: Count
+    # Microseconds since 1970, or the plain numbers, in order.
+    times: Annotated[list[Annotated[int, Meta(ge=-(2**62), le=2**62)]], Meta(min_length=1)]
+    # All that happened up to this time is summed as if it had happened then.
+    summed_until: Count
+    series: SeriesTable
+    errors: ErrorTable
+    typical: TypicalTable
+    scores: list[ScoreCounts]
+
+
+Probability = Annotated[float, Meta(ge=0, le=1)]
+
+
+class ProbabilitySteps(Strict, frozen=True, kw_only=True):
+    """For one group, from `n` rows. `low` and `high` have a value before each cut, and one after the last."""
+
+    group: dict[str, str | None] | None = None
+    n: Count
+    cuts: list[Finite]
+    low: list[Probability]
+    high: list[Probability]
+
+
+def packed(values: Array) -> str:
+    """A byte plane at a time, which shrinks to nothing where the high bytes are all alike."""
+    planes = values.astype(values.dtype.newbyteorder("<")).view(np.uint8).reshape(-1, values.itemsize).T
+    return base64.b64encode(zlib.compress(planes.tobytes(), 1)).decode()
+
+
+def unpacked(text: str, kind: type[np.unsignedinteger]) -> Array:
+    dtype = np.dtype(kind).newbyteorder("<")
+    try:
+        planes = np.frombuffer(zlib.decompress(base64.b64decode(text)), np.uint8).reshape(dtype.itemsize, -1)
+    except (ValueError, zlib.error):
+        raise damaged_list() from None
+    return np.ascontiguousarray(planes.T).view(dtype)[:, 0]
+
+
+def damaged_list() -> DataError:
+    return DataError("the list of counted rows in the state is damaged. Restore the file, or start anew")
+
+
+class CountedFile(Strict, frozen=True, kw_only=True):
+    """The rows that one input file added: all of them, or only a few by which to notice the others."""
+
+    rows: Count
+    # What the rows were known by, such as ["id", "output"].
+    known_by: list[str]
+    # Of all the file's labelled rows, and of their labels.
+    digest: str
+    label_digest: str
+    # The gaps between the sorted keys; then, in that order, digests of the model's outputs and of the labels.
+    keys: str
+    outputs: str = field(name="said")
+    labels: str
+
+
+class CountedRows(Strict, frozen=True, kw_only=True):
+    """One run of release 0.1: its rows' sorted keys, and a byte of the content of some. Old runs have only `digest`."""
+
+    rows: Count
+    digest: str
+    keys: str = ""
+    checks: str = ""
+
+
+ParamValue: TypeAlias = bool | int | float | str
+# What a method learned from the tuning rows: lists of numbers, under names of its own choice.
+Learned: TypeAlias = Mapping[str, Sequence[float]]
+
+
+class Scale(Strict, frozen=True, kw_only=True):
+    pred: list[Finite]
+    error: list[Positive]
+
+
+class Recipe(Strict, frozen=True, kw_only=True):
+    """How a row becomes a score and a cell."""
+
+    task: str
+    method: str
+    params: dict[str, ParamValue] = {}
+    classes: list[str] | None
+    columns: Layout
+    # For ordinal sets: the classes from the lowest to the highest, where --order gave that apart from the columns.
+    order: list[str] = []
+    per_class: bool = False
+    # Cells that have no threshold of their own, unseen groups among them, share the one that is `pooled`.
+    pool_rare: bool = False
+    # The promise is for each value of each of `columns.by`, and not for their combinations.
+    each: bool = False
+    clusters: list[Count] | None = None
+    bins: dict[str, list[Finite]] = {}
+    # For each feature that is not a number: the values that have a place in its tables, before the one for all others.
+    categories: dict[str, list[str]] = {}
+    delta: Share | None = None
+    half_life: Positive | None = None
+    side: Side | None = None
+    min: Finite | None = None
+    max: Finite | None = None
+    whole: bool = False
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
+    # What a randomised method's draw follows: the row's id, or the model's output.
+    draws: Literal["id", "output"] = "id"
+    priors: list[Positive] | None = None
+    scale: Scale | None = None
+    learned: dict[str, list[Finite]] = {}
+    series_history: ForecastHistory | None = None
+
+    @property
+    def randomised(self) -> bool:
+        return bool(self.params.get("randomized"))
+
+    @property
+    def breaks_ties(self) -> bool:
+        return self.params.get("ties") == "random"
+
+    @property
+    def all_learned(self) -> Learned:
+        """`learned`, with what format 1 keeps under keys of its own."""
+        values = dict(self.learned)
+        if self.priors is not None:
+            values["priors"] = self.priors
+        if self.scale is not None:
+            values |= {"scale_pred": self.scale.pred, "scale_error": self.scale.error}
+        return values
+
+    def with_learned(self, learned: Learned) -> Self:
+        values = {name: [float(value) for value in numbers] for name, numbers in learned.items()}
+        priors = values.pop("priors", None)
+        scale = None
+        if "scale_pred" in values:
+            scale = Scale(pred=values.pop("scale_pred"), error=values.pop("scale_error"))
+        return self.changed(priors=priors, scale=scale, learned=values)
+
 
 LabelType = Literal["integer", "float", "boolean"]
 NAMING_KEYS = ("alpha", "class", "cluster", "group", "pooled", "step", "history", "side")

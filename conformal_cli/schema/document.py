@@ -9,16 +9,9 @@ from typing import Any, ClassVar, Self
 import msgspec
 
 from conformal_cli.errors import DataError
+from conformal_cli.io.locations import STANDARD_STREAM, display_name, is_remote, open_input, read_whole, storage_errors
+from conformal_cli.io.outputs import Outputs
 from conformal_cli.schema.strict import Strict
-from conformal_cli.storage.locations import (
-    STANDARD_STREAM,
-    display_name,
-    is_remote,
-    open_input,
-    read_whole,
-    storage_errors,
-)
-from conformal_cli.storage.outputs import Outputs
 
 FORMAT_VERSION = 1
 _TELLING_BYTES = 2**16

@@ -4,8 +4,8 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
-from conformal_cli.core.martingale import Direction
-from conformal_cli.schema.counted import CountedFile, CountedRows
+from conformal_cli.core.bets import Direction
+from conformal_cli.schema.calibration import CountedFile, CountedRows
 from conformal_cli.schema.document import Document
 from conformal_cli.schema.strict import Count, Finite, Number, Share, Strict
 

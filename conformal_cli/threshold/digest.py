@@ -2,9 +2,8 @@
 
 import json
 
-from conformal_cli.schema.calibration import NAMING_KEYS, Calibration
-from conformal_cli.schema.recipe import Recipe
-from conformal_cli.tasks.table import task_of
+from conformal_cli.kinds.table import task_of
+from conformal_cli.schema.calibration import NAMING_KEYS, Calibration, Recipe
 
 # Ready-made scores take these from the first predictions that they meet.
 _SETTLED_LATER = ("task", "method", "classes")

@@ -3,12 +3,12 @@
 import math
 
 from conformal_cli.errors import counted, listed
+from conformal_cli.kinds.level_columns import percent
+from conformal_cli.kinds.out_of_reach import counts_as_miss
+from conformal_cli.kinds.outliers.promise import discovery_guarantee
+from conformal_cli.kinds.table import promise_of
 from conformal_cli.options import PredictOptions
 from conformal_cli.schema.calibration import Calibration
-from conformal_cli.tasks.level_columns import percent
-from conformal_cli.tasks.out_of_reach import counts_as_miss
-from conformal_cli.tasks.outliers.promise import discovery_guarantee
-from conformal_cli.tasks.table import promise_of
 
 _UNSEEN = "that the model never trained on"
 _LABELS_ARRIVE = (

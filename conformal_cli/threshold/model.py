@@ -13,8 +13,7 @@ from conformal_cli.threshold.soundness import check_threshold
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from conformal_cli.threshold.arrays.intervals import IntervalArrays
-    from conformal_cli.threshold.arrays.sets import SetArrays
+    from conformal_cli.threshold.arrays import IntervalArrays, SetArrays
 
 
 class Threshold(Calibration, Document, dict=True, frozen=True, kw_only=True):
@@ -63,13 +62,13 @@ class Threshold(Calibration, Document, dict=True, frozen=True, kw_only=True):
 
     @cached_property
     def _set_arrays(self) -> "SetArrays":
-        from conformal_cli.threshold.arrays.sets import SetArrays
+        from conformal_cli.threshold.arrays import SetArrays
 
         return SetArrays(self)
 
     @cached_property
     def _interval_arrays(self) -> "IntervalArrays":
-        from conformal_cli.threshold.arrays.intervals import IntervalArrays
+        from conformal_cli.threshold.arrays import IntervalArrays
 
         return IntervalArrays(self)
 

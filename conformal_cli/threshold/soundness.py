@@ -3,9 +3,9 @@
 import math
 from itertools import chain, pairwise
 
+from conformal_cli.kinds.table import check_listed, columns_of, task_of
 from conformal_cli.schema.calibration import Calibration, Cell
 from conformal_cli.schema.strict import must
-from conformal_cli.tasks.table import check_listed, columns_of, task_of
 
 _REFERENCE_EDGES = 31
 

@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from conformal_cli.core import Array, martingale
+from conformal_cli.core import Array, bets
 from conformal_cli.core.calibrators import RESIDUALS, CellFit, Scores, SortedScores
 from conformal_cli.core.draws import thinned
 from conformal_cli.core.ranks import rows_of_cells
 from conformal_cli.core.tracking import window_sample, window_size
-from conformal_cli.schema.calibration import Edges, Entry, ScoreList
+from conformal_cli.kinds.cells import Cells
+from conformal_cli.kinds.task import Task
+from conformal_cli.schema.calibration import Edges, Entry, Recipe, ScoreList
 from conformal_cli.schema.document import FORMAT_VERSION
-from conformal_cli.schema.recipe import Recipe
-from conformal_cli.tasks.cells import Cells
-from conformal_cli.tasks.task import Task
 from conformal_cli.threshold import Threshold
 
 # The windows of all cells together hold about this many scores.
@@ -90,5 +89,5 @@ def drift_edges(values: Array | None, seed: int) -> Edges | None:
     if values is None:
         return None
     values = thinned(values, seed)
-    edges, draws = martingale.reference(values, seed)
+    edges, draws = bets.reference(values, seed)
     return Edges(n=len(values), values=[float(str(edge)) for edge in edges], draws=draws.round(9).tolist())

@@ -9,11 +9,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from conformal_cli.core import Array
-from conformal_cli.values.arrays import blank, matches, replaced
-from conformal_cli.values.buffers import holds_any, list_parts, lists, literal, texts, to_arrow
-from conformal_cli.values.formatting import as_text, decoded
+from conformal_cli.values.arrays import (
+    blank,
+    holds_any,
+    is_list,
+    list_parts,
+    lists,
+    literal,
+    matches,
+    replaced,
+    texts,
+    to_arrow,
+)
 from conformal_cli.values.keys import Categories
-from conformal_cli.values.kinds import is_list
+from conformal_cli.values.text import as_text, decoded
 
 # Noncharacters, which stand in for escaped marks while a cell is split.
 _STAND_INS = {"\\\\": "\ufdd0", "\\|": "\ufdd1", "\\[": "\ufdd2"}

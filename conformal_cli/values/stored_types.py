@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from conformal_cli.errors import DataError, listed
-from conformal_cli.values.buffers import nulls, to_arrow
+from conformal_cli.values.arrays import nulls, to_arrow
 
 _NAME_KEY = b"ARROW:extension:name"
 _DETAIL_KEY = b"ARROW:extension:metadata"

@@ -15,7 +15,7 @@ import pytest
 from support import COMMAND, classified, leftovers, regressed, save, shell, write
 
 from conformal_cli import StorageError
-from conformal_cli.storage.outputs import Outputs
+from conformal_cli.io.outputs import Outputs
 
 ROWS = b"y,pred\n" + b"1.5,2.25\n" * 1_500_000
 
@@ -196,7 +196,7 @@ def failing(number):
 def test_a_flush_that_fails_midway_stops_the_run(conformal, monkeypatch):
     calls = iter([failing(errno.EIO)])
     monkeypatch.setattr(os, "fsync", lambda file: next(calls, id)(file))
-    monkeypatch.setattr("conformal_cli.storage.output._FLUSH_BYTES", 1)
+    monkeypatch.setattr("conformal_cli.io.outputs._FLUSH_BYTES", 1)
     conformal("predict cal.csv -t t.json -o out.csv", 1, "Input/output error")
     assert Path("out.csv").read_text() == "previous"
 

@@ -17,10 +17,9 @@ import pytest
 from support import COMMAND, classified, leftovers, regressed, save, write
 
 import conformal_cli
+from conformal_cli.io import part_scan
+from conformal_cli.io.outputs import FolderOutput, Output
 from conformal_cli.prediction.predictor import Predictor
-from conformal_cli.sources import part_scan
-from conformal_cli.storage.folder_output import FolderOutput
-from conformal_cli.storage.output import Output
 
 FRAME = classified(300)
 

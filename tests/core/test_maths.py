@@ -6,16 +6,17 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
+from conformal_cli.core import bets as martingale
 from conformal_cli.core import certify as risk
-from conformal_cli.core import draws, evidence, martingale
+from conformal_cli.core import draws, evidence
 from conformal_cli.core.limits import Limits
+from conformal_cli.core.membership import softmax
 from conformal_cli.core.ranks import conformal_rank, rows_needed
-from conformal_cli.core.softmax import softmax
 from conformal_cli.core.stored import StoredScores
 from conformal_cli.core.ties import to_float64, with_tie_slack
-from conformal_cli.tasks.sets.learning import fit_temperature
-from conformal_cli.tasks.sets.methods import SET_METHODS, Settings
-from conformal_cli.tasks.sets.regions import Grid, all_scores, prediction_sets
+from conformal_cli.kinds.sets.learning import fit_temperature
+from conformal_cli.kinds.sets.methods import SET_METHODS, Settings
+from conformal_cli.kinds.sets.regions import Grid, all_scores, prediction_sets
 
 TENTH = Fraction(1, 10)
 

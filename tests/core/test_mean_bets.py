@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from conformal_cli.core.certify import loss_budget, raised_by_bets, recall_cut
-from conformal_cli.core.evidence import bounded_mean_interval
-from conformal_cli.core.mean_bets import loss_is_below
+from conformal_cli.core.evidence import bounded_mean_interval, loss_is_below
 from conformal_cli.core.ranks import exact
 
 # Each has the mean 0.1.

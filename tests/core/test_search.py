@@ -5,9 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from conformal_cli.core.key_index import KeyIndex
-from conformal_cli.core.ranks import numbered
-from conformal_cli.core.search import Search, places_among
+from conformal_cli.core.codes import KeyIndex
+from conformal_cli.core.ranks import Search, numbered, places_among
 
 FLOATS = st.lists(st.floats(allow_nan=False) | st.sampled_from([0.0, -0.0, 0.5, 1.0]), min_size=1)
 KEYS = st.lists(st.integers(0, 2**64 - 1) | st.integers(0, 9) | st.integers(2**63 - 4, 2**63 + 4), min_size=1)

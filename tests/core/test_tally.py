@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from conformal_cli.core import tally
+from conformal_cli.core import codes
 
 
 @pytest.mark.parametrize("spacing", [1, 10**9])
 def test_parts_add_up_in_a_table_and_when_merged_along_the_way(monkeypatch, spacing):
-    monkeypatch.setattr(tally, "_SMALL_TABLE", 64)
+    monkeypatch.setattr(codes, "_SMALL_TABLE", 64)
     keys = np.random.default_rng(0).integers(0, 50, (40, 30))
-    tallier = tally.Tallier(50 * spacing, keys.size)
+    tallier = codes.Tallier(50 * spacing, keys.size)
     for part in keys:
         tallier.add(part * spacing, part / 2)
     result = tallier.tally()
@@ -22,9 +22,9 @@ def test_parts_add_up_in_a_table_and_when_merged_along_the_way(monkeypatch, spac
 
 @pytest.mark.parametrize("spacing", [1, 10**6, 10**9])
 def test_keys_with_no_amounts_are_counted(monkeypatch, spacing):
-    monkeypatch.setattr(tally, "_SMALL_TABLE", 64)
+    monkeypatch.setattr(codes, "_SMALL_TABLE", 64)
     keys = np.random.default_rng(0).integers(0, 50, (41, 30)) * spacing
-    tallier = tally.Tallier(50 * spacing, keys.size)
+    tallier = codes.Tallier(50 * spacing, keys.size)
     for part in keys:
         tallier.add(part)
     result = tallier.tally()

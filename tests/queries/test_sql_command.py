@@ -30,12 +30,12 @@ from warehouses import DuckDb, Sqlite, assert_same_as_predict
 import conformal_cli
 from conformal_cli import DataError, UsageError
 from conformal_cli.commands.keywords import Dialect
-from conformal_cli.core.boundaries import lowest_passing
+from conformal_cli.core.ties import lowest_passing
+from conformal_cli.kinds.sql.support import all_forms
+from conformal_cli.kinds.table import offered_kinds
 from conformal_cli.queries import query as queries
 from conformal_cli.queries.engines import ENGINES
 from conformal_cli.schema.calibration import Entry
-from conformal_cli.tasks.sql.support import all_forms
-from conformal_cli.tasks.table import offered_kinds
 
 
 def sql(threshold, **options):

@@ -12,9 +12,8 @@ from manual import run_page
 from support import ROOT, classified, regressed, save, shell, text_table, write
 
 import conformal_cli
-from conformal_cli.storage import upload as uploads
-from conformal_cli.storage.outputs import Outputs
-from conformal_cli.storage.upload import S3Upload
+from conformal_cli.io import outputs as uploads
+from conformal_cli.io.outputs import Outputs, S3Upload
 
 pytestmark = pytest.mark.services
 
@@ -158,8 +157,8 @@ def test_an_output_past_the_limit_is_refused_before_any_of_it_is_sent(conformal,
 def test_an_interrupted_upload_is_not_completed_when_python_exits(bucket):
     bucket.put_object(Key="out", Body=b"previous")
     script = """
-from conformal_cli.storage.outputs import Outputs
-from conformal_cli.storage.upload import Upload
+from conformal_cli.io.outputs import Outputs
+from conformal_cli.io.outputs import Upload
 
 def interrupted(self, upload):
     upload.write(b"half")

@@ -9,7 +9,7 @@ from support import PETS, calibrate, classified, probabilities, regressed
 
 import conformal_cli
 from conformal_cli import ConformalWarning, DataError, Threshold, UsageError
-from conformal_cli.tasks.table import kind_named
+from conformal_cli.kinds.table import kind_named
 
 pytestmark = pytest.mark.filterwarnings("ignore::conformal_cli.ConformalWarning")
 CELLS = [{}, {"by": "site"}, {"weight": "w"}, {"alpha": [0.2, 0.05]}]

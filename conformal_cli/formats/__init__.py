@@ -1,1 +1,0 @@
-"""File formats. `table.py` lists them; each reads a file into pieces, or writes batches."""

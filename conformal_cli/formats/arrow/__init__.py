@@ -1,1 +1,0 @@
-"""Arrow IPC, as a file or a stream."""

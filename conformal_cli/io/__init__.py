@@ -1,0 +1,1 @@
+"""Storage, file formats, tables, chunks and the scan over them."""

@@ -1,0 +1,1 @@
+"""`--truth`: joining labels from another file."""

@@ -1,1 +1,0 @@
-"""Labels from another table, joined on a key or by position."""

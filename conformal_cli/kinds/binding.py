@@ -1,0 +1,73 @@
+"""Finding, in a later file, the columns that a threshold needs."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from conformal_cli import names as known
+from conformal_cli.columns.finder import Finder
+from conformal_cli.errors import listed
+from conformal_cli.kinds.table import columns_of
+from conformal_cli.layout import Layout
+from conformal_cli.options import PROBABILITY_FLAGS, flag_name, require
+from conformal_cli.roles import NUMBER_ROLES, WEIGHT
+from conformal_cli.schema.calibration import Calibrated, Calibration
+
+_OUTPUT_FLAGS = (*PROBABILITY_FLAGS, "quantile_columns", "fold", *(role.name for role in NUMBER_ROLES))
+
+
+def bind(threshold: Calibrated, finder: Finder, labelled: bool) -> tuple[Calibrated, Layout]:
+    """Where this file has the model's output. Ready-made scores also take their method and classes from it."""
+    calibrated = threshold.columns
+    columns = columns_of(threshold)
+    if not columns.task.ready_made:
+        _refuse_unused_flags(finder, threshold, columns.usable_flags(threshold))
+    layout = columns.with_truth(finder) if labelled else _with_unread_label(finder, calibrated)
+    draws_follow_ids = threshold.randomised and threshold.draws == "id"
+    if draws_follow_ids or (threshold.breaks_ties and calibrated.example is None):
+        layout = layout.with_key(_key_for_draws(finder, calibrated))
+    if calibrated.weight is not None:
+        layout = layout.with_roles({WEIGHT: finder.needed(WEIGHT.name, WEIGHT.meaning)})
+    if calibrated.example is not None:
+        layout = replace(layout, example=finder.role("example"))
+        if threshold.breaks_ties:
+            finder.needed("example", "the example, which the draws for ties follow")
+    features = (finder.column(name, "the features that the threshold was made with") for name in calibrated.features)
+    layout = replace(layout, features=tuple(features))
+    layout = replace(layout, by=group_columns(finder, threshold))
+    if columns.task.ready_made:
+        from conformal_cli.kinds.ready_made.binding import bind_ready_made
+
+        threshold, layout = bind_ready_made(threshold, finder, layout)
+    else:
+        layout = columns.locate(finder, layout)
+    if labelled:
+        finder.refuse_output_as_label(layout)
+    return threshold, layout
+
+
+def group_columns(finder: Finder, threshold: Calibration) -> tuple[str, ...]:
+    return tuple(finder.column(name, "the groups that the threshold was made with") for name in threshold.columns.by)
+
+
+def _with_unread_label(finder: Finder, calibrated: Layout) -> Layout:
+    """The label is not needed, but knowing it keeps it from being taken for the model's output."""
+    labels = finder.present([*finder.remembered.truth_columns, *known.ROLES["label"]])
+    return replace(calibrated, label=labels[0] if labels else None, indicators=()).with_key(finder.key())
+
+
+def _refuse_unused_flags(finder: Finder, threshold: Calibration, usable: Collection[str]) -> None:
+    for name in _OUTPUT_FLAGS:
+        require(
+            name in usable or not getattr(finder.flags, name),
+            f"this {threshold.method} threshold has no use for {flag_name(name)}. Leave it out, or calibrate with it",
+        )
+
+
+def _key_for_draws(finder: Finder, calibrated: Layout) -> tuple[str, ...]:
+    key = finder.key()
+    if calibrated.key and not key and not finder.flags.id:
+        raise finder.error(
+            f"the random draws follow {listed(calibrated.key)}, which is missing. Name a key that tells rows apart "
+            "with --id COL, or pass --id none for larger sets with no draws"
+        )
+    return key

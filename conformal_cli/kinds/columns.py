@@ -1,0 +1,151 @@
+"""One kind of prediction as a table: where its columns are, how they are read, and what their values can refuse."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+from conformal_cli import names as known
+from conformal_cli.columns.finder import Finder
+from conformal_cli.columns.rows import Labels, RowReader, Truth
+from conformal_cli.core import Array, Side
+from conformal_cli.core.rows import Rows
+from conformal_cli.core.ties import SLACK
+from conformal_cli.errors import listed
+from conformal_cli.io.scan import Run
+from conformal_cli.io.source import Chunk
+from conformal_cli.kinds.cells import Cells, class_slots
+from conformal_cli.kinds.level_columns import INTERVAL_LOWER, SET, LevelColumns, find_levels, percent, written_targets
+from conformal_cli.kinds.scored import Scored
+from conformal_cli.kinds.task import Task
+from conformal_cli.layout import Layout
+from conformal_cli.options import PROBABILITY_FLAGS
+from conformal_cli.roles import SCORE, Check, Role
+from conformal_cli.schema.calibration import Calibrated, Calibration
+from conformal_cli.schema.strict import must
+
+
+@dataclass(frozen=True)
+class Discovery:
+    """How a calibration file is to be read."""
+
+    task: str
+    method: str
+    layout: Layout
+    classes: Sequence[str] = ()
+    # The features that are not numbers.
+    categorical: Sequence[str] = ()
+
+
+class TaskColumns(ABC):
+    truth: ClassVar[Truth]
+    label_names: ClassVar[tuple[str, ...]] = known.ROLES["label"]
+
+    def __init__(self, task: Task[Any, Any]) -> None:
+        self.task, self.recipe = task, task.recipe
+
+    @classmethod
+    def find(cls, finder: Finder, layout: Layout, method: Any) -> Discovery:
+        """For a kind that is asked for by its method. `layout` has the key, groups and weights."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def locate(self, finder: Finder, layout: Layout) -> Layout:
+        """`layout` with the model's output as a later file has it."""
+
+    def usable_flags(self, threshold: Calibration) -> set[str]:
+        """Of the flags that name the model's output, those that a later file may need."""
+        flags = {role.name for role in threshold.columns.roles}
+        return flags | set(PROBABILITY_FLAGS) if threshold.columns.probs else flags
+
+    def with_truth(self, finder: Finder) -> Layout:
+        """The calibrated layout with a later file's key and labels, which may be absent."""
+        label = finder.role("label", self.label_names)
+        return replace(self.recipe.columns, label=label, indicators=()).with_key(finder.key())
+
+    def check_file(self, file: Calibration) -> None:
+        """Raise ValueError if a threshold file's columns do not fit this kind."""
+        layout = file.columns
+        if layout.score_column is None:
+            expected = len(file.classes or ()) if layout.shape == "wide" else 1
+            must(file.classes and layout.shape and len(layout.probs) == expected, "the columns do not fit the classes")
+
+    def cell_count(self, file: Calibration, groups: int) -> int:
+        """How many cells a whole threshold file has."""
+        if file.pool_rare:
+            must(any(entry.pooled for entry in file.thresholds), "the pooled threshold is missing")
+            return len(Cells.of(file).calibrated)
+        slots = class_slots(file)
+        return groups * (1 if slots is None else int(slots.max()) + 1)
+
+    def layout_for_columns(self, layout: Layout, given: Collection[str]) -> Layout:
+        """For arrays: without the columns that may be left out, and are not among those `given`."""
+        return layout
+
+    def checks(self) -> dict[Role, Check]:
+        least, most = self.task.method.score_range
+        reason = f"is outside the range of this method's scores, {least:g} to {most:g}. Name the right --method"
+        return {SCORE: Check(lambda scores: (scores >= least) & (scores <= most + SLACK), reason)}
+
+    def reader(self, layout: Layout, labels: Labels, keyed: bool = False) -> RowReader:
+        recipe = self.recipe
+        draws = recipe.draws if recipe.randomised else None
+        by = zip(layout.by, recipe.columns.by, strict=False)
+        features = zip(layout.features, recipe.columns.features, strict=False)
+        return RowReader(
+            layout,
+            self.truth,
+            recipe.classes or (),
+            labels,
+            keyed=keyed,
+            draws="output" if self.task.chooses else draws,
+            binned=tuple(name for name, calibrated_as in by if calibrated_as in recipe.bins),
+            categorical=tuple(name for name, calibrated_as in features if calibrated_as in recipe.categories),
+            breaks_ties=recipe.breaks_ties,
+            checks=self.checks(),
+        )
+
+    def completed(self, scored: Scored, finder: Finder, reader: RowReader, run: Run) -> Scored:
+        """With whatever can be settled only once all rows are in."""
+        return scored
+
+    # Reading back what predict wrote
+
+    @abstractmethod
+    def written(self, finder: Finder) -> list[LevelColumns]:
+        """The columns of each level; none in a file of raw scores."""
+
+    def levels(self, finder: Finder, threshold: Calibration) -> list[LevelColumns]:
+        """As `written`, each with its alpha."""
+        levels, alphas = self.written(finder), threshold.alphas
+        if not levels and (others := find_levels(finder, (SET, INTERVAL_LOWER))):
+            raise finder.error(
+                f"{listed(others[0].columns)} cannot have come from this {threshold.method} threshold. Check -t"
+            )
+        if not levels and len(targets := written_targets(finder)) > 1:
+            raise finder.error(f"its intervals for {listed(targets)} cannot have come from this threshold. Check -t")
+        if len(levels) == 1 and levels[0].alpha is None and len(alphas) == 1:
+            return [replace(levels[0], alpha=alphas[0])]
+        if any(level.alpha not in alphas for level in levels):
+            raise finder.error(
+                f"its levels are not those of the threshold ({', '.join(map(percent, alphas))}%). Pass the threshold "
+                "that made these predictions"
+            )
+        return levels
+
+    def resolved(self, threshold: Calibrated, level: LevelColumns) -> Calibrated:
+        """The threshold as it was used for predictions like these."""
+        return threshold
+
+    def misses(self, chunk: Chunk, reader: RowReader, rows: Rows, level: LevelColumns) -> "Misses":
+        """For kinds that adapt."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Misses:
+    by_side: dict[Side | None, Array]
+    # A key for each row's result, which tells rows apart where the model's output does not pass through.
+    result_keys: Callable[[], Array]
+    # For sets.
+    sizes: Array | None = None

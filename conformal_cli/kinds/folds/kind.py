@@ -1,0 +1,49 @@
+"""CV+, as the table of kinds lists it."""
+
+from collections.abc import Sequence
+
+from conformal_cli.core import Array
+from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.kinds.folds.columns import FoldColumns
+from conformal_cli.kinds.folds.fitted import FoldFitted
+from conformal_cli.kinds.folds.promise import FoldPromise
+from conformal_cli.kinds.folds.task import FOLD_METHODS, TASK_NAME, FoldTask
+from conformal_cli.kinds.intervals.bands import Intervals
+from conformal_cli.kinds.intervals.measure import IntervalMeasure
+from conformal_cli.kinds.intervals.outputs import IntervalOutputs
+from conformal_cli.kinds.kind import Kind
+from conformal_cli.options import PredictOptions, require
+from conformal_cli.schema.calibration import Calibration
+
+
+class FoldOutputs(IntervalOutputs):
+    def __init__(self, fitted: Fitted, options: PredictOptions) -> None:
+        require(
+            not (options.quantiles or options.above),
+            "--quantiles and --above have no guarantee with cv+. Calibrate with several --alpha instead",
+        )
+        super().__init__(fitted, options)
+
+    def empties(self, regions: Sequence[Intervals]) -> list[Array]:
+        """Their test needs the distribution of coverage, which is not known."""
+        return []
+
+
+class FoldMeasure(IntervalMeasure):
+    @staticmethod
+    def why_no_gate(threshold: Calibration) -> str:
+        return "the errors of cv+ are not independent, so its coverage follows no known distribution"
+
+
+FOLDS = Kind(
+    name=TASK_NAME,
+    title="The method for cross-validation",
+    methods=FOLD_METHODS,
+    task=FoldTask,
+    columns=FoldColumns,
+    outputs=FoldOutputs,
+    promise=FoldPromise,
+    measure=FoldMeasure,
+    report_kinds=(),
+    fitted=FoldFitted,
+)

@@ -1,0 +1,145 @@
+"""`calibrate` for forecasts, where a row's score depends on the rows before it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from conformal_cli.core import Array
+from conformal_cli.core.ranks import exact, numbered, rows_needed
+from conformal_cli.errors import DataError, abridged
+from conformal_cli.io.scan import Run
+from conformal_cli.kinds.cells import describe
+from conformal_cli.kinds.forecasts.grid import StepGrid
+from conformal_cli.kinds.forecasts.history import History
+from conformal_cli.kinds.forecasts.past import Past
+from conformal_cli.kinds.forecasts.periods import (
+    off_the_period,
+    origins_of_steps,
+    period_between,
+    period_in_words,
+    period_of_forecasts,
+    steps_between,
+)
+from conformal_cli.kinds.forecasts.reader import ForecastReader
+from conformal_cli.kinds.forecasts.repeats import refuse_repeated_forecasts
+from conformal_cli.kinds.forecasts.stored import Counted, stored_history
+from conformal_cli.kinds.forecasts.task import ForecastTask
+from conformal_cli.kinds.own_pass import OwnPass
+from conformal_cli.kinds.task import Task
+from conformal_cli.layout import Layout
+from conformal_cli.schema.calibration import Cell, Entry, Period
+from conformal_cli.values.arrays import texts
+
+# The last labels stay apart in the file, so that a backtest can start before them, unless they are more than this.
+_MOST_ROWS_APART = 250_000
+
+
+def calibrate_forecasts(request: OwnPass, run: Run) -> dict[str, Any]:
+    source, task, reader = request.source, request.task, request.reader
+    recipe = task.recipe
+    assert isinstance(task, ForecastTask) and isinstance(reader, ForecastReader)
+    layout = recipe.columns
+    everything = Past.read(replace(request, reader=replace(reader, labels="optional")), run, texts([]))
+    if not everything.rows:
+        raise _no_labels(source.name)
+    everything, period, period_gives_steps = _with_steps_and_origins(everything, layout)
+    refuse_repeated_forecasts(everything, layout, source.name)
+    all_rows_of_date = everything.rows_of_dates
+    past = everything.labelled()
+    if not past.rows:
+        raise _no_labels(source.name)
+
+    rows_of_date = past.rows_of_dates
+    used = rows_of_date > 0
+    last_time = int(past.dates.times[used].max())
+    # Only labels that are overdue are worth a warning: a history ends in forecasts that await theirs.
+    run.tally["unlabelled"] = int((all_rows_of_date - rows_of_date)[past.dates.times <= last_time].sum())
+    summed_until = last_time - int((past.dates.times - past.dates.origins)[used].max())
+    if rows_of_date[past.dates.times > summed_until].sum() > _MOST_ROWS_APART:
+        summed_until = last_time
+
+    grid = StepGrid(recipe, past.group_keys(), int(past.dates.steps[used].max()))
+    history = History.of(past, grid, list(past.parts[0].gaps), summed_until)
+    counted = Counted.of(past)
+    # The rows take most of the memory, and are done with.
+    del past
+    entries = _entries(task, history, grid, last_time, request.alphas)
+    _check_enough_rows(entries, len(task.sides), source.name, _about_the_period(period, layout), run)
+    bounds = [_entries(own, history, grid, last_time, alphas) for own, alphas in task.quantile_tasks()]
+
+    # A backtest gives no quantiles, so their scores need not be kept.
+    history = replace(history, pools={name: history.pools[name] for name in task.score_names(request.alphas)})
+    stored = stored_history(history, counted, grid, period, summed_until).changed(period_gives_steps=period_gives_steps)
+    return {"thresholds": entries, "quantile_bounds": list(chain(*bounds)), "series_history": stored}
+
+
+def _no_labels(name: str) -> DataError:
+    return DataError(f"{name} has no forecast with a label to calibrate on. Wait for the actual values")
+
+
+def _with_steps_and_origins(past: Past, layout: Layout) -> tuple[Past, Period, bool]:
+    """Also the period, and whether it can count the steps of a file that has none."""
+    dates, calendar = past.dates, layout.clock != "numbers"
+    if layout.origin is None:
+        period = period_between(*_times_of_one_series(past), calendar, whole_days=calendar)
+        dates = replace(dates, origins=origins_of_steps(period, dates.times, dates.steps, np.unique(dates.times)))
+        # With a single step, the times may be several periods apart.
+        return replace(past, dates=dates), period, bool(np.isin([1, 2], dates.steps).all())
+    period = period_of_forecasts(dates.origins, dates.times, calendar)
+    period = period.changed(on_grid=not off_the_period(period, dates.origins, dates.times).any())
+    steps = steps_between(period, dates.origins, dates.times)
+    if not layout.is_told_steps:
+        return replace(past, dates=replace(dates, steps=steps)), period, True
+    return past, period, bool((steps == dates.steps).all())
+
+
+def _times_of_one_series(past: Past) -> tuple[Array, Array]:
+    """Every distinct pair of a series' first time and a later one. Series may differ in their day of the week."""
+    places, times = numbered(past.dates.times)
+    first = np.full(len(past.names), len(times))
+    for part in past.parts:
+        np.minimum.at(first, part.series, places.take(part.dates))
+    pairs = past.each(lambda part: numbered(first.take(part.series) * len(times) + places.take(part.dates))[1])
+    earlier, later = np.divmod(np.unique(np.concatenate(list(pairs))), len(times))
+    return times[earlier[earlier < later]], times[later[earlier < later]]
+
+
+def _entries(task: Task[Any, Any], history: History, grid: StepGrid, time: int, alphas: Sequence[float]) -> list[Entry]:
+    """For the cells that have scores."""
+    cells = np.unique(next(iter(history.pools.values())).cells)
+    sizes, tables = history.limits(task, cells, np.full(len(cells), time), sorted(alphas, reverse=True))
+    return [
+        Entry(alpha=alpha, side=side, n=size, rank=None, threshold=limit, **grid.naming(cell))
+        for alpha in tables
+        for side, table in tables[alpha].items()
+        for cell, size, limit in zip(cells.tolist(), sizes.tolist(), table.tolist(), strict=True)
+    ]
+
+
+def _about_the_period(period: Period, layout: Layout) -> str:
+    if layout.is_told_steps:
+        return ""
+    words = period_in_words(period, calendar=layout.clock != "numbers")
+    return f". A step is {words}, the longest period that fits every time; if that is too short, correct the stray time"
+
+
+def _check_enough_rows(entries: list[Entry], sides: int, name: str, about_period: str, run: Run) -> None:
+    """A step is unbounded only if neither its known series nor its new ones have enough."""
+    alpha = min(entry.alpha for entry in entries)
+    most: dict[str, int] = {}
+    for entry in entries:
+        step = describe(Cell(group=entry.group, step=entry.step))
+        most[step] = max(most.get(step, 0), entry.n if entry.history != "flat" else 0)
+    needed = rows_needed(exact(alpha) / sides)
+    need = f"{needed:,} past forecasts are needed for each step at alpha {alpha:g}"
+    starved = [f"{step} ({rows:,})" for step, rows in most.items() if rows < needed]
+    if len(starved) == len(most):
+        raise DataError(
+            f"{name}: {need}, but no step has more than {max(most.values()):,} that are alike. Add origins or series, "
+            "or raise --alpha"
+        )
+    if starved:
+        run.warn(f"{need}; with too few, intervals are unbounded for {abridged(starved)}{about_period}")

@@ -1,0 +1,28 @@
+"""Forecasts, as the table of kinds lists them."""
+
+from conformal_cli.kinds.forecasts.backtest import backtest
+from conformal_cli.kinds.forecasts.calibrating import calibrate_forecasts
+from conformal_cli.kinds.forecasts.columns import ForecastColumns
+from conformal_cli.kinds.forecasts.fitted import ForecastFitted
+from conformal_cli.kinds.forecasts.measure import ForecastMeasure
+from conformal_cli.kinds.forecasts.methods import FORECAST_METHODS, TASK_NAME
+from conformal_cli.kinds.forecasts.outputs import ForecastOutputs
+from conformal_cli.kinds.forecasts.promise import ForecastPromise
+from conformal_cli.kinds.forecasts.task import ForecastTask
+from conformal_cli.kinds.kind import Kind
+
+FORECASTS = Kind(
+    name=TASK_NAME,
+    title="Methods for forecasts, with --series",
+    methods=FORECAST_METHODS,
+    task=ForecastTask,
+    columns=ForecastColumns,
+    outputs=ForecastOutputs,
+    promise=ForecastPromise,
+    measure=ForecastMeasure,
+    report_kinds=(),
+    params=(),
+    fitted=ForecastFitted,
+    own_pass=calibrate_forecasts,
+    backtest=backtest,
+)

@@ -1,0 +1,152 @@
+"""Past forecasts with their errors, gathered in one pass and held in few bytes for each row."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from conformal_cli.core import Array
+from conformal_cli.core.calibrators import Scores
+from conformal_cli.core.lazy import lazy
+from conformal_cli.io.scan import Run, scan
+from conformal_cli.io.source import Chunk
+from conformal_cli.kinds.cells import group_order, recipe_groups
+from conformal_cli.kinds.forecasts.dates import Dates
+from conformal_cli.kinds.forecasts.placed import Placed
+from conformal_cli.kinds.forecasts.reader import ForecastReader, ForecastRows
+from conformal_cli.kinds.forecasts.series import SeriesNumbers
+from conformal_cli.kinds.forecasts.task import ForecastTask
+from conformal_cli.kinds.own_pass import OwnPass
+from conformal_cli.threads import in_order
+from conformal_cli.values.arrays import to_arrow
+from conformal_cli.values.keys import Categories
+
+Result = TypeVar("Result")
+
+# Only new and flat series need their levels, so those are kept in 16 bits. That rounds them down by under 0.4%.
+_DROPPED_BITS = 15
+
+
+@dataclass(frozen=True)
+class Part(Placed):
+    """One chunk's rows. An error is NaN where the row has no label yet."""
+
+    groups: Categories | None
+    # How far the label lies from the centre of the forecast, the size of that centre, and the scores before scaling.
+    errors: Array
+    short_levels: Array
+    gaps: Scores
+
+    @classmethod
+    def of(cls, task: ForecastTask, alphas: Sequence[float], rows: ForecastRows, series_of_code: Array) -> "Part":
+        """Its dates are numbered only when all parts are in."""
+        groups = recipe_groups(task.recipe, rows.by)
+        if groups is not None:
+            groups = groups.used()
+            groups = Categories(groups.codes.astype(np.min_scalar_type(len(groups.keys))), groups.keys)
+        errors, levels, gaps = task.errors(rows, alphas)
+        return cls(
+            rows.series_codes.narrowed(),
+            series_of_code,
+            rows.date_codes.narrowed(),
+            np.empty(0, np.intp),
+            groups,
+            errors,
+            (levels.view(np.uint32) >> _DROPPED_BITS).astype(np.uint16),
+            gaps,
+        )
+
+    def levels(self, rows: Array) -> Array:
+        return (self.short_levels[rows].astype(np.uint32) << _DROPPED_BITS).view(np.float32)
+
+    def labelled(self) -> "Part":
+        return self.take(~np.isnan(self.errors))
+
+    def take(self, chosen: Array) -> "Part":
+        if chosen.all():
+            return self
+        return replace(
+            self,
+            series_codes=self.series_codes[chosen],
+            date_codes=self.date_codes[chosen],
+            groups=self.groups and self.groups[chosen],
+            errors=self.errors[chosen],
+            short_levels=self.short_levels[chosen],
+            gaps={name: gaps[chosen] for name, gaps in self.gaps.items()},
+        )
+
+
+@dataclass(frozen=True)
+class Past:
+    names: pa.Array
+    dates: Dates
+    parts: list[Part]
+    threads: int
+
+    @classmethod
+    def read(cls, request: OwnPass, run: Run, earlier: pa.Array) -> "Past":
+        """The `earlier` series keep their places among the names."""
+        task, reader, watch = request.task, request.reader, request.watch
+        assert isinstance(task, ForecastTask) and isinstance(reader, ForecastReader)
+
+        series = SeriesNumbers(earlier)
+
+        def read(chunk: Chunk) -> tuple[Part, Dates, pa.Array, Array]:
+            rows = chunk.checked(reader.extract)
+            watch.see(chunk, rows)
+            part = Part.of(task, request.alphas, rows, series.find(rows.series.keys))
+            is_new = part.series_of_code < 0
+            return part, rows.dates, pc.filter(rows.series.names, to_arrow(is_new)), rows.series.keys[is_new]
+
+        parts, own_dates, new_keys = [], [], []
+        for part, dates, names, keys in scan(request.source, reader.request(*watch.columns), read, run):
+            series.add(names, keys)
+            parts.append(part)
+            own_dates.append(dates)
+            new_keys.append(keys)
+        series.settle()
+        # Arrow is done with its buffers, and NumPy gets memory sooner by reusing them.
+        pa.default_memory_pool().release_unused()
+        if not parts:
+            return cls(series.names, Dates(*np.empty((3, 0), np.int64)), [], run.threads)
+        for part, keys in zip(parts, new_keys, strict=True):
+            part.series_of_code[part.series_of_code < 0] = series.find(keys)
+        places, dates = Dates.merged(own_dates)
+        parts = [replace(part, date_of_code=own) for part, own in zip(parts, places, strict=True)]
+        return cls(series.names, dates, parts, run.threads)
+
+    @property
+    def rows(self) -> int:
+        return sum(len(part.errors) for part in self.parts)
+
+    def each(self, work: Callable[[Part], Result]) -> Iterator[Result]:
+        return in_order((partial(work, part) for part in self.parts), self.threads)
+
+    def only(self, choose: Callable[[Part], Array]) -> "Past":
+        return replace(self, parts=list(self.each(lambda part: part.take(choose(part)))))
+
+    def labelled(self) -> "Past":
+        """It takes the parts away from this one, so that no row is held twice."""
+        jobs = (self.parts.pop(0).labelled for _ in range(len(self.parts)))
+        return replace(self, parts=list(in_order(jobs, self.threads)))
+
+    def sums_by_date(self, amounts: Callable[[Part], Array]) -> Array:
+        totals = np.zeros(len(self.dates.times))
+        own_totals = self.each(lambda part: part.date_codes.sums(amounts(part), len(part.date_of_code)))
+        for part, own in zip(self.parts, own_totals, strict=True):
+            np.add.at(totals, part.date_of_code, own)
+        return totals
+
+    @lazy
+    def rows_of_dates(self) -> Array:
+        return self.sums_by_date(lambda part: np.broadcast_to(1.0, len(part.errors)))
+
+    def group_keys(self) -> list[str]:
+        if not self.parts or self.parts[0].groups is None:
+            return [""]
+        keys = [part.groups.used().keys for part in self.parts if part.groups is not None]
+        return sorted(pc.unique(pa.concat_arrays(keys)).to_pylist(), key=group_order)

@@ -1,0 +1,216 @@
+"""A chunk of forecasts as rows that know their series, time, origin and step."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from functools import reduce
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from conformal_cli import limits
+from conformal_cli.columns.numbers import finite_numbers
+from conformal_cli.columns.rows import RowReader
+from conformal_cli.columns.times import TimeColumn
+from conformal_cli.core import Array
+from conformal_cli.core.codes import Codes
+from conformal_cli.core.lazy import lazy
+from conformal_cli.core.rows import Rows
+from conformal_cli.errors import DataError, quoted
+from conformal_cli.io.formats.pieces import Request
+from conformal_cli.io.source import Chunk
+from conformal_cli.kinds.forecasts.dates import Dates, distinct_rows
+from conformal_cli.kinds.forecasts.known_series import ChunkSeries, KnownSeries
+from conformal_cli.kinds.forecasts.periods import origins_before, steps_between
+from conformal_cli.kinds.forecasts.step_order import rows_out_of_step
+from conformal_cli.kinds.sums import whole
+from conformal_cli.layout import Layout
+from conformal_cli.schema.calibration import Period
+from conformal_cli.values.arrays import coded, text_parts, to_arrow, to_numpy
+from conformal_cli.values.keys import Categories
+from conformal_cli.values.text import EXACT_WHOLE, decoded
+
+# Errors are held in float32.
+LARGEST_FORECAST = 1e30
+_OTHER_STEP = "lies another number of periods after its origin than --step says. Leave --step out, to count them"
+_OUT_OF_STEP = (
+    "is later than another time of its series and origin, but its step is no higher. Give each row its own step, "
+    "counted from 1 after the origin, or calibrate without --step to have them counted"
+)
+_STEP_ZERO = (
+    "is not a step, since the first period after the origin is step 1. If the column counts steps from 0, add 1 to "
+    "it; if it numbers the folds of a backtest, count the periods within each fold"
+)
+
+
+@dataclass(kw_only=True)
+class ForecastRows(Rows):
+    """Each row has a code for one of the `series`, and a code for one of the `dates`."""
+
+    series_codes: Codes
+    series: ChunkSeries
+    date_codes: Codes
+    dates: Dates
+
+    @lazy
+    def times(self) -> Array:
+        return self.date_codes.spread(self.dates.times)
+
+    @lazy
+    def origins(self) -> Array:
+        return self.date_codes.spread(self.dates.origins)
+
+    @lazy
+    def steps(self) -> Array:
+        return self.date_codes.spread(self.dates.steps)
+
+
+@dataclass(frozen=True)
+class ForecastReader(RowReader):
+    period: Period | None = None
+    known: KnownSeries | None = None
+    # Whether a step that the file is told must be the one that its origin and time show.
+    checks_steps: bool = False
+
+    def request(self, *others: str | None, passed: Collection[str] = ()) -> Request:
+        request = super().request(*others, *self.layout.forecast_columns, passed=passed)
+        return Request(request.columns, request.numeric, {*request.repetitive, *self.layout.series})
+
+    @property
+    def has_steps(self) -> bool:
+        return self.layout.is_told_steps or (self.period is not None and self.has_origins)
+
+    @property
+    def has_origins(self) -> bool:
+        layout = self.layout
+        if layout.origin is not None or layout.origin_at is not None:
+            return True
+        return (self.period if layout.is_told_steps else self.known) is not None
+
+    def extract(self, chunk: Chunk) -> ForecastRows:
+        plain = super().extract(chunk)
+        for role, name in self.layout.roles.items():
+            _note_too_large(chunk, name, plain.numbers[role.name])
+        if plain.quantiles is not None:
+            _note_too_large(chunk, self.layout.quantiles[-1], np.abs(plain.quantiles[[0, -1]]).max(axis=0))
+        if plain.label is not None and self.layout.label is not None:
+            _note_too_large(chunk, self.layout.label, plain.label)
+
+        names = self._series_names(chunk)
+        series = ChunkSeries(names.keys, self.known)
+        date_codes, dates = self._coded_dates(chunk, names.codes, series)
+        if self.layout.is_told_steps and self.layout.origin is not None and not chunk.faulty:
+            assert self.layout.time is not None
+            chunk.stop_at(rows_out_of_step(names.codes, date_codes, dates), self.layout.time, _OUT_OF_STEP)
+        common = {spec.name: getattr(plain, spec.name) for spec in fields(plain)}
+        series_codes = Codes.in_runs(names.codes)
+        return ForecastRows(**common, series_codes=series_codes, series=series, date_codes=date_codes, dates=dates)
+
+    def _series_names(self, chunk: Chunk) -> Categories:
+        columns = [Categories.of(_with_few_unused(chunk.batch.column(name))) for name in self.layout.series]
+        for name, column in zip(self.layout.series, columns, strict=True):
+            if (empty := np.diff(text_parts(column.keys)[1]) == 0).any():
+                chunk.fault(empty[column.codes], name, "stands where a series is needed. Fill it in, or remove the row")
+        return reduce(Categories.crossed, columns) if columns else whole(len(chunk))
+
+    def _coded_dates(self, chunk: Chunk, series_codes: Array, series: ChunkSeries) -> tuple[Codes, Dates]:
+        layout = self.layout
+        batch = chunk.batch.select([name for name in (layout.time, layout.origin, layout.step) if name is not None])
+        columns = batch.columns
+        implied = None
+        if layout.origin_at is not None:
+            implied = np.full(len(chunk), layout.origin_at)
+        elif layout.origin is None and not layout.is_told_steps and self.known is not None:
+            implied = series.last_times.take(series_codes)
+            columns.append(to_arrow(implied))
+
+        with suppress(DataError, pa.ArrowNotImplementedError):
+            codes, some_row = distinct_rows(columns)
+            distinct = Chunk(pc.take(batch, to_arrow(some_row)), decimal=chunk.decimal)
+            dates = self._dates(distinct, None if implied is None else implied[some_row])
+            if not distinct.faulty:
+                return codes, dates
+        # Row by row, so that each fault names its own.
+        return Codes.plain(np.arange(len(chunk))), self._dates(chunk, implied)
+
+    def _dates(self, chunk: Chunk, implied_origins: Array | None) -> Dates:
+        layout, period = self.layout, self.period
+        assert layout.time is not None
+        times = self._times(chunk, layout.time)
+        origins = implied_origins if layout.origin is None else self._times(chunk, layout.origin)
+        if origins is not None:
+            chunk.fault(times <= origins, layout.time, self._why_no_forecast)
+
+        steps = self._steps(chunk)
+        if chunk.faulty:
+            period = None
+        if period is not None and origins is not None:
+            if steps is None:
+                steps = steps_between(period, origins, times)
+            elif self.checks_steps:
+                chunk.stop_at(steps != steps_between(period, origins, times), layout.time, _OTHER_STEP)
+        if period is not None and origins is None and steps is not None:
+            origins = origins_before(period, times, steps)
+        unknown = np.zeros(len(times), np.int64)
+        return Dates(unknown if origins is None else origins, times, unknown if steps is None else steps)
+
+    @property
+    def _why_no_forecast(self) -> str:
+        if self.layout.origin is not None:
+            return f"is not after its {quoted(self.layout.origin)}, so the row is no forecast. Correct it, or remove it"
+        if self.layout.origin_at is not None:
+            return "is not after --origin-at, so the row is no forecast. Leave such rows out with --since WHEN"
+        return (
+            "is not after the last label that calibration saw, where a forecast with no origin starts. Say when it "
+            "was made with --origin-at WHEN, or leave out the rows of the past with --since WHEN"
+        )
+
+    def _times(self, chunk: Chunk, name: str) -> Array:
+        column = time_column(self.layout, name)
+        column.refuse_other_zone(chunk)
+        times = column.read(chunk)
+        if times.dtype.kind == "f":
+            return _whole_numbers(chunk, name, times, "is not a whole number, so periods cannot be counted. Correct it")
+        return times
+
+    def _steps(self, chunk: Chunk) -> Array | None:
+        name = self.layout.step
+        if name is None:
+            return None if self.layout.fixed_step is None else np.full(len(chunk), self.layout.fixed_step)
+        reason = "is not a step, which counts periods from the origin: 1, 2, 3. Correct it, or name another --step"
+        steps = _whole_numbers(chunk, name, finite_numbers(chunk, name), reason)
+        chunk.stop_at(steps == 0, name, _STEP_ZERO)
+        chunk.fault((steps < 1) | (steps > limits.CELLS), name, reason)
+        return np.clip(steps, 1, limits.CELLS)
+
+
+def _with_few_unused(column: pa.Array) -> pa.Array:
+    """A batch of Parquet comes with the dictionary of its whole row group, of which it mostly uses one stretch."""
+    if not pa.types.is_dictionary(column.type) or column.null_count or not len(column):
+        return column
+    codes = to_numpy(column.indices)
+    first, last = int(codes.min()), int(codes.max())
+    if last - first > len(codes):
+        return decoded(column)
+    return coded(codes - codes.dtype.type(first), column.dictionary.slice(first, last - first + 1))
+
+
+def time_column(layout: Layout, name: str) -> TimeColumn:
+    return TimeColumn.as_before(name, layout.time_format, layout.clock)
+
+
+def _whole_numbers(chunk: Chunk, name: str, numbers: Array, reason: str) -> Array:
+    fits = (numbers == np.rint(numbers)) & (np.abs(numbers) < EXACT_WHOLE)
+    chunk.fault(~fits, name, reason)
+    return np.where(fits, numbers, 1).astype(np.int64)
+
+
+def _note_too_large(chunk: Chunk, name: str, numbers: Array) -> None:
+    # A NaN fails this comparison too.
+    if len(numbers) and not -LARGEST_FORECAST < numbers.min() <= numbers.max() < LARGEST_FORECAST:
+        chunk.fault(
+            np.abs(numbers) > LARGEST_FORECAST,
+            name,
+            f"is beyond {LARGEST_FORECAST:g}, the limit for forecasts. Rescale it",
+        )

@@ -1,0 +1,205 @@
+"""Forecasts in SQL: one lookup gives a series its scale and last label, and another the limit of its step."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from conformal_cli import limits
+from conformal_cli.columns.finder import NO_KEY
+from conformal_cli.columns.window import flagged_time
+from conformal_cli.core import Array, Side
+from conformal_cli.core.rows import summary
+from conformal_cli.kinds.forecasts.fitted import ForecastFitted
+from conformal_cli.kinds.forecasts.grid import HISTORIES, KNOWN, NEW, histories_of
+from conformal_cli.kinds.forecasts.known_series import last_label_times
+from conformal_cli.kinds.forecasts.periods_sql import COUNTED_UNITS, can_read_times, steps_term, time_term
+from conformal_cli.kinds.forecasts.reader import LARGEST_FORECAST, time_column
+from conformal_cli.kinds.forecasts.typical import scale_from_level
+from conformal_cli.kinds.intervals.sql import IntervalForm
+from conformal_cli.kinds.sql.cuts import finite_number
+from conformal_cli.options import require
+from conformal_cli.queries.query import Lookup, lookup_by_keys
+from conformal_cli.queries.terms import Term, all_of, case, clipped
+from conformal_cli.roles import SIGMA
+from conformal_cli.schema.calibration import ForecastHistory
+from conformal_cli.values.keys import split_key
+
+_NAME_THE_STEPS = "Name the steps with --step COL"
+
+
+class ForecastForm(IntervalForm):
+    methods = ("absolute", "signed", "cqr")
+    keys = ("side", "min", "max", "series_history")
+    column_keys = ("pred", "lower", "upper", "series", "time", "origin", "step", "fixed_step", "time_format", "clock")
+    fitted: ForecastFitted
+
+    def columns(self) -> Iterator[tuple[str, Term]]:
+        """As in `predict`, forecasts that have no origin or step get the history's."""
+        self._require_rows()
+        if self.layout.origin is not None and self._origin_column is None and self._implied_origins is not None:
+            yield self.layout.origin, self._written_origin(self._implied_origins)
+        if self.layout.step is not None and self._step_column is None:
+            yield self.layout.step, self._step.cast("bigint")
+        yield from super().columns()
+
+    def _require_rows(self) -> None:
+        query = self.query
+        query.require(*(abs(number) <= LARGEST_FORECAST for number in self.numbers.values()))
+        query.require(*(~query.text(name).equals("") for name in self.layout.series))
+        if not can_read_times(self.layout):
+            require(
+                self._told_step is not None and self.flags.origin_at is None,
+                f"SQL cannot read times in the format {self.layout.time_format}. {_NAME_THE_STEPS}, or calibrate on "
+                "dates",
+            )
+            query.require(~query.text(self._time_column).equals(""))
+            return
+        time = self._time
+        if self._origin is not None:
+            query.require(time > self._origin)
+
+    # Series
+
+    @property
+    def _history(self) -> ForecastHistory:
+        assert self.threshold.series_history is not None
+        return self.threshold.series_history
+
+    def _of_series(self, name: str, values: Array) -> Term:
+        """The last of the values is for a new series."""
+        return self._series.of(name, values) if self.layout.series else self.query.constant(values[0])
+
+    @cached_property
+    def _series(self) -> Lookup:
+        columns = self.layout.series
+        keys = [[value or "" for value in split_key(name, len(columns))] for name in self._history.series.names]
+        return lookup_by_keys(self.query, "series", columns, keys)
+
+    # Origins and steps
+
+    @property
+    def _time_column(self) -> str:
+        assert self.layout.time is not None
+        return self.layout.time
+
+    @cached_property
+    def _time(self) -> Term:
+        return time_term(self.query, self.layout, "time", self._time_column)
+
+    @property
+    def _origin_column(self) -> str | None:
+        given = self.flags.origin
+        if self.flags.origin_at is not None:
+            require(given in (None, NO_KEY), "--origin-at is for a table with no origins. Leave out --origin")
+            return None
+        return None if given == NO_KEY else given or self.layout.origin
+
+    @property
+    def _step_column(self) -> str | None:
+        given = self.flags.step
+        if given is None:
+            return self.layout.step
+        return None if given == NO_KEY or given.isdecimal() else given
+
+    @cached_property
+    def _implied_origins(self) -> Array | None:
+        """For each series, where the table has no origins."""
+        last_labels = last_label_times(self._history)
+        if (when := self.flags.origin_at) is not None:
+            origin = flagged_time("--origin-at", when, time_column(self.layout, self._time_column))
+            return np.full(len(last_labels), origin)
+        return last_labels if self._told_step is None else None
+
+    @cached_property
+    def _origin(self) -> Term | None:
+        if self._origin_column is not None:
+            return time_term(self.query, self.layout, "origin", self._origin_column)
+        origins = self._implied_origins
+        return None if origins is None else self._of_series("origin", origins.astype(np.float64))
+
+    def _written_origin(self, origins: Array) -> Term:
+        column = time_column(self.layout, self._time_column)
+        written = np.array(column.written(origins, pa.string()).to_pylist())
+        origin = self._of_series("origin_shown", written)
+        if written.dtype.kind != "U":
+            return origin
+        return origin.within(self.query.engine.zoned_time if column.zoned else self.query.engine.local_time)
+
+    @cached_property
+    def _told_step(self) -> Term | None:
+        if self._step_column is not None:
+            step = finite_number(self.query, "step", self._step_column)
+            self.query.require(step.equals(step.floor()), step >= 1, step <= limits.CELLS)
+            return step
+        given = self.flags.step
+        if given is None or given == NO_KEY:
+            return None
+        require(1 <= int(given) <= limits.CELLS, f"--step counts from 1; got {given}")
+        return self.query.constant(int(given))
+
+    @cached_property
+    def _step(self) -> Term:
+        if self._told_step is not None:
+            return self._told_step
+        period = self._history.period
+        require(
+            self._history.period_gives_steps,
+            f"calibration was told its steps, and they cannot be counted from the times. {_NAME_THE_STEPS}",
+        )
+        require(period.unit in COUNTED_UNITS, f"SQL cannot count a {period.unit} exactly. {_NAME_THE_STEPS}")
+        assert self._origin is not None
+        return self.query.step("step", steps_term(self.query, period, self._origin, self._time))
+
+    # Cells
+
+    @cached_property
+    def _judged_as(self) -> Array:
+        """For each cell, the one whose limit it takes. One more entry stands for unseen groups and later steps."""
+        cells = np.arange(self.fitted.grid.count)
+        judged = np.where(self.fitted.by_block.counts_as_new, cells - cells % len(HISTORIES) + NEW, cells)
+        # Step 0 has no scores.
+        return np.append(judged, NEW)
+
+    @cached_property
+    def _cells(self) -> Lookup:
+        grid = self.fitted.grid
+        scales, _ = self.fitted.latest
+        histories = histories_of(scales)
+        keys = [self._step, self._of_series("history", histories)]
+        if self.layout.by:
+            keys.append(self.of_group("group", self.first_cells))
+        places = {}
+        for group in range(len(self.fitted.cells.groups)):
+            for step in range(1, grid.last_step + 1):
+                first = int(grid.blocks_of(np.array(group), np.array(step))) * len(HISTORIES)
+                for history in np.unique(histories).tolist():
+                    places[(step, history, group)[: len(keys)]] = first + history
+        return Lookup(self.query, "cell", keys, places)
+
+    def limit_tables(self, alpha: float) -> Mapping[Side | None, Array]:
+        return {side: table[self._judged_as] for side, table in self.fitted.by_block.tables[alpha].items()}
+
+    def limit(self, table: Array) -> Term:
+        return self._cells.of("limit", table)
+
+    def formula_inputs(self) -> dict[str, Term]:
+        scales, typical = self.fitted.latest
+        numbers: Any = self.numbers
+        centre: Any = summary(numbers, 0)
+        level: Any = self.query.step("level", abs(centre)).rounded_to_float32()
+        from_level: Any = scale_from_level(level, typical[0])
+        own = self._of_series("own_scale", np.nan_to_num(scales.astype(np.float64)))
+        has_own = self._cells.of("has_own_scale", self._judged_as % len(HISTORIES) == KNOWN)
+        return self.numbers | {SIGMA.name: case((has_own, own), otherwise=from_level)}
+
+    def bounded(self, lower: Term, upper: Term, holds_any: list[Term]) -> tuple[Term, Term]:
+        """An interval beyond --min or --max shrinks to that end."""
+        filled = all_of([*holds_any, lower <= upper])
+        least, most = self.threshold.min, self.threshold.max
+        return case((filled, clipped(lower, least, most))), case((filled, clipped(upper, least, most)))
+
+
+FORM = ForecastForm

@@ -1,0 +1,24 @@
+"""Intervals, as the table of kinds lists them."""
+
+from conformal_cli.kinds.intervals.columns import IntervalColumns
+from conformal_cli.kinds.intervals.measure import IntervalMeasure
+from conformal_cli.kinds.intervals.methods import INTERVAL_METHODS
+from conformal_cli.kinds.intervals.outputs import IntervalOutputs
+from conformal_cli.kinds.intervals.promise import IntervalPromise
+from conformal_cli.kinds.intervals.task import IntervalTask
+from conformal_cli.kinds.kind import Kind
+from conformal_cli.kinds.method import TIES, TUNING
+
+INTERVALS = Kind(
+    name="regression",
+    title="Methods for intervals",
+    methods=INTERVAL_METHODS,
+    task=IntervalTask,
+    columns=IntervalColumns,
+    outputs=IntervalOutputs,
+    promise=IntervalPromise,
+    measure=IntervalMeasure,
+    report_kinds=("intervals",),
+    params=(TUNING, TIES),
+    offers_auto=True,
+)

@@ -1,0 +1,67 @@
+"""A grid of quantile predictions: which pair a level takes, and which bound a corrected quantile is."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from conformal_cli.core import Array, Side
+from conformal_cli.core.ranks import exact
+from conformal_cli.core.rows import Rows
+from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.options import require
+from conformal_cli.roles import LOWER, UPPER
+
+
+def with_pair(rows: Rows, levels: Sequence[float], tail: float) -> Rows:
+    """The columns nearest to `tail` and 1 - `tail` become the low and high prediction. Of two as near, the outer."""
+    assert rows.quantiles is not None
+    low = int(np.argmin(np.abs(np.array(levels) - tail).round(9)))
+    from_top = int(np.argmin(np.abs(np.array(levels[::-1]) - (1 - tail)).round(9)))
+    pair = {LOWER.name: rows.quantiles[low], UPPER.name: rows.quantiles[-1 - from_top]}
+    return replace(rows, numbers=rows.numbers | pair)
+
+
+def as_bound(level: float) -> tuple[Side, float]:
+    """A low quantile has at most its share below it, and a high one at least its share. This is the side and alpha."""
+    return ("lower", level) if level < 0.5 else ("upper", float(1 - exact(level)))
+
+
+def bounds_by_side(levels: Sequence[float]) -> dict[Side, list[float]]:
+    alphas: dict[Side, list[float]] = {}
+    for side, alpha in map(as_bound, levels):
+        alphas.setdefault(side, []).append(alpha)
+    return alphas
+
+
+class CorrectedQuantiles:
+    def __init__(self, fitted: Fitted, wanted: Sequence[float]) -> None:
+        threshold = fitted.threshold
+        require(threshold.quantile_bounds, "a threshold made with --each has no corrected quantiles")
+        levels = threshold.columns.quantile_levels
+        # A level that went through float32 on its way into a column's name is still that level.
+        by_short_name = {str(np.float32(level)): level for level in levels}
+        require(
+            all(str(np.float32(level)) in by_short_name for level in wanted),
+            f"--quantiles takes the levels of the model's own columns: {', '.join(by_short_name)}",
+        )
+        self._wanted = [level if level in levels else by_short_name[str(np.float32(level))] for level in wanted]
+        self._by_side = {}
+        for side in bounds_by_side(levels):
+            bounds = threshold.changed(
+                side=side, thresholds=[one for one in threshold.quantile_bounds if one.side == side]
+            )
+            self._by_side[side] = type(fitted)(bounds, type(fitted.task)(bounds, fitted.task.method))
+
+    def __call__(self, rows: Rows) -> list[Array]:
+        ends = {}
+        for side, fitted in self._by_side.items():
+            # Its cells are numbered as its own entries are.
+            for alpha, intervals in zip(fitted.alphas, fitted.predict(fitted.cells.placed(replace(rows))), strict=True):
+                # Empty only where the bound lies beyond --min or --max.
+                edge = fitted.threshold.max if side == "lower" else fitted.threshold.min
+                ends[side, alpha] = np.where(intervals.empty, edge or 0.0, getattr(intervals, side))
+        # Lowering a low quantile keeps its promise, and keeps the two halves in order.
+        median = max((key for key in ends if key[0] == "upper"), default=None)
+        bounds = map(as_bound, self._wanted)
+        return [np.minimum(ends[key], ends[median]) if median and key[0] == "lower" else ends[key] for key in bounds]

@@ -1,0 +1,75 @@
+"""Outliers as a table."""
+
+from dataclasses import replace
+
+from conformal_cli import names as known
+from conformal_cli.columns.finder import Finder
+from conformal_cli.columns.negatives import with_negatives
+from conformal_cli.kinds.columns import Discovery, TaskColumns
+from conformal_cli.kinds.level_columns import OUTLIER, P_VALUE, LevelColumns, find_levels
+from conformal_cli.kinds.outliers.task import OutlierTask
+from conformal_cli.layout import Layout
+from conformal_cli.options import PROBABILITY_FLAGS, require
+from conformal_cli.roles import REGRESSION_ROLES, SCORE
+from conformal_cli.schema.calibration import Calibration
+from conformal_cli.values.keys import keys_of
+
+
+class OutlierColumns(TaskColumns):
+    truth = "marks"
+    label_names = known.ANOMALY_LABELS + known.ROLES["label"]
+    task: OutlierTask
+
+    @classmethod
+    def find(cls, finder: Finder, layout: Layout, method: str) -> Discovery:
+        other_flags = [*PROBABILITY_FLAGS, *(role.name for role in REGRESSION_ROLES)]
+        require(
+            not any(getattr(finder.flags, name) for name in other_flags),
+            "--method outlier takes its scores from --score-column, and no other model output",
+        )
+        require(finder.flags.example is None, "--example has no meaning for outliers. Leave it out")
+        label, positive = anomaly_labels(finder)
+        require(label is not None or positive is None, "--positive names a label, but there is none. Pass --label COL")
+        scores = finder.role(SCORE.name, known.ANOMALY_SCORES + SCORE.common_names)
+        if scores is None:
+            raise finder.missing(finder.wanted(SCORE.name, "the anomaly scores"))
+        layout = replace(layout, label=label, positive=positive).with_roles({SCORE: scores})
+        if positive is not None:
+            layout = with_negatives(finder, layout, may_lack_positives=True)
+        return Discovery("outlier", method, layout)
+
+    def locate(self, finder: Finder, layout: Layout) -> Layout:
+        return layout.with_roles({SCORE: finder.needed(SCORE.name, SCORE.meaning, known.ANOMALY_SCORES)})
+
+    def with_truth(self, finder: Finder) -> Layout:
+        """The scores do not depend on how the labels are spelt, so a later file may mark anomalies otherwise."""
+        layout = super().with_truth(finder)
+        if any(layout.label in level.columns for level in self.written(finder)):
+            # The label of calibration was named as the column that predict writes.
+            require(
+                finder.flags.label is None,
+                "the label has the name of a column that predict wrote. Join it under another name with --truth FILE",
+            )
+            layout = replace(layout, label=None)
+        if finder.flags.positive is None:
+            return layout
+        positive = keys_of([finder.flags.positive])[0]
+        return layout if positive == layout.positive else replace(layout, positive=positive, negatives=())
+
+    def written(self, finder: Finder) -> list[LevelColumns]:
+        # In a raw file, a column named outlier is the label.
+        return find_levels(finder, (OUTLIER,)) if finder.lookup(P_VALUE) else []
+
+    def levels(self, finder: Finder, threshold: Calibration) -> list[LevelColumns]:
+        levels = self.written(finder)
+        if len(levels) == 1 and levels[0].alpha is None:
+            # --fdr writes one column, however many levels the threshold has.
+            return [replace(levels[0], alpha=threshold.alphas[0])]
+        return super().levels(finder, threshold) if levels else []
+
+
+def anomaly_labels(finder: Finder) -> tuple[str | None, str | None]:
+    """The column that marks anomalies, and the value that does if it is not 1 or true."""
+    label = finder.role("label", OutlierColumns.label_names)
+    positive = finder.flags.positive
+    return label, keys_of([positive])[0] if positive else None

@@ -1,0 +1,22 @@
+"""Outliers, as the table of kinds lists them."""
+
+from conformal_cli.kinds.kind import Kind
+from conformal_cli.kinds.method import TUNING
+from conformal_cli.kinds.outliers.columns import OutlierColumns
+from conformal_cli.kinds.outliers.measure import OutlierMeasure
+from conformal_cli.kinds.outliers.outputs import OutlierOutputs
+from conformal_cli.kinds.outliers.promise import OutlierPromise
+from conformal_cli.kinds.outliers.task import DIRECTION, OUTLIER_METHODS, OutlierTask
+
+OUTLIERS = Kind(
+    name="outlier",
+    title="The method for anomalies",
+    methods=OUTLIER_METHODS,
+    task=OutlierTask,
+    columns=OutlierColumns,
+    outputs=OutlierOutputs,
+    promise=OutlierPromise,
+    measure=OutlierMeasure,
+    report_kinds=("outlier",),
+    params=(DIRECTION, TUNING),
+)

@@ -1,0 +1,64 @@
+"""Outliers: calibrate on the normal rows' anomaly scores, and flag the rows that lie past the limit."""
+
+from conformal_cli.core import Array
+from conformal_cli.core.calibrators import Scores
+from conformal_cli.core.conformal import LevelLimits
+from conformal_cli.core.draws import Purpose
+from conformal_cli.core.rows import Rows
+from conformal_cli.core.ties import with_tie_slack
+from conformal_cli.kinds.fitted import cells_of_rows
+from conformal_cli.kinds.method import ANY_SCORE, Method, Param, by_name
+from conformal_cli.kinds.task import Task
+from conformal_cli.options import CalibrateOptions, require
+from conformal_cli.roles import SCORE
+from conformal_cli.schema.calibration import Recipe
+
+DIRECTION = Param("direction", "high", words=("high", "low"))
+
+OUTLIER_METHODS = by_name(
+    Method(
+        "outlier",
+        "p-values from anomaly scores; --param direction=low if lower is odder",
+        paper="Bates, Candès, Lei, Romano and Sesia (2023), Testing for Outliers with Conformal p-values",
+        score_range=ANY_SCORE,
+    )
+)
+
+
+class OutlierTask(Task[Array, Method]):
+    """The region is a flag for each row."""
+
+    stores_scores = True
+
+    def __init__(self, recipe: Recipe, method: Method) -> None:
+        super().__init__(recipe, method)
+        # An anomaly score is the model's own output, and a later file has the same column.
+        self.ready_made = False
+        self.low_is_odd = recipe.params.get(DIRECTION.name) == "low"
+
+    def oddness(self, rows: Rows) -> Array:
+        scores = rows.numbers[SCORE.name]
+        return -scores if self.low_is_odd else scores
+
+    def least_oddness(self, rows: Rows) -> Array:
+        """Lowered so that a score equal to a calibration score in another file format still ties with it."""
+        return -with_tie_slack(-self.oddness(rows))
+
+    def scores(self, rows: Rows, stage: Purpose) -> Scores:
+        return {None: self.oddness(rows)}
+
+    def region(self, rows: Rows, limits: LevelLimits) -> Array:
+        return self.least_oddness(rows) > limits[None].loosest[cells_of_rows(rows)]
+
+    def accepted_options(self) -> set[str]:
+        return {"delta", "keep_scores"}
+
+    def check_options(self, options: CalibrateOptions) -> None:
+        require(
+            options.delta is None,
+            "--delta has no guarantee for outlier p-values, which hold on average over calibration sets",
+        )
+
+    def calibration_rows(self, rows: Rows) -> Rows:
+        rows = rows.with_labels()
+        return rows if rows.marks is None else rows.take(~rows.marks[0])

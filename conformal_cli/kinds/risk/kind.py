@@ -1,0 +1,23 @@
+"""Risk control, as the table of kinds lists it."""
+
+from conformal_cli.kinds.kind import Kind
+from conformal_cli.kinds.method import TIES, TUNING
+from conformal_cli.kinds.risk.columns import RiskColumns
+from conformal_cli.kinds.risk.measure import RiskMeasure
+from conformal_cli.kinds.risk.methods import RISK_METHODS
+from conformal_cli.kinds.risk.outputs import RiskOutputs
+from conformal_cli.kinds.risk.promise import RiskPromise
+from conformal_cli.kinds.risk.task import RiskTask
+
+RISK = Kind(
+    name="risk",
+    title="Methods that control risk (--label may be a pattern of 0/1 columns: 'y_*')",
+    methods=RISK_METHODS,
+    task=RiskTask,
+    columns=RiskColumns,
+    outputs=RiskOutputs,
+    promise=RiskPromise,
+    measure=RiskMeasure,
+    params=(TUNING, TIES),
+    report_kinds=("items", "claims"),
+)

@@ -1,0 +1,35 @@
+"""Rows drawn to learn from or choose by, and the recipes to choose among."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from conformal_cli.core.rows import Rows
+from conformal_cli.kinds.method import Method
+from conformal_cli.schema.calibration import ParamValue, Recipe
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The labelled rows whose draw is below `cut`. The draw follows the row's key, so file order does not matter."""
+
+    rows: Rows
+    cut: float
+    # Of all the rows that these were drawn from: the least number of each role, and how many have a label.
+    least: dict[str, float]
+    labelled_in_all: int
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`name` is the method, followed by the flags that its parameters need."""
+
+    name: str
+    recipe: Recipe
+
+    @classmethod
+    def of(cls, recipe: Recipe, method: Method, params: Mapping[str, ParamValue]) -> "Candidate":
+        flags = "".join(f" --param {name}={str(value).lower()}" for name, value in params.items())
+        recipe = recipe.changed(method=method.name, params={**method.defaults, **params, **recipe.params})
+        if recipe.randomised:
+            recipe = recipe.changed(draws="output")
+        return cls(method.name + flags, recipe)

@@ -1,0 +1,25 @@
+"""Sets, as the table of kinds lists them."""
+
+from conformal_cli.kinds.kind import Kind
+from conformal_cli.kinds.method import TIES, TUNING
+from conformal_cli.kinds.sets.accuracy import RAW_PROBABILITIES
+from conformal_cli.kinds.sets.columns import SetColumns
+from conformal_cli.kinds.sets.measure import SetMeasure
+from conformal_cli.kinds.sets.methods import SET_METHODS
+from conformal_cli.kinds.sets.outputs import SetOutputs
+from conformal_cli.kinds.sets.promise import SetPromise
+from conformal_cli.kinds.sets.task import CLUSTERS, TEMPERATURE, SetTask
+
+SETS = Kind(
+    name="classification",
+    title="Methods for sets",
+    methods=SET_METHODS,
+    task=SetTask,
+    columns=SetColumns,
+    outputs=SetOutputs,
+    promise=SetPromise,
+    measure=SetMeasure,
+    report_kinds=("sets", RAW_PROBABILITIES),
+    params=(TEMPERATURE, TUNING, CLUSTERS, TIES),
+    offers_auto=True,
+)

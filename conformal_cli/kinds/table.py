@@ -1,0 +1,109 @@
+"""The one table of kinds and methods."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from conformal_cli.errors import UsageError, quoted
+from conformal_cli.kinds.columns import TaskColumns
+from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.kinds.kind import Kind
+from conformal_cli.kinds.measure import Measure
+from conformal_cli.kinds.method import AUTO_METHOD
+from conformal_cli.kinds.promise import Promise
+from conformal_cli.kinds.task import Task
+from conformal_cli.schema.calibration import Calibration, Recipe
+from conformal_cli.schema.strict import must
+
+# The folder of each task whose methods --method can name. Its kind.py holds the kind, under the folder's name in
+# capitals. A kind is loaded when it is first asked for, so the common ones come first.
+_OFFERED = {
+    "classification": "sets",
+    "regression": "intervals",
+    "candidate_lists": "lists",
+    "binary_probabilities": "venn_abers",
+    "cross_validation": "folds",
+    "multi_target": "targets",
+    "forecast": "forecasts",
+    "risk": "risk",
+    "retrieval": "retrieval",
+    "outlier": "outliers",
+}
+FOLDERS = _OFFERED | {"scores": "ready_made"}
+
+
+@cache
+def kind_named(task: str) -> Kind:
+    folder = FOLDERS[task]
+    return getattr(import_module(f"conformal_cli.kinds.{folder}.kind"), folder.upper())
+
+
+def offered_kinds() -> Iterator[Kind]:
+    return map(kind_named, _OFFERED)
+
+
+def is_offered(recipe: Recipe) -> bool:
+    return recipe.task in _OFFERED
+
+
+def method_names() -> list[str]:
+    return [*dict.fromkeys(name for kind in offered_kinds() for name in kind.methods), AUTO_METHOD]
+
+
+def require_offered(method: str | None) -> None:
+    if method not in (None, AUTO_METHOD) and kind_with(method) is None:
+        raise UsageError(f"--method {quoted(method)} is not one of {', '.join(method_names())}")
+
+
+def kind_with(method: str | None) -> Kind | None:
+    if method in (None, AUTO_METHOD):
+        return None
+    return next((kind for kind in offered_kinds() if method in kind.methods), None)
+
+
+def kind_of(recipe: Recipe) -> Kind:
+    return kind_named(recipe.task)
+
+
+def task_of(recipe: Recipe) -> Task[Any, Any]:
+    kind = kind_of(recipe)
+    still_to_choose = kind.offers_auto and recipe.method == AUTO_METHOD
+    return kind.task(recipe, kind.methods[kind.default_method if still_to_choose else recipe.method])
+
+
+def columns_of(recipe: Recipe) -> TaskColumns:
+    return kind_of(recipe).columns(task_of(recipe))
+
+
+def promise_of(recipe: Recipe) -> Promise:
+    return kind_of(recipe).promise(task_of(recipe))
+
+
+def measure_of(report: Mapping[str, Any]) -> type[Measure]:
+    return next(kind.measure for kind in offered_kinds() if report["kind"] in kind.report_kinds)
+
+
+def fitted_from(threshold: Calibration) -> Fitted:
+    return kind_of(threshold).fitted(threshold, task_of(threshold))
+
+
+def check_listed(file: Recipe) -> None:
+    """Raise ValueError unless the table has the file's task, method and parameters."""
+    must(file.task in FOLDERS, f"the task {file.task!r} is not known")
+    kinds = map(kind_named, (file.task, *FOLDERS))
+    must(any(file.method in kind.methods for kind in kinds), f"the method {file.method!r} is not known")
+    kind = kind_of(file)
+    must(file.method in kind.methods, f"the method {file.method} is not for {file.task}")
+    must(kind.methods[file.method].defaults.keys() <= file.params.keys(), "a parameter of the method is missing")
+    for name, value in file.params.items():
+        if not _is_idle(name, kind, file.method):
+            kind.check_param(file.method, name, value)
+        must(value != "fit", "the temperature was never fitted")
+
+
+def _is_idle(param: str, kind: Kind, method: str) -> bool:
+    """A parameter of another kind does nothing, but was once accepted, so files hold it."""
+    if any(param == own.name for own in (*kind.params, *kind.methods[method].params)):
+        return False
+    return any(param == shared.name for other in offered_kinds() for shared in other.params)

@@ -1,0 +1,121 @@
+"""Pairing the lists of the flags into targets: in a calibration file, and in a later one."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from conformal_cli.columns.finder import Finder, joined_list
+from conformal_cli.columns.target_lists import listed_columns, target_names
+from conformal_cli.errors import UsageError, counted, listed, pasted, quoted
+from conformal_cli.kinds.columns import Discovery
+from conformal_cli.kinds.intervals.columns import implied_method, interval_columns, with_any_features
+from conformal_cli.kinds.intervals.methods import INTERVAL_METHODS
+from conformal_cli.kinds.method import AUTO_METHOD
+from conformal_cli.kinds.targets import allowed
+from conformal_cli.kinds.targets.rows import LABEL, ROLE_NAMES
+from conformal_cli.layout import Layout
+from conformal_cli.names import plain
+from conformal_cli.options import flag_name, require
+from conformal_cli.roles import SIGMA
+
+TASK_NAME = "multi_target"
+MOST_TARGETS = 200
+
+
+def discover_targets(finder: Finder, layout: Layout, method: str | None) -> Discovery:
+    """Only flags name the columns, since a common name could not say which target it is for."""
+    allowed.refuse_others(finder.flags, allowed.COLUMNS)
+    lists = paired_lists(finder)
+    require(layout.weight not in lists[LABEL], "--weight names a label, which is unknown when predicting")
+    first = finder.with_flags(**{role: columns[0] for role, columns in lists.items()})
+    method = method or implied_method(first)
+    _require_lists_of(method, lists)
+    used = [LABEL, *(role.name for role in interval_columns(first, Layout(), method).roles if role.name in lists)]
+    targets = tuple({role: lists[role][place] for role in used} for place in range(len(lists[LABEL])))
+    layout = replace(layout, targets=targets, example=finder.role("example"))
+    return with_any_features(finder, TASK_NAME, method, layout)
+
+
+def paired_lists(finder: Finder) -> dict[str, list[str]]:
+    """By role, a column for each target."""
+    labels = listed_columns(finder, LABEL)
+    require(labels, "several targets need their labels, in the order of the other lists. Name them with --label A,B")
+    require(len(labels) <= MOST_TARGETS, f"--label names {len(labels):,} targets; the limit is {MOST_TARGETS}")
+    lists = {role: _flagged(finder, role, len(labels)) for role in (LABEL, *ROLE_NAMES)}
+    for role in ROLE_NAMES:
+        for name in set(lists[role]) & set(labels):
+            raise UsageError(f"{flag_name(role)} names the label {quoted(name)}, which is unknown when predicting")
+    return {role: columns for role, columns in lists.items() if columns}
+
+
+def _flagged(finder: Finder, role: str, count: int) -> list[str]:
+    columns = listed_columns(finder, role)
+    require(
+        len(columns) in (0, count),
+        f"{flag_name(role)} names {counted(len(columns), 'column')} for {counted(count, 'target')}. Give one for "
+        "each, in the order of the labels",
+    )
+    # One measure of difficulty may serve several targets. Labels name columns, where letter case may be lost.
+    if role != SIGMA.name:
+        for name, times in Counter(map(plain, columns) if role == LABEL else columns).items():
+            require(times == 1, f"{flag_name(role)} names {quoted(name)} twice. Give each target a column of its own")
+    return columns
+
+
+def _require_lists_of(method: str, lists: Mapping[str, Sequence[str]]) -> None:
+    """For `auto`, those of any one method will do."""
+    methods = list(INTERVAL_METHODS.values()) if method == AUTO_METHOD else [INTERVAL_METHODS[method]]
+    lacking = [[role for role in one.needs if role.name not in lists] for one in methods]
+    if all(lacking):
+        role = lacking[0][0]
+        raise UsageError(f"each target needs {role.meaning}. List them with {flag_name(role.name)} P,Q")
+
+
+def later_columns(finder: Finder, calibrated: Layout, role: str) -> list[str]:
+    """A role's columns in a later file: by its flag, else as at calibration. Labels may all be absent."""
+    then = [target[role] for target in calibrated.targets]
+    if columns := _flagged(finder, role, len(then)):
+        _refuse_moved(finder, role, columns, then)
+        if columns != then:
+            _refuse_named_for_others(role, columns, target_names(calibrated))
+        return columns
+    found = [finder.lookup(name) if finder.remembered.targets else None for name in then]
+    if role == LABEL and not any(found):
+        return []
+    if None in found:
+        raise finder.error(
+            f"calibration used the column {quoted(then[found.index(None)])}, which is missing. If others hold the "
+            f"same things, list one for each target with {flag_name(role)}, in the order of {joined_list(then)}"
+        )
+    return [name for name in found if name is not None]
+
+
+def _refuse_moved(finder: Finder, role: str, columns: Sequence[str], then: Sequence[str]) -> None:
+    """A column that calibration used for one target cannot now be another's."""
+    known = [finder.lookup(name) or name for name in then]
+    if all(column == own or column not in known for column, own in zip(columns, known, strict=True)):
+        return
+    renamed = iter([column for column in columns if column not in known])
+    mended = [own if own in columns else next(renamed, own) for own in known]
+    raise UsageError(
+        f"{flag_name(role)} lists its columns in another order than at calibration. Pass "
+        f"{flag_name(role)} {pasted(joined_list(mended))}"
+    )
+
+
+def _refuse_named_for_others(role: str, columns: Sequence[str], targets: Sequence[str]) -> None:
+    """New names such as m_depth,m_price may show that they are not in the order of the targets price,depth."""
+    words = [_words(name) for name in targets]
+    shared = set.intersection(*words)
+    named = [[column for column in columns if own - shared <= _words(column)] for own in words]
+    mended = [own[0] for own in named if len(own) == 1]
+    if sorted(mended) == sorted(columns) and mended != list(columns):
+        raise UsageError(
+            f"{flag_name(role)} is not in the order of the targets {listed(targets)}. Pass {flag_name(role)} "
+            f"{pasted(joined_list(mended))}"
+        )
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", name.casefold()))

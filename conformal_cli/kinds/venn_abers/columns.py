@@ -1,0 +1,72 @@
+"""Venn-Abers as a table: the probabilities of exactly two classes."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+from conformal_cli.columns.find_classes import name_classes
+from conformal_cli.columns.find_probs import find_probabilities
+from conformal_cli.columns.finder import Finder, choices
+from conformal_cli.errors import counted, listed
+from conformal_cli.kinds.columns import Discovery
+from conformal_cli.kinds.sets.columns import SetColumns
+from conformal_cli.kinds.venn_abers.outputs import ENDS
+from conformal_cli.kinds.venn_abers.task import TASK_NAME
+from conformal_cli.layout import Layout
+from conformal_cli.options import flag_name, require
+from conformal_cli.roles import REGRESSION_ROLES, SCORE
+from conformal_cli.schema.calibration import Calibration
+from conformal_cli.schema.strict import must
+from conformal_cli.values.keys import keys_of
+
+_UNUSED_FLAGS = ("partial", "candidates", "features", *(role.name for role in (*REGRESSION_ROLES, SCORE)))
+
+
+class VennAbersColumns(SetColumns):
+    @classmethod
+    def find(cls, finder: Finder, layout: Layout, method: str) -> Discovery:
+        for name in _UNUSED_FLAGS:
+            require(
+                not getattr(finder.flags, name),
+                f"venn-abers takes a binary model's --probs, and has no use for {flag_name(name)}. For a margin, "
+                "add --logits",
+            )
+        require(finder.flags.example is None, "--example has no guarantee with venn-abers. Keep one row of each")
+        layout = replace(layout, label=finder.role("label"))
+        labels = [] if layout.label is None else finder.survey.distinct(layout.label, enough=2)
+        found = find_probabilities(finder, labels, layout.taken)
+        if found is None:
+            wanted = finder.wanted_label() | {"a probability": ["--probs COL"]}
+            raise finder.missing(wanted, "A model's margin also needs --logits")
+        layout, classes = name_classes(finder, layout, found, labels, one_class=True)
+        if len(classes) != 2:
+            raise finder.error(
+                f"venn-abers is for two classes, not {counted(len(classes), 'class')}. To calibrate the probabilities "
+                "of more, leave the method out and pass --param temperature=fit"
+            )
+        if finder.flags.positive is not None and layout.shape != "single":
+            by_key = dict(zip(keys_of(classes), classes, strict=True))
+            if (positive := by_key.get(keys_of([finder.flags.positive])[0])) is None:
+                raise finder.error(f"--positive names neither class. Pass {choices('--positive', classes)}")
+            layout = replace(layout, positive=positive)
+        if clashes := [name for name in classes if name.casefold() in ENDS]:
+            raise finder.error(
+                f"the class {listed(clashes)} would share its column with calibrated_low or calibrated_high. Rename it"
+            )
+        return Discovery(TASK_NAME, method, layout, classes)
+
+    def check_file(self, file: Calibration) -> None:
+        super().check_file(file)
+        must(len(file.classes or ()) == 2 and file.columns.score_column is None, "venn-abers needs two classes")
+        must(not (file.adapted or file.pool_rare or file.columns.weight), "a setting does not fit venn-abers")
+        calibrated = {frozenset((entry.group or {}).items()) for entry in file.thresholds}
+        with_steps = {frozenset((steps.group or {}).items()) for steps in file.probability_steps}
+        once_each = with_steps == calibrated and len(with_steps) == len(file.probability_steps)
+        must(once_each, "a group's probability steps are missing, or are listed twice")
+        for steps in file.probability_steps:
+            must(len(steps.low) == len(steps.high) == len(steps.cuts) + 1, "probability steps and cuts do not pair up")
+            in_order = all(first < second for first, second in pairwise(steps.cuts))
+            in_order = in_order and steps.low == sorted(steps.low) and steps.high == sorted(steps.high)
+            must(in_order, "probability steps are out of order")
+            # On a cut, the later low goes with the earlier high.
+            is_below = all(low < high for low, high in zip(steps.low[1:], steps.high, strict=False))
+            must(is_below and steps.low[0] == 0 and steps.high[-1] == 1, "the low probabilities do not fit the high")

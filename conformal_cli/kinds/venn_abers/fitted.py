@@ -1,0 +1,38 @@
+"""A Venn-Abers threshold made ready to apply."""
+
+import numpy as np
+
+from conformal_cli.core import Array
+from conformal_cli.core.ranks import runs_by_value
+from conformal_cli.core.rows import Rows
+from conformal_cli.kinds.fitted import Fitted, cells_of_rows
+from conformal_cli.kinds.sets.probability_figures import positive_place
+from conformal_cli.kinds.venn_abers.isotonic import NOTHING_KNOWN, Steps
+from conformal_cli.kinds.venn_abers.task import VennAbersTask
+from conformal_cli.schema.calibration import Calibration, Cell
+
+
+class VennAbersFitted(Fitted):
+    task: VennAbersTask
+
+    def __init__(self, threshold: Calibration, task: VennAbersTask) -> None:
+        super().__init__(threshold, task)
+        # By the first cell of their group.
+        self._steps: dict[int, Steps] = {}
+        for stored in threshold.probability_steps:
+            steps = Steps(np.array(stored.cuts), np.array(stored.low), np.array(stored.high))
+            self._steps[self.cells.index(Cell(group=stored.group))] = steps
+
+    def pair(self, rows: Rows) -> tuple[Array, Array]:
+        """The low and the high probability of the positive class."""
+        scores = self.task.positive_probability(rows)
+        low = np.empty(rows.count)
+        high = np.empty(rows.count)
+        for cell, own in runs_by_value(np.broadcast_to(cells_of_rows(rows), rows.count)):
+            low[own], high[own] = self._steps.get(cell, NOTHING_KNOWN).at(scores[own])
+        return low, high
+
+    def merged(self, low: Array, high: Array) -> Array:
+        """One probability for each class, of shape (classes, rows)."""
+        positive = high / (1 - low + high)
+        return np.stack([1 - positive, positive] if positive_place(self.threshold) else [positive, 1 - positive])

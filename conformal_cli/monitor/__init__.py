@@ -1,0 +1,1 @@
+"""`adapt`, `predict --online` and `drift`, and which rows they have counted."""

@@ -1,1 +1,0 @@
-"""Adapting and drift, and what they remember from run to run."""

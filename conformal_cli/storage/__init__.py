@@ -1,1 +1,0 @@
-"""Bytes: where they are, and outputs that appear whole or not at all."""

@@ -1,1 +1,0 @@
-"""`Threshold.sets` and `Threshold.intervals`: arrays in, arrays out."""
