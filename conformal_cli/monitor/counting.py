@@ -328,6 +328,8 @@ class Ledger:
         self._unindexed_keys: set[int] = set()
         self._open = _OpenFile()
         self._changed_labels = 0
+        # Rows that equal earlier ones, in a file that was taken for another night.
+        self._counted_again = 0
         # Files that were counted whole, and of whose labels some have changed since.
         self._changed_files = 0
         self._nights_can_look_alike = self._lacks_identity = False
@@ -402,6 +404,9 @@ class Ledger:
             # If one key has come back with another output, keys recur, and other rows can agree by chance.
             keys_by_file = combine(earlier.keys, files.astype(np.uint64))
             other_nights = files[~np.isin(keys_by_file, keys_by_file[same])]
+            mostly_same = 2 * np.count_nonzero(same) > len(same)
+            if mostly_same and OUTPUT in rows.known_by and not labels_must_agree:
+                self._counted_again += int(np.count_nonzero(same & np.isin(files, other_nights)))
             same = same & ~np.isin(files, other_nights)
             self._lacks_identity |= len(other_nights) > 0 and OUTPUT not in rows.known_by
         sampled = same & ~index.complete[files]
@@ -460,6 +465,11 @@ class Ledger:
             run.warn(
                 "the results have only row numbers or recurring ids beside them, so rows that are predicted again "
                 f"can count twice. {self._what_to_keep}. Or give each row an id that no other night uses"
+            )
+        if self._counted_again:
+            run.warn(
+                f"{counted(self._counted_again, 'row')} had the id and output of earlier ones and counted again, since "
+                "other ids came back with another output, as on a new night. Tell nights apart with --time COL"
             )
         if self._nights_can_look_alike and self._is_first_run:
             run.warn(

@@ -35,9 +35,10 @@ _FULL_PERIOD = 0.8
 
 @dataclass(frozen=True)
 class _Observations:
-    """In order. `rates` has a line for each level; `rows` counts the rows up to the end of each observation."""
+    """In order. `rates` and `misses` are by level; `rows` counts the rows up to the end of each observation."""
 
     rates: Array
+    misses: Array
     rows: Array | range
     name: Callable[[int], str | None]
 
@@ -83,7 +84,8 @@ def watch_losses(
     ]
     if not len(observations.rows):
         run.warn(f"{finder.source.name} has no labelled rows, so nothing was tested")
-    return Drift(state, findings, round(log_alarm / math.log(10), 3), _advice(findings, tolerance, kept), tolerance)
+    advice = _advice(findings, observations.misses, tolerance, kept)
+    return Drift(state, findings, round(log_alarm / math.log(10), 3), advice, tolerance)
 
 
 def _missed(rows: Outcomes, fitted: Fitted) -> list[Array]:
@@ -128,7 +130,11 @@ def _periods(losses: Losses, bounds: Array) -> _Observations:
     step_sizes = StepSizes()
     sizes = np.maximum(rows, [_FULL_PERIOD * step_sizes.add(counts.rows) for counts in losses.periods])
     rates = (misses + bounds[:, None] * (sizes - rows)) / sizes
-    return _Observations(rates, np.cumsum(rows), lambda place: period_name(losses.periods[place].period, losses.every))
+
+    def name(place: int) -> str:
+        return period_name(losses.periods[place].period, losses.every)
+
+    return _Observations(rates, misses.sum(axis=1), np.cumsum(rows), name)
 
 
 def _rows(source: Source, reader: OutcomeReader, run: Run) -> _Observations:
@@ -164,11 +170,11 @@ def _rows(source: Source, reader: OutcomeReader, run: Run) -> _Observations:
         ],
         bool,
     )
-    time = reader.time
+    misses, time = rates.sum(axis=1), reader.time
     if time is None or not slabs:
-        return _Observations(rates, range(1, rates.shape[1] + 1), lambda place: None)
+        return _Observations(rates, misses, range(1, rates.shape[1] + 1), lambda place: None)
     times = np.concatenate([times for _, times in slabs if times is not None])
-    return _Observations(rates, range(1, len(times) + 1), lambda place: time.show(times[place]))
+    return _Observations(rates, misses, range(1, len(times) + 1), lambda place: time.show(times[place]))
 
 
 def _finding(
@@ -198,7 +204,7 @@ def _finding(
     )
 
 
-def _advice(findings: Sequence[Finding], tolerance: float, kept: bool) -> str:
+def _advice(findings: Sequence[Finding], misses: Array, tolerance: float, kept: bool) -> str:
     for finding in findings:
         if finding.alarm is not None and finding.alpha is not None:
             since = f" from about {finding.alarm.began.time}" if finding.alarm.began.time else ""
@@ -206,5 +212,11 @@ def _advice(findings: Sequence[Finding], tolerance: float, kept: bool) -> str:
             return (
                 f"Coverage fell below {(1 - finding.alpha - tolerance) * 100:.4g}%{since}. Look at the model and "
                 f"its inputs, and calibrate on recent rows. {reset} a mended stretch out with --since."
+            )
+    for finding, missed in zip(findings, misses, strict=True):
+        if finding.alpha is not None and missed > (finding.alpha + tolerance) * finding.rows:
+            return (
+                f"Coverage so far is {1 - missed / finding.rows:.1%}, past the tolerance, but too few observations "
+                "are low to rule out chance. See where with `conformal report --time COL`."
             )
     return "Nothing to do."

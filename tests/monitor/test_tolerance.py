@@ -112,3 +112,14 @@ def test_a_report_refuses_one_period_past_the_limit():
     rows = errors(np.ones(limits.PERIODS + 1)).assign(ts=np.arange(limits.PERIODS + 1).astype("M8[h]").astype("M8[s]"))
     with pytest.raises(DataError, match="more than 100,000 periods"):
         report(save(rows, "hours.parquet"), threshold=calibrate(errors(range(1, 20))), time="ts", every="hour")
+
+
+def test_low_coverage_that_rests_on_one_busy_day_is_given_with_no_alarm():
+    threshold = calibrate(regressed(2000), method="absolute")
+    sale = regressed(3000, 99, noise=3, first_id=10**6).assign(ts=pd.Timestamp("2026-01-11"))
+    history = predict(pd.concat([days([1] * 10), sale]), threshold)
+    coverage = history.y.between(history.interval_lower, history.interval_upper).mean()
+    found = drift(history, threshold, **BY_DAY)
+    assert not found.alarm
+    assert f"Coverage so far is {coverage:.1%}" in found.advice
+    assert drift(days([1] * 10), threshold, **BY_DAY).advice == "Nothing to do."

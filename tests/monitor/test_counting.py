@@ -289,3 +289,12 @@ def test_an_online_retry_says_that_its_results_have_seen_their_labels(conformal)
     first = Path("out.csv").read_text()
     conformal(f"{line} --strict", 3, "already learned from 300 rows")
     assert Path("out.csv").read_text() == first
+
+
+def test_a_night_that_differs_from_an_earlier_one_in_one_output_counts_with_a_warning():
+    threshold = calibrate(regressed(500), method="absolute")
+    night = regressed(400, 1, first_id=10**6)
+    adapted = adapt(predict(night, threshold), threshold)
+    night.loc[5, "pred"] += 1
+    with pytest.warns(ConformalWarning, match="399 rows had the id and output of earlier ones"):
+        assert counted(adapt(predict(night, threshold), adapted)) == 800
