@@ -58,7 +58,7 @@ class TerminalListener(Listener):
         elif self._watched:
             from rich.console import Console
 
-            from conformal_cli.render.view import show
+            from conformal_cli.render.terminal import show
 
             show(view(), Console(stderr=True, highlight=False))
 

@@ -76,7 +76,7 @@ def write_view(output: Output, view: View) -> None:
         return
     from rich.console import Console
 
-    from conformal_cli.render.view import show
+    from conformal_cli.render.terminal import show
 
     _make_room(output)
     show(view, Console(highlight=False))
