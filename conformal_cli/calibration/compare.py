@@ -9,7 +9,6 @@ import numpy as np
 
 from conformal_cli.calibration.compared_rows import compared_rows, paired_rows
 from conformal_cli.calibration.contest import Contest, Trial
-from conformal_cli.calibration.models import review_models
 from conformal_cli.calibration.planning import plan_calibration
 from conformal_cli.core import Array
 from conformal_cli.core.evidence import clear_winner
@@ -17,6 +16,7 @@ from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Source
 from conformal_cli.kinds.method import AUTO_METHOD
 from conformal_cli.kinds.sample import Candidate
+from conformal_cli.kinds.steps.models import review_models
 from conformal_cli.kinds.table import task_of
 from conformal_cli.kinds.task import Task
 from conformal_cli.options import CalibrateOptions, ColumnOptions, CompareOptions

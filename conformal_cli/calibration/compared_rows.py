@@ -5,9 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformal_cli.calibration.checking import check_calibration
 from conformal_cli.calibration.planning import Plan
-from conformal_cli.calibration.tuning import draw_sample
 from conformal_cli.columns.ids import count_repeats, dependent_rows, if_independent, present_keys
 from conformal_cli.core import Array
 from conformal_cli.core.draws import value_keys
@@ -18,6 +16,8 @@ from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.sample import Sample
+from conformal_cli.kinds.steps.checking import check_calibration
+from conformal_cli.kinds.steps.tuning import draw_sample
 from conformal_cli.kinds.table import kind_of
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Recipe

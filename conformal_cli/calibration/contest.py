@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from conformal_cli.calibration.compared_rows import refuse_starved_groups
-from conformal_cli.calibration.fitting import trial_fit
 from conformal_cli.calibration.planning import Plan
-from conformal_cli.calibration.tuning import learned_bins
 from conformal_cli.core import Array
 from conformal_cli.core.draws import Purpose, combine, shuffled
 from conformal_cli.core.rows import Rows
 from conformal_cli.kinds.cells import recipe_groups
 from conformal_cli.kinds.sample import Candidate, Sample
+from conformal_cli.kinds.steps.fitting import trial_fit
+from conformal_cli.kinds.steps.tuning import learned_bins
 from conformal_cli.kinds.table import task_of
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.values.keys import Categories, split_key

@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from conformal_cli.calibration.checking import check_calibration, sample_of
-from conformal_cli.calibration.models import count_models
 from conformal_cli.calibration.planning import Plan
-from conformal_cli.calibration.provenance import provenance
-from conformal_cli.calibration.tuning import draw_sample, learned_bins
 from conformal_cli.core.rows import Rows
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.own_pass import OwnPass, Watch
+from conformal_cli.kinds.steps.checking import check_calibration, sample_of
+from conformal_cli.kinds.steps.models import count_models
+from conformal_cli.kinds.steps.provenance import provenance
+from conformal_cli.kinds.steps.tuning import draw_sample, learned_bins
 from conformal_cli.kinds.table import kind_of, task_of
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Recipe

@@ -6,17 +6,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict
 
 from conformal_cli import limits
-from conformal_cli.calibration.checking import check_calibration, check_groups, sample_of
-from conformal_cli.calibration.choosing import choose
-from conformal_cli.calibration.digests import Digester
-from conformal_cli.calibration.fitting import fit_threshold, scored_rows
-from conformal_cli.calibration.models import count_models, with_models
 from conformal_cli.calibration.own_pass import by_own_pass
 from conformal_cli.calibration.planning import Plan, plan_calibration
-from conformal_cli.calibration.provenance import provenance
-from conformal_cli.calibration.tuning import affordable, draw_sample, learned_bins, with_own_keys
 from conformal_cli.checks import Agreement
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.ids import count_repeats, dependent_rows, keys_to_count
@@ -34,13 +28,20 @@ from conformal_cli.kinds.promise import Calibrating
 from conformal_cli.kinds.sample import Sample
 from conformal_cli.kinds.scored import Scored
 from conformal_cli.kinds.sets.routing import learn_auto_lane
+from conformal_cli.kinds.steps.checking import check_calibration, check_groups, sample_of
+from conformal_cli.kinds.steps.choosing import choose
+from conformal_cli.kinds.steps.digests import Digester
+from conformal_cli.kinds.steps.fitting import fit_threshold, scored_rows
+from conformal_cli.kinds.steps.models import count_models, with_models
+from conformal_cli.kinds.steps.provenance import provenance
+from conformal_cli.kinds.steps.tuning import affordable, draw_sample, learned_bins, with_own_keys
+from conformal_cli.kinds.steps.writing import drift_edges, has_windows
 from conformal_cli.kinds.table import columns_of, kind_of, promise_of, task_of
 from conformal_cli.options import CalibrateOptions, ColumnOptions
 from conformal_cli.schema.calibration import Recipe, Reference
 from conformal_cli.threads import in_order
 from conformal_cli.threshold import Threshold
 from conformal_cli.threshold.guarantee import guarantee
-from conformal_cli.threshold.writing import drift_edges, has_windows
 
 _FEWEST_TUNING_ROWS = 10
 _MANY_TIES = 0.01
@@ -219,7 +220,7 @@ def _finished(
         effective_rows=None if weights is None else round(effective_rows(weights), 1),
         choice=tuned.choice,
     )
-    threshold: Threshold = fit.threshold.changed(provenance=origin)
+    threshold = Threshold(**asdict(fit.threshold.changed(provenance=origin)))
     has_truth_file = finder.flags.truth is not None
     calibrating = Calibrating(
         name, Fitted(threshold, task), fit.cells, scored, fit.row_cells, fit.delta, has_truth_file

@@ -1,10 +1,10 @@
 from typing import Any
 
-from conformal_cli.calibration.checking import check_later
 from conformal_cli.commands.keywords import ADAPT, AdaptFiles
 from conformal_cli.commands.results import check_document_name, write_document
 from conformal_cli.commands.session import Data, Path, Session
 from conformal_cli.errors import counted
+from conformal_cli.kinds.steps.checking import check_later
 from conformal_cli.monitor.adapt import adapt_to
 from conformal_cli.options import AdaptOptions
 from conformal_cli.render.view import Note

@@ -2,7 +2,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, get_args
 
-from conformal_cli.calibration.checking import check_later
 from conformal_cli.commands.keywords import DRIFT, DriftFiles, DriftFormat
 from conformal_cli.commands.results import (
     check_document_name,
@@ -17,6 +16,7 @@ from conformal_cli.commands.session import Data, Path, Session
 from conformal_cli.errors import counted
 from conformal_cli.io.locations import exists
 from conformal_cli.io.outputs import Output
+from conformal_cli.kinds.steps.checking import check_later
 from conformal_cli.monitor.drift import watch_for_drift
 from conformal_cli.monitor.verdict import Drift
 from conformal_cli.options import DriftOptions

@@ -118,7 +118,7 @@ class PredictRun:
         yield from (self._online or self.prediction).batches(encode)
         if not self.options.online:
             return
-        from conformal_cli.calibration.checking import check_later
+        from conformal_cli.kinds.steps.checking import check_later
 
         self.failure = check_later(self.source.name, self.prediction.threshold, self._session.run)
         if self.failure is None:

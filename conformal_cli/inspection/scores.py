@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-from conformal_cli.calibration.checking import check_calibration, sample_of
 from conformal_cli.calibration.planning import plan_calibration
 from conformal_cli.columns.finder import NO_KEY, Finder, joined_list
 from conformal_cli.columns.models import KnownModels, model_column
@@ -12,6 +11,7 @@ from conformal_cli.core.rows import Rows
 from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.binding import bind
+from conformal_cli.kinds.steps.checking import check_calibration, sample_of
 from conformal_cli.kinds.table import columns_of, is_offered
 from conformal_cli.layout import Layout
 from conformal_cli.options import CalibrateOptions, ColumnOptions, as_flags, flag_name

@@ -7,7 +7,6 @@ from itertools import groupby
 
 import numpy as np
 
-from conformal_cli.calibration.checking import note_written_intervals
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.ids import count_repeats, keys_in
 from conformal_cli.columns.rows import RowReader
@@ -24,6 +23,7 @@ from conformal_cli.kinds.binding import bind, group_columns
 from conformal_cli.kinds.cells import recipe_groups
 from conformal_cli.kinds.columns import Misses, TaskColumns
 from conformal_cli.kinds.level_columns import LevelColumns
+from conformal_cli.kinds.steps.checking import note_written_intervals
 from conformal_cli.kinds.table import columns_of, task_of
 from conformal_cli.layout import Layout
 from conformal_cli.monitor.counting import (

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from conformal_cli.calibration.provenance import now
 from conformal_cli.core import Array, Side
 from conformal_cli.core.ranks import exact, rows_needed
 from conformal_cli.core.tracking import ZERO, LevelTracker, LogTracker, Step, StepSizes, Tracker, window_size
 from conformal_cli.kinds.cells import Cells, group_order
+from conformal_cli.kinds.steps.provenance import now
+from conformal_cli.kinds.steps.writing import stops_adapting
 from conformal_cli.kinds.table import task_of
 from conformal_cli.monitor.counting import Ledger
 from conformal_cli.options import require
 from conformal_cli.schema.calibration import Entry, OpenStep, ScoreList, Tracking
 from conformal_cli.threshold import Threshold
 from conformal_cli.threshold.guarantee import guarantee
-from conformal_cli.threshold.writing import stops_adapting
 from conformal_cli.values.keys import Categories
 
 Track = tuple[float, Side | None]

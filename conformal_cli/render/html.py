@@ -7,9 +7,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from conformal_cli.calibration.provenance import now
 from conformal_cli.errors import counted
 from conformal_cli.kinds.measure import Sketch
+from conformal_cli.kinds.steps.provenance import now
 from conformal_cli.monitor.verdict import Drift
 from conformal_cli.render import plots
 from conformal_cli.render.report import (

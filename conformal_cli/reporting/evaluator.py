@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from conformal_cli.calibration.checking import note_written_intervals
-from conformal_cli.calibration.digests import Digester
 from conformal_cli.columns.ids import keys_to_count
 from conformal_cli.columns.rows import group_column
 from conformal_cli.columns.times import TimeColumn, periods
@@ -11,6 +9,8 @@ from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.cells import groups_of
 from conformal_cli.kinds.measure import Measure, Slices, Totals
+from conformal_cli.kinds.steps.checking import note_written_intervals
+from conformal_cli.kinds.steps.digests import Digester
 from conformal_cli.kinds.sums import by_number
 
 

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from conformal_cli.calibration.digests import Digester, output_columns
-from conformal_cli.calibration.provenance import first_rows
 from conformal_cli.columns.finder import Finder
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.locations import is_pipe
 from conformal_cli.io.scan import Run, scan
+from conformal_cli.kinds.steps.digests import Digester, output_columns
+from conformal_cli.kinds.steps.provenance import first_rows
 from conformal_cli.layout import Layout
 from conformal_cli.schema.calibration import Calibration
 

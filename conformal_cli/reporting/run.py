@@ -5,13 +5,13 @@ import operator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from conformal_cli.calibration.checking import check_later
 from conformal_cli.columns.finder import Finder
 from conformal_cli.errors import DataError
 from conformal_cli.io.scan import Run, fold
 from conformal_cli.io.source import Source
 from conformal_cli.kinds.gate import not_applied
 from conformal_cli.kinds.measure import Measure, Totals, by_example, example_sums
+from conformal_cli.kinds.steps.checking import check_later
 from conformal_cli.kinds.sums import Sums
 from conformal_cli.options import ColumnOptions, ReportOptions
 from conformal_cli.reporting.gates import check_verdict, failures, warn_of_untested

@@ -12,9 +12,8 @@ from conformal_cli.core.ranks import rows_of_cells
 from conformal_cli.core.tracking import window_sample, window_size
 from conformal_cli.kinds.cells import Cells
 from conformal_cli.kinds.task import Task
-from conformal_cli.schema.calibration import Edges, Entry, Recipe, ScoreList
+from conformal_cli.schema.calibration import Calibration, Edges, Entry, Recipe, ScoreList
 from conformal_cli.schema.document import FORMAT_VERSION
-from conformal_cli.threshold import Threshold
 
 # The windows of all cells together hold about this many scores.
 _WINDOW_BUDGET = 50_000
@@ -39,7 +38,7 @@ def has_windows(task: Task[Any, Any]) -> bool:
     return task.adapts and not task.tracks_logarithm and not weighted and not stops_adapting(task.recipe)
 
 
-def as_threshold(task: Task[Any, Any], cells: Cells, fits: Sequence[CellFit]) -> Threshold:
+def as_threshold(task: Task[Any, Any], cells: Cells, fits: Sequence[CellFit]) -> Calibration:
     entries = []
     for cell, fit in zip(cells.calibrated, fits, strict=True):
         naming = cells.naming(cell)
@@ -50,7 +49,7 @@ def as_threshold(task: Task[Any, Any], cells: Cells, fits: Sequence[CellFit]) ->
             )
     entries.sort(key=lambda entry: -entry.alpha)
     recipe = {name: getattr(task.recipe, name) for name in Recipe.__struct_fields__}
-    return Threshold(format_version=FORMAT_VERSION, thresholds=entries, guarantee="", **recipe)
+    return Calibration(format_version=FORMAT_VERSION, thresholds=entries, guarantee="", **recipe)
 
 
 def score_lists(task: Task[Any, Any], cells: Cells, fits: Sequence[CellFit]) -> list[ScoreList]:

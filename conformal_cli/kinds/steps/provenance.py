@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 import pyarrow as pa
 
 from conformal_cli import limits
-from conformal_cli.calibration.digests import Digester
 from conformal_cli.columns.finder import Finder
 from conformal_cli.io.locations import display_name
+from conformal_cli.kinds.steps.digests import Digester
 from conformal_cli.layout import Layout
 from conformal_cli.schema.calibration import LabelType, Provenance
 from conformal_cli.values.arrays import is_list, is_text, value_type

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformal_cli.calibration.fitting import trial_fit
 from conformal_cli.core import Array
 from conformal_cli.core.calibrators import WEIGHTS
 from conformal_cli.core.evidence import FEWEST_TRIALS, clear_winner
 from conformal_cli.core.rows import Rows
 from conformal_cli.kinds.sample import Sample
+from conformal_cli.kinds.steps.fitting import trial_fit
 from conformal_cli.kinds.table import task_of
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Recipe

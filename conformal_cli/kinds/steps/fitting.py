@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 
 from conformal_cli import limits
-from conformal_cli.calibration.each import fit_each
-from conformal_cli.calibration.pooling import common_cells
 from conformal_cli.core import Array
 from conformal_cli.core.calibrators import ROW_SHARES, TIE_DRAWS, WEIGHTS, CellFit, Scores, with_row_shares
 from conformal_cli.core.conformal import fit_cells
@@ -20,19 +18,20 @@ from conformal_cli.errors import DataError
 from conformal_cli.kinds.cells import Cells, recipe_groups
 from conformal_cli.kinds.fitted import Fitted
 from conformal_cli.kinds.scored import Scored
+from conformal_cli.kinds.steps.each import fit_each
+from conformal_cli.kinds.steps.pooling import common_cells
+from conformal_cli.kinds.steps.writing import as_threshold, residual_lists, score_lists, window_lists
 from conformal_cli.kinds.table import task_of
 from conformal_cli.kinds.task import Task
 from conformal_cli.options import CalibrateOptions
-from conformal_cli.schema.calibration import Recipe
-from conformal_cli.threshold import Threshold
-from conformal_cli.threshold.writing import as_threshold, residual_lists, score_lists, window_lists
+from conformal_cli.schema.calibration import Calibration, Recipe
 
 
 @dataclass(frozen=True)
 class Fit:
     """`delta` is each promise's share of the recipe's."""
 
-    threshold: Threshold
+    threshold: Calibration
     cells: list[CellFit]
     row_cells: Array
     delta: float | None
