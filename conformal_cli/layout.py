@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+import msgspec
 
 from conformal_cli.roles import NUMBER_ROLES, REGRESSION_ROLES, Role, with_role_fields
 
 Shape = Literal["wide", "single", "vector", "pairs"]
 # Times have no zone, have one, or are plain numbers.
 Clock = Literal["local", "zoned", "numbers"]
+Parts = dict[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -132,3 +135,65 @@ class Layout:
         if self.targets:
             return tuple(own["label"] for own in self.targets if "label" in own)
         return self.indicators or ((self.label,) if self.label is not None else ())
+
+    @property
+    def parts(self) -> Parts:
+        """The columns that have a part, under the name of the flag that gives it."""
+        single = {"weight": self.weight, "example": self.example, "model": self.model}
+        return {"by": self.by, "label": self.truth_columns, "id": self.key} | as_parts(single)
+
+    def column(self, part: str) -> str | None:
+        """None unless exactly one column has this part."""
+        columns = self.parts.get(part, ())
+        return columns[0] if len(columns) == 1 else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassScores(Layout):
+    """A score for each class. Predictions that are read back have no `probs`."""
+
+    shape: Shape = "single"
+
+    @property
+    def parts(self) -> Parts:
+        return super().parts | as_parts({"candidates": self.candidates}) | {"probs": self.probs}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Predictions(Layout):
+    """What a regression model gives. The method says which of them it needs."""
+
+    pred: str | None = None
+    sigma: str | None = None
+    lower: str | None = None
+    upper: str | None = None
+
+    @property
+    def parts(self) -> Parts:
+        single = {"pred": self.pred, "sigma": self.sigma, "lower": self.lower, "upper": self.upper}
+        return super().parts | as_parts(single) | {"features": self.features, "quantile_columns": self.quantiles}
+
+
+@dataclass(frozen=True, kw_only=True)
+class GivenScores(Layout):
+    """Scores that the user worked out. Predictions that are read back have none."""
+
+    score_column: str | None = None
+
+    @property
+    def parts(self) -> Parts:
+        return super().parts | as_parts({"score_column": self.score_column})
+
+
+Spec = TypeVar("Spec", bound=Layout)
+Record = TypeVar("Record")
+
+
+def as_parts(columns: Mapping[str, str | None]) -> Parts:
+    return {part: (name,) for part, name in columns.items() if name is not None}
+
+
+def converted(layout: object, to: type[Record], **changes: Any) -> Record:
+    """The fields that both have, and `changes`. It raises a ValueError if `to` requires one that is not set."""
+    fields = msgspec.to_builtins(vars(layout) | changes)
+    return msgspec.convert({name: value for name, value in fields.items() if value is not None}, to)

@@ -1,0 +1,17 @@
+"""The columns of items that are kept or dropped."""
+
+from dataclasses import dataclass
+
+from conformal_cli.layout import ClassScores
+
+
+@dataclass(frozen=True, kw_only=True)
+class Items(ClassScores):
+    """With `positive`, each row is one item. Otherwise each class of a row is."""
+
+    # In the place of a label: one 0/1 column for each class.
+    indicators: tuple[str, ...] = ()
+
+    @property
+    def truth_columns(self) -> tuple[str, ...]:
+        return self.indicators or super().truth_columns

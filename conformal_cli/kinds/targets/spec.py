@@ -1,0 +1,45 @@
+"""The columns of several targets."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import msgspec
+
+from conformal_cli.layout import Layout, Parts, Predictions, converted
+
+
+class Target(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    label: str | None = None
+    pred: str | None = None
+    sigma: str | None = None
+    lower: str | None = None
+    upper: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Targets(Layout):
+    """Every target has columns for the same parts."""
+
+    targets: tuple[Target, ...]  # type: ignore[assignment]
+    features: tuple[str, ...] = ()
+
+    def columns_of(self, part: str) -> tuple[str, ...]:
+        """One for each target, or none."""
+        return tuple(name for target in self.targets if (name := getattr(target, part)) is not None)
+
+    @property
+    def truth_columns(self) -> tuple[str, ...]:
+        return self.columns_of("label")
+
+    @property
+    def parts(self) -> Parts:
+        own = {part: self.columns_of(part) for part in Target.__struct_fields__}
+        return super().parts | {"features": self.features} | own
+
+    @property
+    def per_target(self) -> list[Predictions]:  # type: ignore[override]
+        """The spec of each target, as if it were the only one."""
+        return [converted(self, Predictions, targets=(), **msgspec.structs.asdict(target)) for target in self.targets]
+
+    def without_model_output(self) -> Self:
+        return replace(self, targets=tuple(Target(target.label) for target in self.targets), features=(), weight=None)
