@@ -1,27 +1,22 @@
 """One kind of prediction as a table: where its columns are, how they are read, and what their values can refuse."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from conformal_cli import names as known
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.rows import Labels, RowReader, Truth
-from conformal_cli.core import Array, Side
-from conformal_cli.core.rows import Rows
 from conformal_cli.core.ties import SLACK
-from conformal_cli.errors import listed
 from conformal_cli.io.scan import Run
-from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.cells import Cells, class_slots
-from conformal_cli.kinds.level_columns import INTERVAL_LOWER, SET, LevelColumns, find_levels, percent, written_targets
 from conformal_cli.kinds.scored import Scored
 from conformal_cli.kinds.task import Task
 from conformal_cli.layout import Layout
 from conformal_cli.options import PROBABILITY_FLAGS
 from conformal_cli.roles import SCORE, Check, Role
-from conformal_cli.schema.calibration import Calibrated, Calibration
+from conformal_cli.schema.calibration import Calibration
 from conformal_cli.schema.strict import must
 
 
@@ -108,44 +103,3 @@ class TaskColumns(ABC):
     def completed(self, scored: Scored, finder: Finder, reader: RowReader, run: Run) -> Scored:
         """With whatever can be settled only once all rows are in."""
         return scored
-
-    # Reading back what predict wrote
-
-    @abstractmethod
-    def written(self, finder: Finder) -> list[LevelColumns]:
-        """The columns of each level; none in a file of raw scores."""
-
-    def levels(self, finder: Finder, threshold: Calibration) -> list[LevelColumns]:
-        """As `written`, each with its alpha."""
-        levels, alphas = self.written(finder), threshold.alphas
-        if not levels and (others := find_levels(finder, (SET, INTERVAL_LOWER))):
-            raise finder.error(
-                f"{listed(others[0].columns)} cannot have come from this {threshold.method} threshold. Check -t"
-            )
-        if not levels and len(targets := written_targets(finder)) > 1:
-            raise finder.error(f"its intervals for {listed(targets)} cannot have come from this threshold. Check -t")
-        if len(levels) == 1 and levels[0].alpha is None and len(alphas) == 1:
-            return [replace(levels[0], alpha=alphas[0])]
-        if any(level.alpha not in alphas for level in levels):
-            raise finder.error(
-                f"its levels are not those of the threshold ({', '.join(map(percent, alphas))}%). Pass the threshold "
-                "that made these predictions"
-            )
-        return levels
-
-    def resolved(self, threshold: Calibrated, level: LevelColumns) -> Calibrated:
-        """The threshold as it was used for predictions like these."""
-        return threshold
-
-    def misses(self, chunk: Chunk, reader: RowReader, rows: Rows, level: LevelColumns) -> "Misses":
-        """For kinds that adapt."""
-        raise NotImplementedError
-
-
-@dataclass(frozen=True)
-class Misses:
-    by_side: dict[Side | None, Array]
-    # A key for each row's result, which tells rows apart where the model's output does not pass through.
-    result_keys: Callable[[], Array]
-    # For sets.
-    sizes: Array | None = None

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.rows import RowReader
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Source
 from conformal_cli.kinds.columns import TaskColumns
 from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.kinds.level_columns import LevelColumns
 from conformal_cli.kinds.measure import Measure
 from conformal_cli.kinds.method import TUNING, Param
 from conformal_cli.kinds.outputs import OutputColumns
@@ -29,6 +31,8 @@ class Kind:
     columns: type[TaskColumns]
     outputs: type[OutputColumns]
     promise: type[Promise]
+    # The columns of each level that `predict` wrote; none in a file of raw scores.
+    written: Callable[[Finder, Calibration], list[LevelColumns]]
     measure: type[Measure]
     # The values of a report's `kind` that `measure` writes.
     report_kinds: tuple[str, ...]

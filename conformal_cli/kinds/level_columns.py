@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 import numpy as np
@@ -16,10 +16,12 @@ from conformal_cli.columns.rows import RowReader
 from conformal_cli.columns.target_lists import interval_suffixes, names_several, names_with_intervals
 from conformal_cli.core import Array
 from conformal_cli.core.membership import Sets, SmallSets
+from conformal_cli.errors import listed
 from conformal_cli.io.source import Chunk
 from conformal_cli.names import COVERAGE_IN_NAME, INTERVAL_ENDS, PREDICTION_SET, plain
+from conformal_cli.schema.calibration import Calibration
 from conformal_cli.values.arrays import coded, is_list, lists, nulls, texts, to_arrow
-from conformal_cli.values.keys import Categories
+from conformal_cli.values.keys import Categories, Vocabulary
 from conformal_cli.values.set_text import split_arrays, split_at_bars, split_sets
 from conformal_cli.values.text import decoded
 
@@ -97,16 +99,34 @@ class LevelColumns:
         return Sets(sizes, members.codes), members
 
     def ends(self, chunk: Chunk) -> tuple[Array, Array]:
+        """Both are NaN where an interval is empty."""
         if self.rejected is not None:
             is_rejected, _ = yes_or_no(chunk, self.rejected)
             chunk.fault(is_rejected, self.rejected, f"marks a row that has no interval. {_UNPREDICTED}")
-        lower, upper = (raw_numbers(chunk, name).astype(np.float64, copy=False) for name in self.columns[:2])
+        first, second = self.columns[:2]
+        lower, upper = (raw_numbers(chunk, name).astype(np.float64, copy=False) for name in (first, second))
+        if not (lower <= upper).all():
+            remedy = "Correct the row" if self.foreign else "The file was changed; run predict again"
+            crossed = (lower > upper) | (np.isnan(lower) != np.isnan(upper))
+            chunk.fault(crossed, first, f"does not make an interval with {second}. {remedy}")
+            if self.foreign:
+                chunk.fault(np.isnan(lower), first, "stands where an end is needed. Fill it in, or remove the row")
         return lower, upper
 
     def flags(self, chunk: Chunk) -> Array:
         flags, present = yes_or_no(chunk, self.columns[0])
         chunk.fault(~present, self.columns[0], f"stands where true or false is needed. {_UNPREDICTED}")
         return flags
+
+
+def labels_held(sets: Sets, members: Categories, labels: Categories) -> Array:
+    """`Sets.hold` by name. The sets' members are codes into `members.keys`."""
+    vocabulary = Vocabulary()
+    member_codes = vocabulary.add(members.keys)
+    spelt_twice = len(vocabulary.keys) < len(member_codes)
+    if spelt_twice:
+        sets = Sets(sets.sizes, member_codes.take(sets.members))
+    return sets.hold(labels.places_in(vocabulary.keys))
 
 
 def _names_a_class(sets: pa.Array, chunk: Chunk, reader: RowReader) -> bool:
@@ -129,6 +149,33 @@ def find_levels(finder: Finder, kinds: tuple[str, ...] = (SET, INTERVAL_LOWER, O
         if levels := [_level(finder, kind, match[0], match[1]) for match in matches]:
             return sorted(levels, key=lambda level: -(level.alpha or 0))
     return []
+
+
+def written_sets(finder: Finder, threshold: Calibration) -> list[LevelColumns]:
+    return calibrated_levels(finder, threshold, find_levels(finder, (SET,)))
+
+
+def written_intervals(finder: Finder, threshold: Calibration) -> list[LevelColumns]:
+    return calibrated_levels(finder, threshold, find_levels(finder, (INTERVAL_LOWER,)))
+
+
+def calibrated_levels(finder: Finder, threshold: Calibration, levels: list[LevelColumns]) -> list[LevelColumns]:
+    """`levels`, each with its alpha. Refuses predictions that this threshold cannot have made."""
+    alphas = threshold.alphas
+    if not levels and (others := find_levels(finder, (SET, INTERVAL_LOWER))):
+        raise finder.error(
+            f"{listed(others[0].columns)} cannot have come from this {threshold.method} threshold. Check -t"
+        )
+    if not levels and len(targets := written_targets(finder)) > 1:
+        raise finder.error(f"its intervals for {listed(targets)} cannot have come from this threshold. Check -t")
+    if len(levels) == 1 and levels[0].alpha is None and len(alphas) == 1:
+        return [replace(levels[0], alpha=alphas[0])]
+    if any(level.alpha not in alphas for level in levels):
+        raise finder.error(
+            f"its levels are not those of the threshold ({', '.join(map(percent, alphas))}%). Pass the threshold "
+            "that made these predictions"
+        )
+    return levels
 
 
 def _level(finder: Finder, kind: str, name: str, coverage: str | None) -> LevelColumns:

@@ -1,81 +1,56 @@
-"""Telling from its columns alone what kind of prediction a file holds, for a report with no threshold."""
+"""Reading back what `predict` wrote with a threshold, and which labels it missed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from conformal_cli import names as known
-from conformal_cli.columns.find_probs import family
+import numpy as np
+
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.rows import RowReader
-from conformal_cli.columns.series import asks_for_forecasts
-from conformal_cli.errors import DataError
-from conformal_cli.kinds.intervals.kind import INTERVALS
-from conformal_cli.kinds.kind import Kind
-from conformal_cli.kinds.level_columns import INTERVAL_LOWER, KEEP, OUTLIER, SET, LevelColumns, find_levels
-from conformal_cli.kinds.measure import Measure, Measured
-from conformal_cli.kinds.outliers.columns import anomaly_labels
-from conformal_cli.kinds.outliers.kind import OUTLIERS
-from conformal_cli.kinds.risk.kind import RISK
-from conformal_cli.kinds.risk.measure import sizes_beside
-from conformal_cli.kinds.sets.accuracy import accuracy_measure
-from conformal_cli.kinds.sets.kind import SETS
-from conformal_cli.layout import Layout
-from conformal_cli.options import require
-from conformal_cli.roles import REGRESSION_ROLES, SCORE
-from conformal_cli.values.arrays import is_list
-from conformal_cli.values.keys import keys_of
+from conformal_cli.core import Array, Side
+from conformal_cli.core.draws import combine, value_keys
+from conformal_cli.io.source import Chunk
+from conformal_cli.kinds.intervals.bands import Intervals
+from conformal_cli.kinds.level_columns import SET, LevelColumns, labels_held
+from conformal_cli.kinds.table import is_offered, kind_of
+from conformal_cli.schema.calibration import Calibrated
+from conformal_cli.values.keys import category_keys
 
 
-def measure_without_threshold(finder: Finder) -> Measure:
-    levels = find_levels(finder)
-    if not levels:
-        return _raw_probabilities(finder)
-    written = levels[0].kind
-    keeps = find_levels(finder, (KEEP,))
-    if written == OUTLIER:
-        label, positive = anomaly_labels(finder)
-        return _measure(OUTLIERS, finder, levels, Layout(label=label, positive=positive))
-    if written == KEEP or (len(keeps) == len(levels) and sizes_beside(finder, keeps)):
-        return _kept_items(finder, keeps, is_long=written == KEEP)
-    chosen = finder.flags.label
-    if chosen is not None and "*" in chosen and finder.lookup(chosen) is None:
-        label, patterns = None, [chosen]
-    else:
-        label = finder.role("label")
-        patterns = list(known.INDICATORS) if label is None and written == SET else []
-    for pattern in patterns:
-        if (found := family(finder.names, pattern)).count > 1:
-            return _measure(RISK, finder, levels, Layout(indicators=tuple(found.columns)), found.names or ())
-    if written == INTERVAL_LOWER:
-        return _measure(INTERVALS, finder, levels, Layout(label=label))
-    if label is not None and is_list(finder.source.schema.field(label).type):
-        return RISK.measure(finder, Measured(RowReader(Layout(label=label), "marks"), levels, None))
-    return _measure(SETS, finder, levels, Layout(label=label))
+def read_back(finder: Finder, threshold: Calibrated) -> tuple[Calibrated, list[LevelColumns]]:
+    """The threshold as `predict` used it, and the columns of each level; none in a file of raw scores."""
+    levels = kind_of(threshold).written(finder, threshold)
+    if not levels or is_offered(threshold):
+        return threshold, levels
+    # Ready-made scores with no method left it to the predicted file whether they make sets or intervals.
+    from conformal_cli.kinds.ready_made.binding import as_intervals, as_sets
+
+    return as_sets(threshold) if levels[0].kind == SET else as_intervals(threshold), levels
 
 
-def no_predictions(finder: Finder) -> DataError:
-    return finder.error("there are no predictions. Give report what `conformal predict` wrote, or pass -t FILE")
+class Misses(NamedTuple):
+    by_side: dict[Side | None, Array]
+    # A key for each row's result, which tells rows apart where the model's output does not pass through.
+    result_keys: Callable[[], Array]
+    set_sizes: Array | None = None
 
 
-def _raw_probabilities(finder: Finder) -> Measure:
-    flags = finder.flags
-    names_other_output = any(getattr(flags, role.name) for role in (*REGRESSION_ROLES, SCORE))
-    if names_other_output or asks_for_forecasts(flags) or (measure := accuracy_measure(finder)) is None:
-        raise no_predictions(finder)
-    return measure
+def set_misses(chunk: Chunk, level: LevelColumns, reader: RowReader) -> Misses:
+    sets, members = level.sets(chunk, reader)
+    missed = ~labels_held(sets, members, reader.label_names(chunk))
+
+    def result_keys() -> Array:
+        keys = np.zeros(len(missed), np.uint64)
+        np.add.at(keys, sets.rows, category_keys(members))
+        return keys
+
+    return Misses({None: missed}, result_keys, sets.sizes)
 
 
-def _kept_items(finder: Finder, keeps: list[LevelColumns], is_long: bool) -> Measure:
-    require(
-        not is_long or finder.flags.example,
-        "a long table is judged by example, not by row. Pass -t FILE, or name the column with --example COL",
-    )
-    label = finder.role("label", known.ROLES["label"] + known.TRUTH_MARKS)
-    positive = keys_of([finder.flags.positive or "1"])[0]
-    return _measure(RISK, finder, keeps, Layout(label=label, positive=positive, example=finder.role("example")))
+def interval_misses(chunk: Chunk, level: LevelColumns, labels: Array, sides: Sequence[Side | None]) -> Misses:
+    intervals = Intervals(*level.ends(chunk))
 
+    def result_keys() -> Array:
+        return combine(value_keys(np.nan_to_num(intervals.lower)), value_keys(np.nan_to_num(intervals.upper)))
 
-def _measure(
-    kind: Kind, finder: Finder, levels: list[LevelColumns], layout: Layout, classes: Sequence[str] = ()
-) -> Measure:
-    reader = RowReader(layout, kind.columns.truth, classes, kind.measure.labels)
-    return kind.measure(finder, Measured(reader, levels, None))
+    return Misses({side: ~intervals.hold(labels, side) for side in sides}, result_keys)

@@ -21,8 +21,9 @@ from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.binding import bind, group_columns
 from conformal_cli.kinds.cells import recipe_groups
-from conformal_cli.kinds.columns import Misses, TaskColumns
-from conformal_cli.kinds.level_columns import LevelColumns
+from conformal_cli.kinds.columns import TaskColumns
+from conformal_cli.kinds.level_columns import SET, LevelColumns
+from conformal_cli.kinds.read_back import Misses, interval_misses, read_back, set_misses
 from conformal_cli.kinds.steps.checking import note_written_intervals
 from conformal_cli.kinds.table import columns_of, task_of
 from conformal_cli.layout import Layout
@@ -133,9 +134,7 @@ class OutcomeReader:
     @classmethod
     def find(cls, finder: Finder, threshold: Threshold, calendar: bool) -> "OutcomeReader":
         """For what `predict` wrote or, if the file has no predictions, for raw scores."""
-        levels = columns_of(threshold).levels(finder, threshold)
-        if levels:
-            threshold = columns_of(threshold).resolved(threshold, levels[0])
+        threshold, levels = read_back(finder, threshold)
         require_adaptable(threshold)
         if 0 < len(levels) < len(threshold.alphas):
             raise finder.error("a level of the threshold has no predictions. Give all that predict wrote")
@@ -171,7 +170,13 @@ class OutcomeReader:
         key = self.reader.layout.key
         ids = keys_in(chunk, key) if key else None
         times = self.time.read(chunk) if self.time else None
-        return rows, ids, times, [self.columns.misses(chunk, self.reader, rows, level) for level in self.levels]
+        return rows, ids, times, [self._misses(chunk, rows, level) for level in self.levels]
+
+    def _misses(self, chunk: Chunk, rows: Rows, level: LevelColumns) -> Misses:
+        if level.kind == SET:
+            return set_misses(chunk, level, self.reader)
+        assert rows.label is not None
+        return interval_misses(chunk, level, rows.label, self.columns.task.sides)
 
     def _read(self, chunk: Chunk) -> JudgedChunk:
         rows, ids, times, by_level = chunk.checked(self._extract)
@@ -188,7 +193,7 @@ class OutcomeReader:
             for level, missed in zip(self.levels, by_level, strict=True)
             for side, marks in missed.by_side.items()
         }
-        sizes = by_level[0].sizes if by_level else None
+        sizes = by_level[0].set_sizes if by_level else None
         outcomes = Outcomes(
             rows.labelled,
             groups and groups.used(),
@@ -216,8 +221,10 @@ def _old_keys(
 ) -> LabelledKeys:
     keys = LabelledKeys.of(chunk, rows, ids, groups, times)
     for missed in by_level:
-        if ids is None and times is None and missed.sizes is not None:
-            keys = replace(keys, contents=combine(keys.contents, value_keys(missed.sizes + missed.by_side[None] / 2)))
+        if ids is None and times is None and missed.set_sizes is not None:
+            keys = replace(
+                keys, contents=combine(keys.contents, value_keys(missed.set_sizes + missed.by_side[None] / 2))
+            )
     return keys
 
 

@@ -17,9 +17,9 @@ from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.binding import bind, group_columns
 from conformal_cli.kinds.gate import no_test
 from conformal_cli.kinds.measure import Measure, Measured
-from conformal_cli.kinds.read_back import no_predictions
+from conformal_cli.kinds.read_back import read_back
 from conformal_cli.kinds.table import columns_of, fitted_from, kind_of
-from conformal_cli.kinds.unthresholded import measure_by_flags
+from conformal_cli.kinds.unthresholded import measure_by_flags, no_predictions
 from conformal_cli.options import ReportOptions, flag_name, require
 from conformal_cli.reporting.evaluator import Evaluator
 from conformal_cli.reporting.independence import refuse_dependent_calibration
@@ -71,10 +71,8 @@ def plan_report(finder: Finder, threshold: Threshold | None, options: ReportOpti
 
 
 def _measure(finder: Finder, threshold: Threshold, options: ReportOptions) -> Measure:
-    columns = columns_of(threshold)
-    written = columns.levels(finder, threshold)
+    threshold, written = read_back(finder, threshold)
     if written:
-        threshold = columns.resolved(threshold, written[0])
         groups = group_columns(finder, threshold) if options.check else ()
         layout = replace(columns_of(threshold).with_truth(finder).without_model_output(), by=groups)
     else:

@@ -12,6 +12,7 @@ from conformal_cli.kinds.intervals.bands import Intervals
 from conformal_cli.kinds.intervals.measure import IntervalMeasure
 from conformal_cli.kinds.intervals.outputs import IntervalOutputs
 from conformal_cli.kinds.kind import Kind
+from conformal_cli.kinds.level_columns import written_intervals
 from conformal_cli.options import PredictOptions, require
 from conformal_cli.schema.calibration import Calibration
 
@@ -43,6 +44,7 @@ FOLDS = Kind(
     columns=FoldColumns,
     outputs=FoldOutputs,
     promise=FoldPromise,
+    written=written_intervals,
     measure=FoldMeasure,
     report_kinds=(),
     fitted=FoldFitted,

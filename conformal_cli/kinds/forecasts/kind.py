@@ -10,6 +10,7 @@ from conformal_cli.kinds.forecasts.outputs import ForecastOutputs
 from conformal_cli.kinds.forecasts.promise import ForecastPromise
 from conformal_cli.kinds.forecasts.task import ForecastTask
 from conformal_cli.kinds.kind import Kind
+from conformal_cli.kinds.level_columns import written_intervals
 
 FORECASTS = Kind(
     name=TASK_NAME,
@@ -19,6 +20,7 @@ FORECASTS = Kind(
     columns=ForecastColumns,
     outputs=ForecastOutputs,
     promise=ForecastPromise,
+    written=written_intervals,
     measure=ForecastMeasure,
     report_kinds=(),
     params=(),

@@ -10,7 +10,7 @@ from conformal_cli.core import Array
 from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.forecasts.reader import ForecastReader, time_column
-from conformal_cli.kinds.intervals.columns import read_intervals
+from conformal_cli.kinds.intervals.bands import Intervals
 from conformal_cli.kinds.intervals.measure import IntervalMeasure
 from conformal_cli.kinds.measure import Sketch, Slice
 from conformal_cli.values.arrays import texts
@@ -29,7 +29,7 @@ def sketch_series(source: Source, measure: IntervalMeasure, level: dict[str, Any
     def points(chunk: Chunk) -> Array:
         rows = chunk.checked(reader.extract)
         if measure.written:
-            intervals = read_intervals(chunk, measure.written[0])
+            intervals = Intervals(*measure.written[0].ends(chunk))
         else:
             assert fitted is not None
             intervals = fitted.predict(fitted.cells.placed(rows))[0]

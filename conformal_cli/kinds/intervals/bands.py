@@ -36,8 +36,11 @@ class Intervals:
     def with_all_of(self, other: "Intervals") -> "Intervals":
         return Intervals(np.fmin(self.lower, other.lower), np.fmax(self.upper, other.upper))
 
-    def hold(self, y: Array) -> Array:
-        return (self.lower <= y) & (y <= self.upper)
+    def hold(self, y: Array, side: Side | None = None) -> Array:
+        """Whether each value is covered; with a side, whether it is within that end."""
+        if side is None:
+            return self.hold(y, "lower") & self.hold(y, "upper")
+        return self.lower <= y if side == "lower" else y <= self.upper
 
     def overshoot(self, y: Array, centres: Array | float) -> Array:
         """How far each value lies outside; 0 where it is inside. An empty interval counts as its centre alone."""

@@ -4,22 +4,13 @@ from collections.abc import Collection
 from dataclasses import replace
 from itertools import pairwise
 
-import numpy as np
-
 from conformal_cli.columns.features import find_features
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.quantiles import located_quantiles, with_quantiles
-from conformal_cli.columns.rows import RowReader
-from conformal_cli.core import Array, Side
-from conformal_cli.core.draws import combine, value_keys
-from conformal_cli.core.rows import Rows
 from conformal_cli.errors import UsageError
-from conformal_cli.io.source import Chunk
-from conformal_cli.kinds.columns import Discovery, Misses, TaskColumns
+from conformal_cli.kinds.columns import Discovery, TaskColumns
 from conformal_cli.kinds.intervals.additive import check_tables
-from conformal_cli.kinds.intervals.bands import Intervals
 from conformal_cli.kinds.intervals.methods import INTERVAL_METHODS
-from conformal_cli.kinds.level_columns import INTERVAL_LOWER, LevelColumns, find_levels
 from conformal_cli.kinds.method import AUTO_METHOD
 from conformal_cli.layout import Layout
 from conformal_cli.options import flag_name, require
@@ -121,36 +112,6 @@ class IntervalColumns(TaskColumns):
 
     def checks(self) -> dict[Role, Check]:
         return super().checks() | self.task.method.checks
-
-    def written(self, finder: Finder) -> list[LevelColumns]:
-        return find_levels(finder, (INTERVAL_LOWER,))
-
-    def misses(self, chunk: Chunk, reader: RowReader, rows: Rows, level: LevelColumns) -> Misses:
-        assert rows.label is not None
-        intervals = read_intervals(chunk, level)
-        held: dict[Side | None, Array] = {
-            "lower": intervals.lower <= rows.label,
-            "upper": rows.label <= intervals.upper,
-        }
-        held[None] = held["lower"] & held["upper"]
-
-        def result_keys() -> Array:
-            return combine(value_keys(np.nan_to_num(intervals.lower)), value_keys(np.nan_to_num(intervals.upper)))
-
-        return Misses({side: ~held[side] for side in self.task.sides}, result_keys)
-
-
-def read_intervals(chunk: Chunk, level: LevelColumns) -> Intervals:
-    lower, upper = level.ends(chunk)
-    if not (lower <= upper).all():
-        remedy = "Correct the row" if level.foreign else "The file was changed; run predict again"
-        reason = f"does not make an interval with {level.columns[1]}. {remedy}"
-        chunk.fault((lower > upper) | (np.isnan(lower) != np.isnan(upper)), level.columns[0], reason)
-        if level.foreign:
-            chunk.fault(
-                np.isnan(lower), level.columns[0], "stands where an end is needed. Fill it in, or remove the row"
-            )
-    return Intervals(lower, upper)
 
 
 def layout_for_arrays(threshold: Calibration, given: Collection[Role]) -> Layout:

@@ -7,6 +7,7 @@ from conformal_cli.kinds.intervals.outputs import IntervalOutputs
 from conformal_cli.kinds.intervals.promise import IntervalPromise
 from conformal_cli.kinds.intervals.task import IntervalTask
 from conformal_cli.kinds.kind import Kind
+from conformal_cli.kinds.level_columns import written_intervals
 from conformal_cli.kinds.method import TIES, TUNING
 
 INTERVALS = Kind(
@@ -17,6 +18,7 @@ INTERVALS = Kind(
     columns=IntervalColumns,
     outputs=IntervalOutputs,
     promise=IntervalPromise,
+    written=written_intervals,
     measure=IntervalMeasure,
     report_kinds=("intervals",),
     params=(TUNING, TIES),

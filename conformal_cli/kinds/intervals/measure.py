@@ -17,7 +17,6 @@ from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.figures import Figures, ratio
 from conformal_cli.kinds.fitted import cells_of_rows
 from conformal_cli.kinds.intervals.bands import Intervals
-from conformal_cli.kinds.intervals.columns import read_intervals
 from conformal_cli.kinds.intervals.task import IntervalTask
 from conformal_cli.kinds.measure import Measure, Measured, Shown, Slice, Slices, Totals, add_sums, coverage_columns
 from conformal_cli.kinds.sums import Outcome, Sums, by_number
@@ -87,7 +86,7 @@ class IntervalMeasure(Measure):
         slices |= self.gate_cells(rows)
         crps = self._crps(rows, y) if regions is not None and self._distributions else None
         for level, alpha in enumerate(self.measured.alphas):
-            intervals = read_intervals(chunk, self.written[level]) if regions is None else regions[level]
+            intervals = Intervals(*self.written[level].ends(chunk)) if regions is None else regions[level]
             if not chunk.faulty:
                 outcome = interval_outcome(intervals, y, self.measured.gated and self._sides_apart)
                 if alpha is not None:
@@ -168,11 +167,11 @@ class IntervalMeasure(Measure):
 def interval_outcome(intervals: Intervals, y: Array, with_sides: bool) -> Outcome:
     labelled = ~np.isnan(y)
     unbounded = np.isinf(intervals.widths)
-    sides = {"lower": intervals.lower <= y, "upper": y <= intervals.upper}
-    covered = sides["lower"] & sides["upper"]
+    sides = {side: intervals.hold(y, side) for side in ("lower", "upper")} if with_sides else {}
+    covered = intervals.hold(y)
     flags = {"labelled": labelled, "covered": covered, "empty": intervals.empty, "unbounded": unbounded}
     widths = np.where(unbounded, 0, intervals.widths) if unbounded.any() else intervals.widths
-    return Outcome(flags | sides if with_sides else flags, {"width": widths})
+    return Outcome(flags | sides, {"width": widths})
 
 
 def _width_bins(intervals: Intervals) -> Array:

@@ -1,6 +1,7 @@
 """Sets from lists of candidates, as the table of kinds lists them."""
 
 from conformal_cli.kinds.kind import Kind
+from conformal_cli.kinds.level_columns import written_sets
 from conformal_cli.kinds.lists.columns import ListColumns
 from conformal_cli.kinds.lists.finding import NAME
 from conformal_cli.kinds.lists.measure import ListMeasure
@@ -17,6 +18,7 @@ LISTS = Kind(
     columns=ListColumns,
     outputs=ListOutputs,
     promise=ListPromise,
+    written=written_sets,
     measure=ListMeasure,
     report_kinds=("sets",),
     params=(TUNING, TIES),

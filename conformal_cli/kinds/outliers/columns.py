@@ -11,7 +11,6 @@ from conformal_cli.kinds.outliers.task import OutlierTask
 from conformal_cli.layout import Layout
 from conformal_cli.options import PROBABILITY_FLAGS, require
 from conformal_cli.roles import REGRESSION_ROLES, SCORE
-from conformal_cli.schema.calibration import Calibration
 from conformal_cli.values.keys import keys_of
 
 
@@ -44,7 +43,7 @@ class OutlierColumns(TaskColumns):
     def with_truth(self, finder: Finder) -> Layout:
         """The scores do not depend on how the labels are spelt, so a later file may mark anomalies otherwise."""
         layout = super().with_truth(finder)
-        if any(layout.label in level.columns for level in self.written(finder)):
+        if any(layout.label in level.columns for level in flag_columns(finder)):
             # The label of calibration was named as the column that predict writes.
             require(
                 finder.flags.label is None,
@@ -56,16 +55,10 @@ class OutlierColumns(TaskColumns):
         positive = keys_of([finder.flags.positive])[0]
         return layout if positive == layout.positive else replace(layout, positive=positive, negatives=())
 
-    def written(self, finder: Finder) -> list[LevelColumns]:
-        # In a raw file, a column named outlier is the label.
-        return find_levels(finder, (OUTLIER,)) if finder.lookup(P_VALUE) else []
 
-    def levels(self, finder: Finder, threshold: Calibration) -> list[LevelColumns]:
-        levels = self.written(finder)
-        if len(levels) == 1 and levels[0].alpha is None:
-            # --fdr writes one column, however many levels the threshold has.
-            return [replace(levels[0], alpha=threshold.alphas[0])]
-        return super().levels(finder, threshold) if levels else []
+def flag_columns(finder: Finder) -> list[LevelColumns]:
+    # In a raw file, a column named outlier is the label.
+    return find_levels(finder, (OUTLIER,)) if finder.lookup(P_VALUE) else []
 
 
 def anomaly_labels(finder: Finder) -> tuple[str | None, str | None]:

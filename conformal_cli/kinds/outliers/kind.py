@@ -3,7 +3,7 @@
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.method import TUNING
 from conformal_cli.kinds.outliers.columns import OutlierColumns
-from conformal_cli.kinds.outliers.measure import OutlierMeasure
+from conformal_cli.kinds.outliers.measure import OutlierMeasure, written_flags
 from conformal_cli.kinds.outliers.outputs import OutlierOutputs
 from conformal_cli.kinds.outliers.promise import OutlierPromise
 from conformal_cli.kinds.outliers.task import DIRECTION, OUTLIER_METHODS, OutlierTask
@@ -16,6 +16,7 @@ OUTLIERS = Kind(
     columns=OutlierColumns,
     outputs=OutlierOutputs,
     promise=OutlierPromise,
+    written=written_flags,
     measure=OutlierMeasure,
     report_kinds=("outlier",),
     params=(DIRECTION, TUNING),

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,12 @@ from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.figures import Figures
 from conformal_cli.kinds.gate import Test, gate, no_test
 from conformal_cli.kinds.items import item_figures, item_outcome, marked_counts
-from conformal_cli.kinds.level_columns import P_VALUE, LevelColumns
+from conformal_cli.kinds.level_columns import P_VALUE, LevelColumns, calibrated_levels
 from conformal_cli.kinds.measure import Measure, Measured, Shown, Slice, Slices, Totals, add_sums, coverage_columns
+from conformal_cli.kinds.outliers.columns import flag_columns
 from conformal_cli.kinds.outliers.promise import discovery_guarantee
 from conformal_cli.kinds.sums import Sums, whole
+from conformal_cli.schema.calibration import Calibration
 
 
 class OutlierMeasure(Measure):
@@ -85,3 +88,11 @@ class OutlierMeasure(Measure):
             shown.append(Shown("anomalies", "anomalies", "count"))
             shown += [Shown("found", "recall", "share"), Shown("false flags", "false_discovery_rate", "share")]
         return shown
+
+
+def written_flags(finder: Finder, threshold: Calibration) -> list[LevelColumns]:
+    levels = flag_columns(finder)
+    if len(levels) == 1 and levels[0].alpha is None:
+        # --fdr writes one column, however many levels the threshold has.
+        return [replace(levels[0], alpha=threshold.alphas[0])]
+    return calibrated_levels(finder, threshold, levels) if levels else []

@@ -8,9 +8,9 @@ from conformal_cli.core.conformal import LevelLimits
 from conformal_cli.core.draws import Purpose
 from conformal_cli.core.rows import Rows
 from conformal_cli.kinds.kind import Kind
-from conformal_cli.kinds.level_columns import INTERVAL_LOWER, SET, LevelColumns, find_levels
+from conformal_cli.kinds.level_columns import INTERVAL_LOWER, SET, LevelColumns, calibrated_levels, find_levels
 from conformal_cli.kinds.method import Method, by_name
-from conformal_cli.kinds.ready_made.binding import GIVEN, UNDECIDED_TASK, as_intervals, as_sets
+from conformal_cli.kinds.ready_made.binding import GIVEN, UNDECIDED_TASK
 from conformal_cli.kinds.scored import Scored
 from conformal_cli.kinds.sets.columns import SetColumns
 from conformal_cli.kinds.sets.kind import SETS
@@ -18,7 +18,7 @@ from conformal_cli.kinds.sets.promise import SetPromise
 from conformal_cli.kinds.task import Task
 from conformal_cli.options import CalibrateOptions, require
 from conformal_cli.roles import SCORE
-from conformal_cli.schema.calibration import Calibrated, Calibration
+from conformal_cli.schema.calibration import Calibration
 from conformal_cli.schema.strict import must
 
 _UNDECIDED = "a file of the model's output must first decide between sets and intervals"
@@ -52,11 +52,9 @@ class UndecidedColumns(SetColumns):
     def check_file(self, file: Calibration) -> None:
         must(file.score_range, "ready-made scores need their score_range")
 
-    def written(self, finder: Finder) -> list[LevelColumns]:
-        return find_levels(finder, (SET, INTERVAL_LOWER))
 
-    def resolved(self, threshold: Calibrated, level: LevelColumns) -> Calibrated:
-        return as_sets(threshold) if level.kind == SET else as_intervals(threshold)
+def _written_sets_or_intervals(finder: Finder, threshold: Calibration) -> list[LevelColumns]:
+    return calibrated_levels(finder, threshold, find_levels(finder, (SET, INTERVAL_LOWER)))
 
 
 class UndecidedPromise(SetPromise):
@@ -80,6 +78,7 @@ READY_MADE = Kind(
     columns=UndecidedColumns,
     outputs=SETS.outputs,
     promise=UndecidedPromise,
+    written=_written_sets_or_intervals,
     measure=SETS.measure,
     report_kinds=(),
 )

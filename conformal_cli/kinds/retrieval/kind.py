@@ -7,6 +7,7 @@ from conformal_cli.kinds.retrieval.methods import HIT_METHODS
 from conformal_cli.kinds.retrieval.outputs import HitOutputs
 from conformal_cli.kinds.retrieval.promise import HitPromise
 from conformal_cli.kinds.retrieval.task import HitTask
+from conformal_cli.kinds.risk.measure import written_items
 
 RETRIEVAL = Kind(
     name=NAME,
@@ -16,6 +17,7 @@ RETRIEVAL = Kind(
     columns=HitColumns,
     outputs=HitOutputs,
     promise=HitPromise,
+    written=written_items,
     measure=HitMeasure,
     report_kinds=(REPORT_KIND,),
 )

@@ -13,7 +13,6 @@ from conformal_cli.core.ranks import numbered
 from conformal_cli.errors import DataError, listed
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.columns import Discovery, TaskColumns
-from conformal_cli.kinds.level_columns import KEEP, SET, LevelColumns, find_levels
 from conformal_cli.kinds.risk.finding import find_items, indicator_columns, refuse_one_label_for_each_example
 from conformal_cli.kinds.risk.methods import RISK_METHODS
 from conformal_cli.kinds.risk.positives import refuse_another_positive, refuse_score_of_another_class
@@ -86,9 +85,6 @@ class RiskColumns(TaskColumns):
                 "if an empty label means negative, fill it in"
             )
             checks.refuse(checks.ONE_CLASS_TRUTH, problem, run.allowed)
-
-    def written(self, finder: Finder) -> list[LevelColumns]:
-        return find_levels(finder, (SET,) if self.recipe.columns.positive is None else (KEEP,))
 
 
 def _whole_examples(scored: Scored, run: Run) -> Scored:

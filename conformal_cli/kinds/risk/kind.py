@@ -3,7 +3,7 @@
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.method import TIES, TUNING
 from conformal_cli.kinds.risk.columns import RiskColumns
-from conformal_cli.kinds.risk.measure import RiskMeasure
+from conformal_cli.kinds.risk.measure import RiskMeasure, written_items
 from conformal_cli.kinds.risk.methods import RISK_METHODS
 from conformal_cli.kinds.risk.outputs import RiskOutputs
 from conformal_cli.kinds.risk.promise import RiskPromise
@@ -17,6 +17,7 @@ RISK = Kind(
     columns=RiskColumns,
     outputs=RiskOutputs,
     promise=RiskPromise,
+    written=written_items,
     measure=RiskMeasure,
     params=(TUNING, TIES),
     report_kinds=("items", "claims"),

@@ -18,7 +18,7 @@ from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.figures import Figures, ratio
 from conformal_cli.kinds.items import item_figures, item_outcome, marked_counts
-from conformal_cli.kinds.level_columns import KEEP, SET, LevelColumns, find_levels
+from conformal_cli.kinds.level_columns import KEEP, SET, LevelColumns, calibrated_levels, find_levels
 from conformal_cli.kinds.measure import Measure, Measured, Shown, Slice, Slices, Totals, add_sums, coverage_columns
 from conformal_cli.kinds.risk.label_sets import judge_label_sets
 from conformal_cli.kinds.risk.left_out import LEFT_OUT, warn_of_left_out
@@ -26,6 +26,7 @@ from conformal_cli.kinds.risk.repeats import item_key, refuse_repeated_items, re
 from conformal_cli.kinds.risk.task import has_single_items
 from conformal_cli.kinds.risk.unlisted import unlisted_positives
 from conformal_cli.kinds.sums import ExampleCounts, Sums, by_number, whole
+from conformal_cli.schema.calibration import Calibration
 from conformal_cli.values.keys import Categories, category_keys
 
 
@@ -183,3 +184,8 @@ def _among_all_rows(label: Slice, overall: Slice) -> Slice:
     counts = {name: overall[name] for name in ("rows", "unlabelled")}
     counts |= {name: label[name] + absent for name in LEFT_OUT.values()}
     return label | counts | {"kept_share": kept, "mean_set_size": kept, "empty_rate": float(f"{1 - kept:.10g}")}
+
+
+def written_items(finder: Finder, threshold: Calibration) -> list[LevelColumns]:
+    column = SET if threshold.columns.positive is None else KEEP
+    return calibrated_levels(finder, threshold, find_levels(finder, (column,)))

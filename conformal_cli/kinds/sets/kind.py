@@ -1,6 +1,7 @@
 """Sets, as the table of kinds lists them."""
 
 from conformal_cli.kinds.kind import Kind
+from conformal_cli.kinds.level_columns import written_sets
 from conformal_cli.kinds.method import TIES, TUNING
 from conformal_cli.kinds.sets.accuracy import RAW_PROBABILITIES
 from conformal_cli.kinds.sets.columns import SetColumns
@@ -18,6 +19,7 @@ SETS = Kind(
     columns=SetColumns,
     outputs=SetOutputs,
     promise=SetPromise,
+    written=written_sets,
     measure=SetMeasure,
     report_kinds=("sets", RAW_PROBABILITIES),
     params=(TEMPERATURE, TUNING, CLUSTERS, TIES),

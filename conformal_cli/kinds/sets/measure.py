@@ -19,10 +19,9 @@ from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.figures import Figures, ratio, share
 from conformal_cli.kinds.gate import Test
-from conformal_cli.kinds.level_columns import AUTO, REVIEW, route_columns
+from conformal_cli.kinds.level_columns import AUTO, REVIEW, labels_held, route_columns
 from conformal_cli.kinds.measure import Measure, Measured, Shown, Slice, Slices, Totals, add_sums, coverage_columns
 from conformal_cli.kinds.sets.accuracy import RAW_PROBABILITIES, AccuracyMeasure
-from conformal_cli.kinds.sets.columns import labels_held
 from conformal_cli.kinds.sets.probability_figures import (
     CALIBRATED,
     RAW,

@@ -6,11 +6,9 @@ from typing import Any
 
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.rows import Labels, RowReader
-from conformal_cli.columns.target_lists import interval_suffixes, target_names
-from conformal_cli.errors import listed
+from conformal_cli.columns.target_lists import target_names
 from conformal_cli.kinds.columns import Discovery, TaskColumns
 from conformal_cli.kinds.intervals.columns import IntervalColumns
-from conformal_cli.kinds.level_columns import LevelColumns, target_levels
 from conformal_cli.kinds.targets.finding import discover_targets, later_columns
 from conformal_cli.kinds.targets.reader import TargetsReader
 from conformal_cli.kinds.targets.rows import LABEL, ROLE_NAMES
@@ -68,16 +66,6 @@ class TargetsColumns(TaskColumns):
 
     def reader(self, layout: Layout, labels: Labels, keyed: bool = False) -> RowReader:
         return TargetsReader(**vars(super().reader(layout, labels, keyed)))
-
-    def written(self, finder: Finder) -> list[LevelColumns]:
-        names = target_names(self.recipe.columns)
-        levels = target_levels(finder, names)
-        if not levels and (suffixes := interval_suffixes(finder)):
-            raise finder.error(
-                f"it has intervals for {listed(suffixes)}, but the threshold's targets are "
-                f"{listed(names)}. Check -t, and give all the columns that predict wrote"
-            )
-        return levels
 
 
 def _with_lists(layout: Layout, lists: Mapping[str, Sequence[str]]) -> Layout:

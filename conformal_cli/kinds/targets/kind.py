@@ -5,7 +5,7 @@ from dataclasses import replace
 from conformal_cli.kinds.intervals.kind import INTERVALS
 from conformal_cli.kinds.targets.columns import TargetsColumns
 from conformal_cli.kinds.targets.finding import TASK_NAME
-from conformal_cli.kinds.targets.measure import TargetsMeasure
+from conformal_cli.kinds.targets.measure import TargetsMeasure, written_boxes
 from conformal_cli.kinds.targets.outputs import TargetsOutputs
 from conformal_cli.kinds.targets.promise import TargetsPromise
 from conformal_cli.kinds.targets.task import TargetsTask
@@ -19,6 +19,7 @@ TARGETS = replace(
     columns=TargetsColumns,
     outputs=TargetsOutputs,
     promise=TargetsPromise,
+    written=written_boxes,
     measure=TargetsMeasure,
     report_kinds=(),
 )

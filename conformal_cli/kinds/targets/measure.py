@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 
 from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.target_lists import target_names
+from conformal_cli.columns.target_lists import interval_suffixes, target_names
 from conformal_cli.core.rows import Rows
-from conformal_cli.errors import counted
+from conformal_cli.errors import counted, listed
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk
-from conformal_cli.kinds.intervals.columns import read_intervals
+from conformal_cli.kinds.intervals.bands import Intervals
 from conformal_cli.kinds.intervals.measure import IntervalMeasure, interval_outcome
+from conformal_cli.kinds.level_columns import LevelColumns, calibrated_levels, target_levels
 from conformal_cli.kinds.measure import Measured, Slices, Totals, add_sums, by_example
 from conformal_cli.kinds.sums import Outcome, Sums, whole
 from conformal_cli.kinds.targets.rows import of_target
 from conformal_cli.kinds.targets.task import Box
+from conformal_cli.schema.calibration import Calibration
 from conformal_cli.values.arrays import texts
 from conformal_cli.values.keys import Categories
 
@@ -54,7 +56,7 @@ class TargetsMeasure(IntervalMeasure):
     def _read(self, chunk: Chunk, level: int) -> Box:
         written = self.written[level]
         pairs = zip(written.columns[::2], written.columns[1::2], strict=True)
-        return [read_intervals(chunk, replace(written, columns=ends)) for ends in pairs]
+        return [Intervals(*replace(written, columns=ends).ends(chunk)) for ends in pairs]
 
     def complete_level(self, level: dict[str, Any], tables: dict[str, Sums]) -> None:
         level[_TARGETS].sort(key=lambda figures: self._names.index(figures["target"]))
@@ -76,3 +78,14 @@ def _joint(outcomes: Sequence[Outcome]) -> Outcome:
     flags |= {name: np.any([own.flags[name] for own in outcomes], axis=0) for name in ("empty", "unbounded")}
     # Widths in different units have no mean.
     return Outcome(flags, {"width": np.full(len(flags["covered"]), np.nan)})
+
+
+def written_boxes(finder: Finder, threshold: Calibration) -> list[LevelColumns]:
+    names = target_names(threshold.columns)
+    levels = target_levels(finder, names)
+    if not levels and (suffixes := interval_suffixes(finder)):
+        raise finder.error(
+            f"it has intervals for {listed(suffixes)}, but the threshold's targets are "
+            f"{listed(names)}. Check -t, and give all the columns that predict wrote"
+        )
+    return calibrated_levels(finder, threshold, levels)

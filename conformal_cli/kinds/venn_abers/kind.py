@@ -3,6 +3,7 @@
 from conformal_cli.core import Array
 from conformal_cli.core.rows import Rows
 from conformal_cli.kinds.kind import Kind
+from conformal_cli.kinds.level_columns import written_sets
 from conformal_cli.kinds.sets.measure import SetMeasure
 from conformal_cli.kinds.venn_abers.columns import VennAbersColumns
 from conformal_cli.kinds.venn_abers.fitted import VennAbersFitted
@@ -26,6 +27,7 @@ VENN_ABERS = Kind(
     columns=VennAbersColumns,
     outputs=VennAbersOutputs,
     promise=VennAbersPromise,
+    written=written_sets,
     measure=VennAbersMeasure,
     report_kinds=(),
     fitted=VennAbersFitted,
