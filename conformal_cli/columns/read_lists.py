@@ -14,7 +14,7 @@ from conformal_cli.columns.rows import RowReader
 from conformal_cli.columns.vectors import UNPAIRED, Packed, split_names, unpack, unpack_with_names
 from conformal_cli.core import Array
 from conformal_cli.core.membership import Ragged
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import NOT_READ, Rows
 from conformal_cli.errors import quoted
 from conformal_cli.io.source import Chunk
 from conformal_cli.layout import Layout
@@ -38,9 +38,18 @@ _NO_POSITION = (
 )
 
 
+@dataclass(kw_only=True)
+class ListRows(Rows):
+    lists: Lists = NOT_READ
+    listed_at: Array = NOT_READ
+
+
 @dataclass(frozen=True)
 class ListRowReader(RowReader):
     """With no list of classes to count in, `Rows.label` is a digest of the label; `listed_at` says where it stands."""
+
+    def _new_rows(self, count: int) -> Rows:
+        return ListRows(count)
 
     def _probabilities(self, chunk: Chunk, rows: Rows) -> None:
         rows.lists = read_lists(chunk, self.layout)

@@ -16,12 +16,12 @@ from conformal_cli.columns.probabilities import ProbabilityReader
 from conformal_cli.core import Array
 from conformal_cli.core.bets import to_float32
 from conformal_cli.core.draws import combine, value_keys
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import ClassRows, ItemRows, NumberRows, Rows, ScoreRows
 from conformal_cli.errors import DataError, counted, listed
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
 from conformal_cli.layout import Layout
-from conformal_cli.roles import LOWER, PRED, Check, Role
+from conformal_cli.roles import LOWER, PRED, SCORE, Check, Role
 from conformal_cli.values.keys import Categories
 
 Labels = Literal["required", "optional", "unused"]
@@ -95,7 +95,7 @@ class RowReader:
     def extract(self, chunk: Chunk) -> Rows:
         """Notes faults on the chunk, for a caller that has more to check before they are acted on."""
         layout = self.layout
-        rows = Rows(len(chunk))
+        rows = self._new_rows(len(chunk))
         if layout.probs:
             self._probabilities(chunk, rows)
         if self.follows_ids and layout.key:
@@ -119,6 +119,11 @@ class RowReader:
             rows.keys = self._keys(chunk, rows)
         return rows
 
+    def _new_rows(self, count: int) -> Rows:
+        if self.truth == "marks":
+            return ItemRows(count) if self.layout.score_column is None else ScoreRows(count)
+        return ClassRows(count) if self.truth == "class" else NumberRows(count)
+
     def _keys(self, chunk: Chunk, rows: Rows) -> Array:
         if rows.example is not None:
             return rows.example
@@ -137,6 +142,10 @@ class RowReader:
             rows.numbers[role.name] = values = finite_numbers(chunk, name)
             for check in self.checks_of(role):
                 chunk.fault(~check.passes(values), name, check.reason)
+            if role == SCORE and isinstance(rows, ScoreRows):
+                rows.score = values
+            if role == SCORE and isinstance(rows, ClassRows):
+                rows.given_scores = values
             if role in (PRED, LOWER) and chunk.batch.schema.field(name).type == pa.float32():
                 rows.was_float32 = True
 

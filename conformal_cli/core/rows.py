@@ -1,14 +1,17 @@
 """Rows as checked arrays: all that a task needs, and nothing of the file that they came from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
 
 import numpy as np
 
 from conformal_cli.core import Array
 from conformal_cli.core.lazy import lazy
 from conformal_cli.core.membership import top_classes
+
+X = TypeVar("X", bound="Rows")
+NOT_READ: Any = None
 
 
 @dataclass
@@ -36,11 +39,11 @@ class Rows:
     tie_keys: Array | None = None
     example: Array | None = None
     # The truth is either a class code or value, or marks on the positive items.
-    label: Array | None = None
+    label: Array = NOT_READ
     marks: Array | None = None
     # How many of a row's positives have no score column.
     unlisted: Array | None = None
-    labelled: Array | None = None
+    labelled: Array = NOT_READ
     # For each --by column: its numbers if it is cut into bins, or else categories, which have `concat` and indexing.
     by: Sequence[Any] = ()
     # The same for each feature.
@@ -48,33 +51,21 @@ class Rows:
     unknown_labels: Mapping[str, int] = field(default_factory=dict)
     was_float32: bool = False
 
-    def _arrays(self) -> dict[str, Array]:
-        values = {spec.name: getattr(self, spec.name) for spec in fields(self)}
-        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+    @property
+    def has_labels(self) -> bool:
+        """Whether the truth was read at all. If so, `labelled` says which rows have one."""
+        return self.labelled is not NOT_READ
 
-    def take(self, chosen: Array) -> "Rows":
+    def take(self: X, chosen: Array) -> X:
         """`chosen` has places, or a boolean for each row."""
         places = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
-        changes: dict[str, Any] = {name: array.take(places, axis=-1) for name, array in self._arrays().items()}
-        changes["numbers"] = {name: array.take(places) for name, array in self.numbers.items()}
-        changes["by"] = [column[places] for column in self.by]
-        changes["features"] = [column[places] for column in self.features]
-        if self.lists is not None:
-            changes["lists"] = self.lists[places]
-        return replace(self, count=len(places), **changes)
+        taken = {spec.name: _taken(getattr(self, spec.name), places) for spec in fields(self)}
+        return type(self)(**taken | {"count": len(places)})
 
     @staticmethod
-    def concat(parts: Sequence["Rows"]) -> "Rows":
-        first = parts[0]
-        changes: dict[str, Any] = {
-            name: np.concatenate([getattr(part, name) for part in parts], axis=-1) for name in first._arrays()
-        }
-        changes["numbers"] = {name: np.concatenate([part.numbers[name] for part in parts]) for name in first.numbers}
-        changes["by"] = [_joined(columns) for columns in zip(*(part.by for part in parts), strict=True)]
-        changes["features"] = [_joined(columns) for columns in zip(*(part.features for part in parts), strict=True)]
-        if first.lists is not None:
-            changes["lists"] = _joined([part.lists for part in parts])
-        return replace(first, count=sum(part.count for part in parts), **changes)
+    def concat(parts: Sequence[X]) -> X:
+        joined = {spec.name: _joined([getattr(part, spec.name) for part in parts]) for spec in fields(parts[0])}
+        return type(parts[0])(**joined | {"count": sum(part.count for part in parts)})
 
     @lazy
     def output(self) -> Array:
@@ -90,10 +81,48 @@ class Rows:
         """Each row's likeliest class. In a list, that is its place, or -1 if the list is empty."""
         return self.lists.top_places if self.probs is None else top_classes(self.probs)
 
-    def with_labels(self) -> "Rows":
+    def with_labels(self: X) -> X:
         if self.labelled is None or self.labelled.all():
             return self
         return self.take(self.labelled)
+
+
+@dataclass(kw_only=True)
+class ClassRows(Rows):
+    """A `label` is a class's place, or negative if it is unknown or missing."""
+
+    # Of shape (classes, rows).
+    probs: Array = NOT_READ
+    # Ready-made nonconformity scores.
+    given_scores: Array | None = None
+
+
+@dataclass(kw_only=True)
+class NumberRows(Rows):
+    """A `label` is the target's value, or NaN."""
+
+    # The model's numbers, by the name of their role.
+    numbers: dict[str, Array] = field(default_factory=dict)
+    # Of shape (levels, rows), rising in each row.
+    quantiles: Array = NOT_READ
+
+
+@dataclass(kw_only=True)
+class ItemRows(Rows):
+    """Items that are each positive or not."""
+
+    # Both of shape (items, rows).
+    probs: Array = NOT_READ
+    marks: Array = NOT_READ
+
+
+@dataclass(kw_only=True)
+class ScoreRows(Rows):
+    """One score for each row, which may be marked as positive."""
+
+    score: Array = NOT_READ
+    # Of shape (1, rows).
+    marks: Array = NOT_READ
 
 
 def summary(numbers: Mapping[str, Array], count: int) -> Array:
@@ -105,7 +134,25 @@ def summary(numbers: Mapping[str, Array], count: int) -> Array:
     return np.zeros(count)
 
 
-def _joined(columns: Sequence[Any]) -> Any:
-    if isinstance(columns[0], np.ndarray):
-        return np.concatenate(columns)
-    return type(columns[0]).concat(columns)
+def _taken(value: Any, places: Array) -> Any:
+    """A field's value for some rows. What is not held for each row stays as it is."""
+    if isinstance(value, np.ndarray):
+        return value.take(places, axis=-1)
+    if isinstance(value, Rows):
+        return value.take(places)
+    if isinstance(value, list):
+        return [_taken(own, places) for own in value]
+    if isinstance(value, dict):
+        return {name: _taken(own, places) for name, own in value.items()}
+    return value[places] if hasattr(value, "concat") else value
+
+
+def _joined(values: Sequence[Any]) -> Any:
+    first = values[0]
+    if isinstance(first, np.ndarray):
+        return np.concatenate(values, axis=-1)
+    if isinstance(first, list):
+        return [_joined(own) for own in zip(*values, strict=True)]
+    if isinstance(first, dict):
+        return {name: _joined([value.get(name) for value in values]) for name in first}
+    return type(first).concat(values) if hasattr(first, "concat") else first

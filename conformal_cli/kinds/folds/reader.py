@@ -9,7 +9,7 @@ import pyarrow as pa
 from conformal_cli.columns.numbers import finite_numbers
 from conformal_cli.columns.rows import RowReader
 from conformal_cli.core import Array
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import NOT_READ, NumberRows, Rows
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
 from conformal_cli.roles import PRED
@@ -29,6 +29,14 @@ def fold_predictions(rows: Rows, folds: int) -> Array:
     return np.stack([rows.numbers[_prediction_of(place)] for place in range(folds)], axis=1)
 
 
+@dataclass(kw_only=True)
+class FoldRows(NumberRows):
+    # A calibration row's fold, as a place in the layout's `folds`.
+    fold: Array = NOT_READ
+    # A new row's prediction from each fold's model.
+    fold_preds: list[Array] = NOT_READ
+
+
 @dataclass(frozen=True)
 class FoldReader(RowReader):
     @property
@@ -42,14 +50,19 @@ class FoldReader(RowReader):
         numeric = preds - {*others, *passed, *self.layout.by, *self.layout.key}
         return Request({*(request.columns or ()), *preds}, {*request.numeric, *numeric}, request.repetitive)
 
+    def _new_rows(self, count: int) -> Rows:
+        return FoldRows(count)
+
     def _numbers(self, chunk: Chunk, rows: Rows) -> None:
+        assert isinstance(rows, FoldRows)
         super()._numbers(chunk, rows)
         if (column := self._fold_column) is not None:
             places = Categories.of(chunk.batch.column(column)).places_in(texts(self.layout.folds))
             chunk.fault(places < 0, column, "stands where the row's fold is needed. Fill it in, or remove the row")
+            rows.fold = places
             rows.numbers[FOLD] = places.astype(np.float64)
         if names := self.layout.fold_preds:
-            preds = [finite_numbers(chunk, name) for name in names]
+            rows.fold_preds = preds = [finite_numbers(chunk, name) for name in names]
             rows.numbers |= {_prediction_of(place): values for place, values in enumerate(preds)}
             if not chunk.faulty:
                 rows.numbers[PRED.name] = sum(preds[1:], preds[0]) / len(preds)

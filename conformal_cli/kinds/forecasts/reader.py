@@ -16,7 +16,7 @@ from conformal_cli.columns.times import TimeColumn
 from conformal_cli.core import Array
 from conformal_cli.core.codes import Codes
 from conformal_cli.core.lazy import lazy
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import NumberRows
 from conformal_cli.errors import DataError, quoted
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
@@ -45,7 +45,7 @@ _STEP_ZERO = (
 
 
 @dataclass(kw_only=True)
-class ForecastRows(Rows):
+class ForecastRows(NumberRows):
     """Each row has a code for one of the `series`, and a code for one of the `dates`."""
 
     series_codes: Codes

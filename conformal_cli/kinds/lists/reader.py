@@ -1,0 +1,1 @@
+from conformal_cli.columns.read_lists import ListRows as ListRows
