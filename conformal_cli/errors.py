@@ -105,7 +105,14 @@ def has_extra(extra: str) -> bool:
     return all(map(find_spec, _MODULES[extra]))
 
 
+def missing_extra(extra: str, subject: str) -> str | None:
+    """The refusal, if it is not installed. `subject` is what needs it, as a sentence would open."""
+    if has_extra(extra):
+        return None
+    return f"{subject} needs the extra '{extra}'. In the project's folder, run: pip install '.[{extra}]'"
+
+
 def require_extra(extra: str, subject: str) -> None:
-    """`subject` is what needs it, as a sentence would open. Nothing is imported."""
-    if not has_extra(extra):
-        raise UsageError(f"{subject} needs the extra '{extra}'. In the project's folder, run: pip install '.[{extra}]'")
+    """Nothing is imported."""
+    if refusal := missing_extra(extra, subject):
+        raise UsageError(refusal)

@@ -9,39 +9,21 @@ from conformal_cli.columns.rows import Labels, RowReader
 from conformal_cli.errors import UsageError, quoted
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Source
+from conformal_cli.kinds.accepted import RANDOM_TIES, given_flags
 from conformal_cli.kinds.discovery import discover, require_label
 from conformal_cli.kinds.kind import Kind
-from conformal_cli.kinds.method import TIES
-from conformal_cli.kinds.table import columns_of, is_offered, kind_named, require_offered, task_of
+from conformal_cli.kinds.table import columns_of, kind_named, require_offered, require_taken, takes, task_of
 from conformal_cli.kinds.task import Task
-from conformal_cli.options import CalibrateOptions, ColumnOptions, flag_name, require
+from conformal_cli.options import CalibrateOptions, ColumnOptions, require
 from conformal_cli.schema.calibration import ParamValue, Recipe
 
-# The options that not every kind takes, and what each needs.
-_NEEDS = {
-    "per_class": "a set method",
-    "clustered": "class probabilities",
-    "max_auto_error": "class probabilities",
-    "order": "the method ordinal",
-    "pool_rare": "a set or interval method",
-    "each": "a set or interval method",
-    "features": "the method learned",
-    "quantile_columns": "the method cqr",
-    "side": "an interval method",
-    "min": "an interval method",
-    "max": "an interval method",
-    "whole": "an interval method for one target and one model",
-    "weight": "a set or interval method",
-    "half_life": "a set or interval method",
-    "keep_scores": "a method with p-values",
-    "delta": "a method that can promise it",
-}
 # Each of these has no guarantee together with those after it.
+_WEIGHTED_OR_KEPT = ("--weight", "--half-life", "--keep-scores")
 _APART = {
-    "each": ("by", "clustered", "pool_rare", "delta", "weight", "half_life", "keep_scores", "example", "ties"),
-    "pool_rare": ("clustered", "weight", "half_life", "keep_scores", "example"),
-    "example": ("delta", "weight", "half_life", "keep_scores", "max_auto_error", "ties"),
-    "ties": ("weight", "half_life", "keep_scores"),
+    "--each": ("--by", "--clustered", "--pool-rare", "--delta", *_WEIGHTED_OR_KEPT, "--example", RANDOM_TIES),
+    "--pool-rare": ("--clustered", *_WEIGHTED_OR_KEPT, "--example"),
+    "--example": ("--delta", *_WEIGHTED_OR_KEPT, "--max-auto-error", RANDOM_TIES),
+    RANDOM_TIES: _WEIGHTED_OR_KEPT,
 }
 
 
@@ -125,32 +107,30 @@ def check_options(options: CalibrateOptions, flags: ColumnOptions) -> None:
 
 def _check_fit(task: Task[Any, Any], options: CalibrateOptions, flags: ColumnOptions) -> None:
     recipe = task.recipe
-    accepted = task.accepted_options()
     for name in set(recipe.columns.by) & set(recipe.columns.truth_columns):
         flag = "--each" if options.each else "--by"
-        advice = "--per-class" if "per_class" in accepted else f"{flag} on the prediction, such as {flag} pred:4"
+        advice = "--per-class" if takes(recipe, "--per-class") else f"{flag} on the prediction, such as {flag} pred:4"
         raise UsageError(f"{flag} {quoted(name)} is the label, which is unknown when predicting. Use {advice}")
-    values = vars(options) | {"weight": recipe.columns.weight, "features": flags.features, "ties": recipe.breaks_ties}
-    values["quantile_columns"] = None if recipe.columns.quantiles else flags.quantile_columns
-    values["example"] = None if task.rows_are_items else recipe.columns.example
-    given = {name for name, value in values.items() if value is not None and value is not False and value != ()}
-    method = f"{recipe.method} on this file" if is_offered(recipe) else "ready-made scores with no --method"
-    for name, need in _NEEDS.items():
-        require(
-            name in accepted or name not in given, f"{flag_name(name)} needs {need}, so it has no meaning for {method}"
-        )
+    # A column counts whether a flag named it or it was found, and so does the method.
+    also_given = {
+        "--features": flags.features is not None,
+        "--quantile-columns": flags.quantile_columns is not None,
+        "--weight": recipe.columns.weight is not None,
+        "--example": recipe.columns.example is not None and not task.rows_are_items,
+        "--param temperature": "temperature" in recipe.params,
+        RANDOM_TIES: recipe.breaks_ties,
+        "--method": True,
+    }
+    given = [*given_flags(options), *(name for name, is_given in also_given.items() if is_given)]
+    require_taken(recipe, *given)
     for name, others in _APART.items():
-        for other in given.intersection(others) if name in given else ():
-            raise UsageError(f"{_as_typed(name)} and {_as_typed(other)} have no guarantee together. Choose one")
+        for other in others if name in given else ():
+            require(other not in given, f"{name} and {other} have no guarantee together. Choose one")
     require(
         not recipe.breaks_ties or recipe.columns.key or recipe.columns.example,
         "ties=random gives each row a draw of its own, which follows its id. Name one with --id COL",
     )
-    task.check_options(options)
-
-
-def _as_typed(name: str) -> str:
-    return "--param ties=random" if name == TIES.name else flag_name(name)
+    require("clusters" not in recipe.params or options.clustered, "--param clusters needs --clustered")
 
 
 def _params(kind: Kind, method: str, given: tuple[str, ...]) -> dict[str, ParamValue]:

@@ -1,18 +1,15 @@
 """Finding, in a later file, the columns that a threshold needs."""
 
-from collections.abc import Collection
 from dataclasses import replace
 
 from conformal_cli import names as known
 from conformal_cli.columns.finder import Finder
 from conformal_cli.errors import listed
-from conformal_cli.kinds.table import columns_of
+from conformal_cli.kinds.accepted import OUTPUT_COLUMNS, given_flags
+from conformal_cli.kinds.table import columns_of, require_taken
 from conformal_cli.layout import Layout
-from conformal_cli.options import PROBABILITY_FLAGS, flag_name, require
-from conformal_cli.roles import NUMBER_ROLES, WEIGHT
+from conformal_cli.roles import WEIGHT
 from conformal_cli.schema.calibration import Calibrated, Calibration
-
-_OUTPUT_FLAGS = (*PROBABILITY_FLAGS, "quantile_columns", "fold", *(role.name for role in NUMBER_ROLES))
 
 
 def bind(threshold: Calibrated, finder: Finder, labelled: bool) -> tuple[Calibrated, Layout]:
@@ -20,7 +17,7 @@ def bind(threshold: Calibrated, finder: Finder, labelled: bool) -> tuple[Calibra
     calibrated = threshold.columns
     columns = columns_of(threshold)
     if not columns.task.ready_made:
-        _refuse_unused_flags(finder, threshold, columns.usable_flags(threshold))
+        require_taken(threshold, *(flag for flag in given_flags(finder.flags) if flag in OUTPUT_COLUMNS))
     layout = columns.with_truth(finder) if labelled else _with_unread_label(finder, calibrated)
     draws_follow_ids = threshold.randomised and threshold.draws == "id"
     if draws_follow_ids or (threshold.breaks_ties and calibrated.example is None):
@@ -53,14 +50,6 @@ def _with_unread_label(finder: Finder, calibrated: Layout) -> Layout:
     """The label is not needed, but knowing it keeps it from being taken for the model's output."""
     labels = finder.present([*finder.remembered.truth_columns, *known.ROLES["label"]])
     return replace(calibrated, label=labels[0] if labels else None, indicators=()).with_key(finder.key())
-
-
-def _refuse_unused_flags(finder: Finder, threshold: Calibration, usable: Collection[str]) -> None:
-    for name in _OUTPUT_FLAGS:
-        require(
-            name in usable or not getattr(finder.flags, name),
-            f"this {threshold.method} threshold has no use for {flag_name(name)}. Leave it out, or calibrate with it",
-        )
 
 
 def _key_for_draws(finder: Finder, calibrated: Layout) -> tuple[str, ...]:

@@ -14,7 +14,6 @@ from conformal_cli.kinds.cells import Cells, class_slots
 from conformal_cli.kinds.scored import Scored
 from conformal_cli.kinds.task import Task
 from conformal_cli.layout import Layout
-from conformal_cli.options import PROBABILITY_FLAGS
 from conformal_cli.roles import SCORE, Check, Role
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.schema.strict import must
@@ -47,11 +46,6 @@ class TaskColumns(ABC):
     @abstractmethod
     def locate(self, finder: Finder, layout: Layout) -> Layout:
         """`layout` with the model's output as a later file has it."""
-
-    def usable_flags(self, threshold: Calibration) -> set[str]:
-        """Of the flags that name the model's output, those that a later file may need."""
-        flags = {role.name for role in threshold.columns.roles}
-        return flags | set(PROBABILITY_FLAGS) if threshold.columns.probs else flags
 
     def with_truth(self, finder: Finder) -> Layout:
         """The calibrated layout with a later file's key and labels, which may be absent."""

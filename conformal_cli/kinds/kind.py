@@ -8,6 +8,7 @@ from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.rows import RowReader
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Source
+from conformal_cli.kinds.accepted import Accepted
 from conformal_cli.kinds.columns import TaskColumns
 from conformal_cli.kinds.fitted import Fitted
 from conformal_cli.kinds.level_columns import LevelColumns
@@ -17,7 +18,7 @@ from conformal_cli.kinds.outputs import OutputColumns
 from conformal_cli.kinds.own_pass import OwnPass
 from conformal_cli.kinds.promise import Promise
 from conformal_cli.kinds.task import Task
-from conformal_cli.schema.calibration import Calibration, ParamValue
+from conformal_cli.schema.calibration import Calibration, ParamValue, Recipe
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Kind:
     name: str
     title: str
     methods: dict[str, Any]
+    options: Callable[[Recipe], Accepted]
     task: type[Task[Any, Any]]
     columns: type[TaskColumns]
     outputs: type[OutputColumns]

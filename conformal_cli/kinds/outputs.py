@@ -20,31 +20,15 @@ Partial = TypeVar("Partial")
 # One pass over the input: what to make of each chunk's rows, and how to merge two results.
 FirstPass: TypeAlias = Callable[[Callable[[Rows], Partial], Callable[[Partial, Partial], Partial]], Partial]
 
-_ONLY_FOR = {
-    "non_empty": "--non-empty is for prediction sets",
-    "route": "--route or --review is for prediction sets",
-    "hardest": "--hardest is for prediction sets and intervals",
-    "fdr": "--fdr needs a threshold made with --method outlier",
-    "p_values": "--p-values is for prediction sets (for intervals see --quantiles)",
-    "probabilities": "--probabilities is for a classifier's sets",
-    "quantiles": "--quantiles and --above are for regression",
-    "above": "--quantiles and --above are for regression",
-}
-
 
 class OutputColumns(ABC):
     """Holds nothing of the source, so that it can be sent to another machine."""
 
-    # Of the options of `predict` that not every kind takes, those that this one does.
-    accepted_options: ClassVar[tuple[str, ...]] = ()
     results_name: ClassVar[str] = "results"
 
     def __init__(self, fitted: Fitted, options: PredictOptions) -> None:
         self.fitted, self.threshold, self.options = fitted, fitted.threshold, options
         self.suffixes = suffixes_for(fitted.alphas)
-        for name, purpose in _ONLY_FOR.items():
-            allowed = name in self.accepted_options or not getattr(options, name)
-            require(allowed, f"{purpose}, and this threshold's method is {self.threshold.method}")
         describes_calibration = options.p_values or options.quantiles or options.above
         require(
             not (describes_calibration and (options.online or self.threshold.adapted)),

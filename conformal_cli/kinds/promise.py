@@ -123,9 +123,11 @@ class Promise(ABC):
 
     @property
     def _could_pool(self) -> bool:
+        from conformal_cli.kinds.table import takes
+
         recipe = self.recipe
         in_the_way = recipe.pool_rare or recipe.each or recipe.clusters or recipe.columns.example
-        return "pool_rare" in self.task.accepted_options() and not in_the_way
+        return takes(recipe, "--pool-rare") and not in_the_way
 
     def _need(self, needed: int, alpha: float) -> str:
         need = f"{needed:,} {self.units} are needed at alpha {alpha:g}"

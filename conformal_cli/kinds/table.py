@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from conformal_cli.errors import UsageError, quoted
+from conformal_cli.kinds.accepted import Accepted, enforce, general_refusals
 from conformal_cli.kinds.columns import TaskColumns
 from conformal_cli.kinds.fitted import Fitted
 from conformal_cli.kinds.kind import Kind
@@ -70,6 +71,19 @@ def task_of(recipe: Recipe) -> Task[Any, Any]:
     kind = kind_of(recipe)
     still_to_choose = kind.offers_auto and recipe.method == AUTO_METHOD
     return kind.task(recipe, kind.methods[kind.default_method if still_to_choose else recipe.method])
+
+
+def options_of(recipe: Recipe) -> Accepted:
+    subject = f"{recipe.method} on this file" if is_offered(recipe) else "ready-made scores with no --method"
+    return {**general_refusals(recipe.method, subject), **kind_of(recipe).options(recipe)}
+
+
+def require_taken(recipe: Recipe, *wanted: str) -> None:
+    enforce(options_of(recipe), wanted)
+
+
+def takes(recipe: Recipe, wanted: str) -> bool:
+    return options_of(recipe).get(wanted) is None
 
 
 def columns_of(recipe: Recipe) -> TaskColumns:

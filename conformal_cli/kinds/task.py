@@ -16,7 +16,7 @@ from conformal_cli.core.rows import Rows
 from conformal_cli.kinds.method import AUTO_METHOD, TUNING, Method
 from conformal_cli.kinds.sample import Candidate, Sample
 from conformal_cli.kinds.scored import Scored
-from conformal_cli.options import CalibrateOptions, flag_name, require
+from conformal_cli.options import CalibrateOptions
 from conformal_cli.roles import SCORE
 from conformal_cli.schema.calibration import Entry, Recipe
 
@@ -32,24 +32,13 @@ class Task(ABC, Generic[Made, Chosen]):
     method_type: ClassVar[type[Method]] = Method
     sides: tuple[Side | None, ...] = (None,)
     unseen_limit = math.inf
-    # Whether `adapt` can move the limits, and whether it may move their logarithm since no score is negative.
-    adapts = False
     tracks_logarithm = False
     # Whether every calibration score is stored, even without --keep-scores.
     stores_scores = False
     # Whether --keep-scores stores them. Intervals keep their residuals instead.
     has_p_values = True
-    # Whether `Threshold.sets` applies, through `as_marks`, and whether `Threshold.intervals` does.
-    gives_sets = False
-    gives_intervals = False
-    # For kinds whose refusal needs words of its own.
-    why_no_adapting: str | None = None
-    why_no_arrays: str | None = None
     # Whether its columns are those of `Layout.targets`.
     has_targets = False
-    # Whether each run calibrates again, so that predictions of earlier calibrations belong with this one's.
-    calibrated_anew = False
-    why_no_drift = "drift cannot watch a long table, since the rows of one example are not independent"
     # Whether a row's region depends on other rows of the input, which `take_first_pass` must then see.
     needs_first_pass = False
     # In a long table, whether an item that is listed twice would change the result.
@@ -120,19 +109,11 @@ class Task(ABC, Generic[Made, Chosen]):
 
     # Calibrating
 
-    def accepted_options(self) -> set[str]:
-        """Of the options of `calibrate` that not every kind takes, those that this one does."""
-        return {"delta"}
+    @property
+    def adapts(self) -> bool:
+        from conformal_cli.kinds.table import takes
 
-    def refuse_options(self, options: CalibrateOptions, names: Sequence[str], why: str) -> None:
-        """`why` follows the flag's name."""
-        values = vars(options) | {"weight": self.recipe.columns.weight}
-        for name in names:
-            require(not values[name], f"{flag_name(name)} {why}")
-
-    def check_options(self, options: CalibrateOptions) -> None:
-        """Refuse what `accepted_options` is too coarse for."""
-        return
+        return takes(self.recipe, "adapt")
 
     def calibration_rows(self, rows: Rows) -> Rows:
         return rows.with_labels()

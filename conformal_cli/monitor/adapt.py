@@ -17,10 +17,10 @@ from conformal_cli.core.tracking import Batch, LogTracker, Step
 from conformal_cli.errors import DataError
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Source
-from conformal_cli.kinds.table import kind_of
+from conformal_cli.kinds.table import kind_of, require_taken
 from conformal_cli.monitor.counting import Ledger
 from conformal_cli.monitor.outcomes import History, OutcomeReader, read_history
-from conformal_cli.monitor.trackers import Trackers, refuse_replayed, require_adaptable
+from conformal_cli.monitor.trackers import Trackers, refuse_replayed
 from conformal_cli.options import AdaptOptions, ColumnOptions, require
 from conformal_cli.threshold import Threshold
 
@@ -34,7 +34,7 @@ class Adapted:
 
 
 def adapt_to(source: Source, threshold: Threshold, flags: ColumnOptions, options: AdaptOptions, run: Run) -> Adapted:
-    require_adaptable(threshold)
+    require_taken(threshold, "adapt")
     replaying = options.every is not None
     if replaying:
         require(flags.time, "--every needs --time COL")

@@ -23,7 +23,7 @@ from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.binding import bind
 from conformal_cli.kinds.cells import recipe_groups
-from conformal_cli.kinds.table import columns_of, task_of
+from conformal_cli.kinds.table import columns_of, require_taken, task_of
 from conformal_cli.kinds.task import Task
 from conformal_cli.layout import Layout
 from conformal_cli.monitor.counting import Fingerprints, LabelledKeys, Ledger, output_keys
@@ -60,7 +60,8 @@ def watch_for_drift(
 ) -> Drift:
     """If the state is to be `kept`, it also records which rows were counted."""
     references = {name: edges for name in ("scores", "outputs") if (edges := getattr(threshold.reference, name))}
-    require(references, task_of(threshold).why_no_drift)
+    require_taken(threshold, "drift")
+    require(references, "drift cannot watch a long table, since the rows of one example are not independent")
     state = state or DriftState(
         format_version=FORMAT_VERSION, threshold=identity(threshold), level=options.level, monitors={}
     )

@@ -25,7 +25,7 @@ from conformal_cli.kinds.columns import TaskColumns
 from conformal_cli.kinds.level_columns import SET, LevelColumns
 from conformal_cli.kinds.read_back import Misses, interval_misses, read_back, set_misses
 from conformal_cli.kinds.steps.checking import note_written_intervals
-from conformal_cli.kinds.table import columns_of, task_of
+from conformal_cli.kinds.table import columns_of, require_taken, takes, task_of
 from conformal_cli.layout import Layout
 from conformal_cli.monitor.counting import (
     Fingerprints,
@@ -36,7 +36,7 @@ from conformal_cli.monitor.counting import (
     identities_in_input,
     output_keys,
 )
-from conformal_cli.monitor.trackers import Track, require_adaptable
+from conformal_cli.monitor.trackers import Track
 from conformal_cli.threshold import Threshold
 from conformal_cli.values.keys import Categories
 
@@ -135,7 +135,7 @@ class OutcomeReader:
     def find(cls, finder: Finder, threshold: Threshold, calendar: bool) -> "OutcomeReader":
         """For what `predict` wrote or, if the file has no predictions, for raw scores."""
         threshold, levels = read_back(finder, threshold)
-        require_adaptable(threshold)
+        require_taken(threshold, "adapt")
         if 0 < len(levels) < len(threshold.alphas):
             raise finder.error("a level of the threshold has no predictions. Give all that predict wrote")
         finder.needed("label", "the labels")
@@ -230,7 +230,7 @@ def _old_keys(
 
 def _with_model_output(finder: Finder, threshold: Threshold) -> Layout | None:
     """predict drops probabilities unless it is told to keep them."""
-    if task_of(threshold).ready_made and not task_of(threshold).gives_intervals:
+    if task_of(threshold).ready_made and not takes(threshold, "intervals()"):
         return None
     try:
         return bind(threshold, finder, labelled=True)[1]

@@ -12,8 +12,7 @@ from conformal_cli.core.ranks import exact, rows_needed
 from conformal_cli.core.tracking import ZERO, LevelTracker, LogTracker, Step, StepSizes, Tracker, window_size
 from conformal_cli.kinds.cells import Cells, group_order
 from conformal_cli.kinds.steps.provenance import now
-from conformal_cli.kinds.steps.writing import stops_adapting
-from conformal_cli.kinds.table import task_of
+from conformal_cli.kinds.table import require_taken, task_of
 from conformal_cli.monitor.counting import Ledger
 from conformal_cli.options import require
 from conformal_cli.schema.calibration import Entry, OpenStep, ScoreList, Tracking
@@ -29,7 +28,7 @@ class Trackers:
 
     def __init__(self, threshold: Threshold) -> None:
         self.task = task_of(threshold)
-        require_adaptable(threshold)
+        require_taken(threshold, "adapt")
         require(
             threshold.columns.weight is None and threshold.half_life is None,
             "a weighted threshold cannot also adapt: adapting takes the place of --weight and --half-life",
@@ -150,18 +149,3 @@ def refuse_replayed(threshold: Threshold) -> None:
         "this threshold was made by a replay, and has no list of the rows that it counted. Replay the longer history "
         "from the calibrated threshold, with --time COL --every PERIOD",
     )
-
-
-def require_adaptable(threshold: Threshold) -> None:
-    require(
-        not task_of(threshold).calibrated_anew,
-        "this threshold follows its history when it is calibrated again. Run calibrate",
-    )
-    require(not threshold.columns.targets, "several targets cannot adapt or take --tolerance. Calibrate on recent rows")
-    require(
-        task_of(threshold).adapts,
-        task_of(threshold).why_no_adapting
-        or f"only set and interval methods can adapt or take --tolerance, and this one is {threshold.method}",
-    )
-    option = stops_adapting(threshold)
-    require(not option, f"a threshold made with {option} cannot adapt or take --tolerance. Calibrate on recent rows")

@@ -15,9 +15,10 @@ from conformal_cli.io.formats.table import CALIBRATION_KEY, Spelling
 from conformal_cli.io.frames import POSITION
 from conformal_cli.io.scan import Run, fold, scan
 from conformal_cli.io.source import Chunk, Source
+from conformal_cli.kinds.accepted import given_flags
 from conformal_cli.kinds.binding import bind
 from conformal_cli.kinds.level_columns import SET_TYPE
-from conformal_cli.kinds.table import columns_of, fitted_from, kind_of
+from conformal_cli.kinds.table import columns_of, fitted_from, kind_of, require_taken
 from conformal_cli.layout import Layout
 from conformal_cli.options import ColumnOptions, PredictOptions, require
 from conformal_cli.prediction.hardest import hardest_rows
@@ -45,6 +46,7 @@ class Prediction:
         self.finder = Finder(source, flags, threshold.columns)
         require(options.online or flags.truth is None, "--truth is for --online; otherwise predict needs no labels")
         self.threshold, layout = bind(threshold, self.finder, labelled=options.online)
+        require_taken(self.threshold, *given_flags(options))
         fitted = fitted_from(self.threshold)
         kind = kind_of(self.threshold)
         labels: Labels = "optional" if options.online else "unused"

@@ -21,7 +21,7 @@ from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.intervals.bands import Intervals
 from conformal_cli.kinds.intervals.columns import layout_for_arrays
 from conformal_cli.kinds.ready_made.binding import as_intervals, as_sets_of_probabilities
-from conformal_cli.kinds.table import columns_of, fitted_from, task_of
+from conformal_cli.kinds.table import columns_of, fitted_from, require_taken
 from conformal_cli.layout import Layout
 from conformal_cli.listener import LISTENER
 from conformal_cli.options import CalibrateOptions, require, take
@@ -147,15 +147,7 @@ _PROBS = "probs"
 class SetArrays:
     def __init__(self, threshold: Calibration) -> None:
         self._threshold = threshold = as_sets_of_probabilities(threshold, INPUT)
-        require(
-            not threshold.columns.has_lists and not task_of(threshold).needs_first_pass,
-            "sets() has a column for each class, but this threshold is for each row's or example's own candidates. "
-            "Use conformal_cli.predict, which also takes a mapping of arrays",
-        )
-        require(
-            task_of(threshold).gives_sets,
-            f"a {threshold.method} threshold gives no sets. Use intervals() or conformal_cli.predict",
-        )
+        require_taken(threshold, "sets()")
         self._classes = threshold.classes or []
         # Calibration had one number for each row: the positive class's.
         self._single = threshold.columns.shape == "single" or len(self._classes) == 1
@@ -287,14 +279,8 @@ _ROLES = {role.name: role for role in REGRESSION_ROLES}
 
 class IntervalArrays:
     def __init__(self, threshold: Calibration) -> None:
-        require(not threshold.columns.targets, "intervals() is for one target. For several, use conformal_cli.predict")
         self._threshold = as_intervals(threshold)
-        if reason := task_of(self._threshold).why_no_arrays:
-            raise UsageError(reason)
-        require(
-            task_of(self._threshold).gives_intervals,
-            f"a {threshold.method} threshold gives no intervals. Use sets() or conformal_cli.predict",
-        )
+        require_taken(self._threshold, "intervals()")
         self._readings: dict[tuple[str, ...], _Reading] = {}
 
     def __call__(self, outputs: dict[str, Any], alpha: float | None, ids: Any, columns: Columns) -> tuple[Any, Any]:

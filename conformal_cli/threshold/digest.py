@@ -2,7 +2,6 @@
 
 import json
 
-from conformal_cli.kinds.table import task_of
 from conformal_cli.schema.calibration import NAMING_KEYS, Calibration, Recipe
 
 # Ready-made scores take these from the first predictions that they meet.
@@ -22,6 +21,6 @@ def calibration_digest(threshold: Calibration) -> str:
     entries = [entry for entry in content["thresholds"] if entry["n"]]
     cells = [{key: entry.get(key) for key in (*NAMING_KEYS, "n", "rank")} for entry in entries]
     parts = [recipe, cells, content.get("reference"), threshold.provenance.digests]
-    if task_of(threshold).calibrated_anew:
+    if threshold.series_history is not None:
         parts = [threshold.alphas, *(recipe.get(key) for key in _SETTINGS)]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]

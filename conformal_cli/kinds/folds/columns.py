@@ -14,31 +14,24 @@ from conformal_cli.columns.rows import Labels, RowReader
 from conformal_cli.columns.target_lists import asks_for_targets
 from conformal_cli.core.ranks import at_rank, conformal_rank, exact
 from conformal_cli.errors import listed, quoted
+from conformal_cli.kinds.accepted import enforce, given_flags
 from conformal_cli.kinds.columns import Discovery
+from conformal_cli.kinds.folds.options import NOT_WITH_FOLDS
 from conformal_cli.kinds.folds.reader import FoldReader
 from conformal_cli.kinds.folds.task import TASK_NAME
 from conformal_cli.kinds.intervals.columns import IntervalColumns, checked_columns
 from conformal_cli.layout import Layout
-from conformal_cli.options import PROBABILITY_FLAGS, flag_name, require
-from conformal_cli.roles import LOWER, PRED, SCORE, SIGMA, UPPER
+from conformal_cli.options import require
+from conformal_cli.roles import PRED
 from conformal_cli.schema.calibration import Calibration, Cell
 from conformal_cli.schema.strict import must
 from conformal_cli.values.keys import natural_order
-
-_UNUSED_FLAGS = (*PROBABILITY_FLAGS, "positive", "features", *(role.name for role in (SIGMA, LOWER, UPPER, SCORE)))
 
 
 class FoldColumns(IntervalColumns):
     @classmethod
     def find(cls, finder: Finder, layout: Layout, method: str) -> Discovery:
-        for name in _UNUSED_FLAGS:
-            require(
-                not getattr(finder.flags, name), f"cv+ takes --pred and --fold, and has no use for {flag_name(name)}"
-            )
-        require(
-            finder.flags.example is None,
-            "--example has no guarantee with cv+. Keep one row of each, or calibrate one model on held-out rows",
-        )
+        enforce(NOT_WITH_FOLDS, given_flags(finder.flags))
         require(not asks_for_targets(finder), "cv+ takes one target. Calibrate each --label with its own --pred")
         finder = finder.with_flags(fold=finder.role("fold", ["fold"]))
         fold, pred = finder.require_roles(
@@ -60,10 +53,6 @@ class FoldColumns(IntervalColumns):
             )
         _refuse_further_fold(finder, stem, layout.folds)
         return replace(layout, fold=None, fold_preds=tuple(finder.present(wanted))).with_roles({PRED: None})
-
-    def usable_flags(self, threshold: Calibration) -> set[str]:
-        # `locate` has a plainer refusal of --fold.
-        return {PRED.name, "fold"}
 
     def reader(self, layout: Layout, labels: Labels, keyed: bool = False) -> RowReader:
         return FoldReader(**vars(super().reader(layout, labels, keyed)))

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from conformal_cli.core import Array
-from conformal_cli.kinds.fitted import Fitted
 from conformal_cli.kinds.folds.columns import FoldColumns
 from conformal_cli.kinds.folds.fitted import FoldFitted
+from conformal_cli.kinds.folds.options import fold_options
 from conformal_cli.kinds.folds.promise import FoldPromise
 from conformal_cli.kinds.folds.task import FOLD_METHODS, TASK_NAME, FoldTask
 from conformal_cli.kinds.intervals.bands import Intervals
@@ -13,18 +13,10 @@ from conformal_cli.kinds.intervals.measure import IntervalMeasure
 from conformal_cli.kinds.intervals.outputs import IntervalOutputs
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.level_columns import written_intervals
-from conformal_cli.options import PredictOptions, require
 from conformal_cli.schema.calibration import Calibration
 
 
 class FoldOutputs(IntervalOutputs):
-    def __init__(self, fitted: Fitted, options: PredictOptions) -> None:
-        require(
-            not (options.quantiles or options.above),
-            "--quantiles and --above have no guarantee with cv+. Calibrate with several --alpha instead",
-        )
-        super().__init__(fitted, options)
-
     def empties(self, regions: Sequence[Intervals]) -> list[Array]:
         """Their test needs the distribution of coverage, which is not known."""
         return []
@@ -40,6 +32,7 @@ FOLDS = Kind(
     name=TASK_NAME,
     title="The method for cross-validation",
     methods=FOLD_METHODS,
+    options=fold_options,
     task=FoldTask,
     columns=FoldColumns,
     outputs=FoldOutputs,

@@ -17,7 +17,7 @@ from conformal_cli.kinds.intervals.methods import INTERVAL_METHODS
 from conformal_cli.kinds.intervals.task import IntervalTask
 from conformal_cli.kinds.method import by_name
 from conformal_cli.kinds.scored import Scored
-from conformal_cli.options import CalibrateOptions, require
+from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import ScoreList
 
 TASK_NAME = "cross_validation"
@@ -29,35 +29,9 @@ FOLD_METHODS = by_name(
         paper="Barber, Candès, Ramdas and Tibshirani (2021), Predictive Inference with the Jackknife+",
     )
 )
-# Other interval methods take these.
-_WITHOUT_GUARANTEE = ("delta", "weight", "half_life", "pool_rare", "each", "keep_scores")
 
 
 class FoldTask(IntervalTask):
-    adapts = False
-    why_no_adapting = "cv+ has no one limit that could adapt or take --tolerance. Calibrate again on recent rows"
-    why_no_drift = (
-        "drift cannot watch cv+, whose calibration errors come from several models and are not independent. "
-        "Use report --fail-under"
-    )
-    why_no_arrays = (
-        "a cv+ threshold needs a prediction from each fold's model. Use conformal_cli.predict, which also takes a "
-        "mapping of arrays"
-    )
-
-    def accepted_options(self) -> set[str]:
-        return {"side", "min", "max", *_WITHOUT_GUARANTEE}
-
-    def check_options(self, options: CalibrateOptions) -> None:
-        why = "has no guarantee with cv+. Leave it out, or calibrate one model on held-out rows"
-        self.refuse_options(options, _WITHOUT_GUARANTEE, why)
-        columns = self.recipe.columns
-        for name in columns.by:
-            require(
-                name not in (columns.pred, columns.fold),
-                f"--by {quoted(name)} cannot group new rows, which have a prediction from every fold. Leave it out",
-            )
-
     def notes(self, rows: Rows, options: CalibrateOptions) -> dict[str, Array]:
         return {FOLD: rows.numbers[FOLD].astype(np.int16)}
 

@@ -6,6 +6,7 @@ from conformal_cli.kinds.forecasts.columns import ForecastColumns
 from conformal_cli.kinds.forecasts.fitted import ForecastFitted
 from conformal_cli.kinds.forecasts.measure import ForecastMeasure
 from conformal_cli.kinds.forecasts.methods import FORECAST_METHODS, TASK_NAME
+from conformal_cli.kinds.forecasts.options import forecast_options
 from conformal_cli.kinds.forecasts.outputs import ForecastOutputs
 from conformal_cli.kinds.forecasts.promise import ForecastPromise
 from conformal_cli.kinds.forecasts.task import ForecastTask
@@ -16,6 +17,7 @@ FORECASTS = Kind(
     name=TASK_NAME,
     title="Methods for forecasts, with --series",
     methods=FORECAST_METHODS,
+    options=forecast_options,
     task=ForecastTask,
     columns=ForecastColumns,
     outputs=ForecastOutputs,

@@ -18,7 +18,7 @@ from conformal_cli.kinds.intervals.bands import Intervals
 from conformal_cli.kinds.intervals.outputs import IntervalOutputs
 from conformal_cli.kinds.outputs import Column
 from conformal_cli.layout import Layout
-from conformal_cli.options import PredictOptions, require
+from conformal_cli.options import PredictOptions
 from conformal_cli.values.arrays import to_arrow, value_type
 
 
@@ -26,11 +26,6 @@ class ForecastOutputs(IntervalOutputs):
     fitted: ForecastFitted
 
     def __init__(self, fitted: Fitted, options: PredictOptions) -> None:
-        require(not options.delay, "a backtest takes each label at its own time, so --delay has no meaning for it")
-        require(
-            fitted.threshold.columns.quantiles or not (options.quantiles or options.above),
-            "for forecasts, --quantiles needs a threshold made with --quantile-columns, and there is no --above",
-        )
         super().__init__(fitted, options)
         assert self.threshold.series_history is not None
         self._history = self.threshold.series_history

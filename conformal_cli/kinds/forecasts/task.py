@@ -16,9 +16,6 @@ from conformal_cli.kinds.intervals.task import IntervalTask
 
 class ForecastTask(IntervalTask):
     method_type = ForecastMethod
-    adapts = False
-    calibrated_anew = True
-    why_no_drift = "drift cannot watch forecasts, whose rows are not independent. Use report --fail-under"
 
     def _own_numbers(self, rows: Rows) -> Numbers:
         return rows.numbers
@@ -31,9 +28,6 @@ class ForecastTask(IntervalTask):
         return Intervals(
             *(np.clip(end, self.recipe.min, self.recipe.max) for end in (intervals.lower, intervals.upper))
         )
-
-    def accepted_options(self) -> set[str]:
-        return {"side", "min", "max", "whole"}
 
     def errors(self, rows: Rows, alphas: Sequence[float]) -> tuple[Array, Array, Scores]:
         """In float32: each row's distance from the centre, the size of that centre, and its scores before scaling."""

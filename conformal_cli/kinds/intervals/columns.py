@@ -91,12 +91,6 @@ class IntervalColumns(TaskColumns):
         columns = finder.require_roles({role.name: role.meaning for role in used})
         return layout.with_roles(dict(zip(used, columns, strict=True)))
 
-    def usable_flags(self, threshold: Calibration) -> set[str]:
-        # The same flags as at calibration: those that `auto` chose among, and a prediction beside quantiles.
-        accepted_then = REGRESSION_ROLES if threshold.provenance.choice else (PRED,)
-        usable = super().usable_flags(threshold) | {role.name for role in accepted_then}
-        return usable | {"quantile_columns"} if threshold.columns.quantiles else usable
-
     def check_file(self, file: Calibration) -> None:
         levels = file.columns.quantile_levels
         must(len(levels) == len(file.columns.quantiles), "the quantile columns and their levels do not pair up")

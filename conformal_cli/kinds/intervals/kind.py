@@ -3,6 +3,7 @@
 from conformal_cli.kinds.intervals.columns import IntervalColumns
 from conformal_cli.kinds.intervals.measure import IntervalMeasure
 from conformal_cli.kinds.intervals.methods import INTERVAL_METHODS
+from conformal_cli.kinds.intervals.options import interval_options
 from conformal_cli.kinds.intervals.outputs import IntervalOutputs
 from conformal_cli.kinds.intervals.promise import IntervalPromise
 from conformal_cli.kinds.intervals.task import IntervalTask
@@ -14,6 +15,7 @@ INTERVALS = Kind(
     name="regression",
     title="Methods for intervals",
     methods=INTERVAL_METHODS,
+    options=interval_options,
     task=IntervalTask,
     columns=IntervalColumns,
     outputs=IntervalOutputs,

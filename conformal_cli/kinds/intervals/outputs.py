@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -29,15 +28,12 @@ _TELLING_ROWS = 100
 
 
 class IntervalOutputs(OutputColumns):
-    accepted_options: ClassVar[tuple[str, ...]] = ("hardest", "quantiles", "above")
     results_name = "intervals"
 
     def __init__(self, fitted: Fitted, options: PredictOptions) -> None:
         super().__init__(fitted, options)
-        self._corrected = None
-        if self.threshold.columns.quantiles:
-            require(not options.above, "--above needs a point prediction and --keep-scores, not a grid of quantiles")
-            self._corrected = CorrectedQuantiles(fitted, options.quantiles) if options.quantiles else None
+        corrects = self.threshold.columns.quantiles and options.quantiles
+        self._corrected = CorrectedQuantiles(fitted, options.quantiles) if corrects else None
         require(
             self.threshold.residuals or self._corrected or not (options.quantiles or options.above),
             "--quantiles and --above need a threshold made with --keep-scores from labels and predictions",

@@ -13,7 +13,7 @@ from conformal_cli.core.draws import Purpose
 from conformal_cli.core.limits import Limits
 from conformal_cli.core.rows import Rows, summary
 from conformal_cli.core.ties import Reach
-from conformal_cli.errors import has_extra, require_extra
+from conformal_cli.errors import has_extra
 from conformal_cli.kinds.intervals.bands import Band, Intervals
 from conformal_cli.kinds.intervals.boosting import fit_tables
 from conformal_cli.kinds.intervals.features import feature_numbers, with_categories
@@ -31,8 +31,6 @@ _UNBOUNDED = Reach(np.array(np.inf))
 
 class IntervalTask(Task[Intervals, IntervalMethod]):
     method_type = IntervalMethod
-    adapts = True
-    gives_intervals = True
     has_p_values = False
     output_name = "the prediction"
     cost_figure = "winkler"
@@ -107,24 +105,6 @@ class IntervalTask(Task[Intervals, IntervalMethod]):
 
     def ends(self, band: Band, below: Reach, above: Reach) -> Intervals:
         return band.intervals(below, above, self.recipe.min, self.recipe.max)
-
-    def accepted_options(self) -> set[str]:
-        options = {"delta", "side", "min", "max", "weight", "half_life", "pool_rare", "each", "whole"}
-        if self.by_level:
-            # A grid keeps all that its quantiles need in any case.
-            return options - {"weight"} | {"keep_scores"}
-        if self.chooses or self.method.has_features:
-            options.add("features")
-        return options | {"keep_scores"} if self.method.centred else options
-
-    def check_options(self, options: CalibrateOptions) -> None:
-        if self.method.has_features or self.recipe.columns.features:
-            require_extra("learned", "--features" if self.recipe.columns.features else "--method learned")
-        require(not (self.ready_made and self.recipe.breaks_ties), "ties=random needs the model's own output")
-        require(
-            not self.ready_made or self._has_residuals or self.sides == (None,),
-            "bounding a side on its own needs signed errors (label - prediction) and --method signed",
-        )
 
     def calibration_scores(self, rows: Rows, keep_scores: bool = False) -> Scores:
         scores = super().calibration_scores(rows)

@@ -7,7 +7,8 @@ from conformal_cli.columns.find_probs import Found, check_class_names, find_prob
 from conformal_cli.columns.finder import Finder, joined_list
 from conformal_cli.errors import listed
 from conformal_cli.kinds.columns import Discovery
-from conformal_cli.kinds.lists.task import LIST_METHODS, NO_CLASSES
+from conformal_cli.kinds.lists.options import NO_CLASSES
+from conformal_cli.kinds.lists.task import LIST_METHODS
 from conformal_cli.kinds.method import AUTO_METHOD
 from conformal_cli.layout import Layout
 from conformal_cli.options import require

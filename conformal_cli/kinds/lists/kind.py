@@ -5,6 +5,7 @@ from conformal_cli.kinds.level_columns import written_sets
 from conformal_cli.kinds.lists.columns import ListColumns
 from conformal_cli.kinds.lists.finding import NAME
 from conformal_cli.kinds.lists.measure import ListMeasure
+from conformal_cli.kinds.lists.options import list_options
 from conformal_cli.kinds.lists.outputs import ListOutputs
 from conformal_cli.kinds.lists.promise import ListPromise
 from conformal_cli.kinds.lists.task import LIST_METHODS, ListTask
@@ -14,6 +15,7 @@ LISTS = Kind(
     name=NAME,
     title="Methods for lists of candidates, with --partial",
     methods=LIST_METHODS,
+    options=list_options,
     task=ListTask,
     columns=ListColumns,
     outputs=ListOutputs,

@@ -10,20 +10,13 @@ from conformal_cli.core import Array
 from conformal_cli.core.membership import Sets
 from conformal_cli.core.rows import Rows
 from conformal_cli.io.scan import Run
-from conformal_cli.kinds.fitted import Fitted
 from conformal_cli.kinds.level_columns import SET, SIZE
-from conformal_cli.kinds.lists.task import NO_CLASSES
 from conformal_cli.kinds.outputs import Column
 from conformal_cli.kinds.sets.outputs import SetOutputs
-from conformal_cli.options import PredictOptions, require
 from conformal_cli.values.arrays import lists, to_arrow
 
 
 class ListOutputs(SetOutputs):
-    def __init__(self, fitted: Fitted, options: PredictOptions) -> None:
-        require(not options.p_values, f"--p-values {NO_CLASSES}. Leave it out")
-        super().__init__(fitted, options)
-
     def _set_columns(self, rows: Rows, sets: Sets, suffix: str) -> Iterator[Column]:
         if self.options.non_empty:
             empty = np.flatnonzero((sets.sizes == 0) & (rows.lists.sizes > 0))

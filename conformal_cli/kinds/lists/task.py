@@ -13,16 +13,13 @@ from conformal_cli.errors import DataError
 from conformal_cli.kinds.lists.regions import prediction_sets, true_scores
 from conformal_cli.kinds.sets.methods import SET_METHODS, SetMethod
 from conformal_cli.kinds.sets.task import SetTask
-from conformal_cli.options import CalibrateOptions, require
 
 # A method that learns a number for each class, or follows their order, needs to know them all.
 LIST_METHODS = {name: method for name, method in SET_METHODS.items() if method.learn is None and not method.ordered}
-NO_CLASSES = "needs the same classes in every row, and these rows list their own"
 
 
 class ListTask(SetTask):
     methods: ClassVar[dict[str, SetMethod]] = LIST_METHODS
-    gives_sets = False
     often_misses = True
 
     def scores(self, rows: Rows, stage: Purpose) -> Scores:
@@ -38,15 +35,6 @@ class ListTask(SetTask):
     def truth(self, rows: Rows) -> Array:
         assert rows.listed_at is not None
         return rows.listed_at
-
-    def check_options(self, options: CalibrateOptions) -> None:
-        self.refuse_options(options, ("per_class", "clustered", "keep_scores"), f"{NO_CLASSES}. Leave it out")
-        self.refuse_options(options, ("each",), "has no guarantee where the truth may not be listed. Use --by")
-        require(
-            self.recipe.columns.weight is None and options.half_life is None,
-            "--weight and --half-life can call for every class, which a partial list cannot give. Leave them out",
-        )
-        super().check_options(options)
 
     def check_comparable(self, rows: Rows, alpha: float, name: str) -> None:
         unlisted = float((self.truth(rows) < 0).mean())

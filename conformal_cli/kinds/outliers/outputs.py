@@ -19,7 +19,6 @@ Counted: TypeAlias = tuple[Array, Array]
 
 
 class OutlierOutputs(OutputColumns):
-    accepted_options = ("fdr", "p_values")
     # With --fdr, the largest p-value to flag.
     _discovery_cut = -1.0
 

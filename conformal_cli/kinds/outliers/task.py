@@ -9,7 +9,6 @@ from conformal_cli.core.ties import with_tie_slack
 from conformal_cli.kinds.fitted import cells_of_rows
 from conformal_cli.kinds.method import ANY_SCORE, Method, Param, by_name
 from conformal_cli.kinds.task import Task
-from conformal_cli.options import CalibrateOptions, require
 from conformal_cli.roles import SCORE
 from conformal_cli.schema.calibration import Recipe
 
@@ -49,15 +48,6 @@ class OutlierTask(Task[Array, Method]):
 
     def region(self, rows: Rows, limits: LevelLimits) -> Array:
         return self.least_oddness(rows) > limits[None].loosest[cells_of_rows(rows)]
-
-    def accepted_options(self) -> set[str]:
-        return {"delta", "keep_scores"}
-
-    def check_options(self, options: CalibrateOptions) -> None:
-        require(
-            options.delta is None,
-            "--delta has no guarantee for outlier p-values, which hold on average over calibration sets",
-        )
 
     def calibration_rows(self, rows: Rows) -> Rows:
         rows = rows.with_labels()

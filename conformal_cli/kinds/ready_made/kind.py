@@ -11,12 +11,13 @@ from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.level_columns import INTERVAL_LOWER, SET, LevelColumns, calibrated_levels, find_levels
 from conformal_cli.kinds.method import Method, by_name
 from conformal_cli.kinds.ready_made.binding import GIVEN, UNDECIDED_TASK
+from conformal_cli.kinds.ready_made.options import undecided_options
 from conformal_cli.kinds.scored import Scored
 from conformal_cli.kinds.sets.columns import SetColumns
 from conformal_cli.kinds.sets.kind import SETS
 from conformal_cli.kinds.sets.promise import SetPromise
 from conformal_cli.kinds.task import Task
-from conformal_cli.options import CalibrateOptions, require
+from conformal_cli.options import CalibrateOptions
 from conformal_cli.roles import SCORE
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.schema.strict import must
@@ -25,23 +26,11 @@ _UNDECIDED = "a file of the model's output must first decide between sets and in
 
 
 class UndecidedTask(Task[None, Method]):
-    adapts = True
-
     def scores(self, rows: Rows, stage: Purpose) -> Scores:
         return {None: rows.numbers[SCORE.name]}
 
     def region(self, rows: Rows, limits: LevelLimits) -> None:
         raise NotImplementedError(_UNDECIDED)
-
-    def accepted_options(self) -> set[str]:
-        return {"delta", "per_class", "weight", "half_life", "keep_scores"}
-
-    def check_options(self, options: CalibrateOptions) -> None:
-        require(
-            self.recipe.columns.example is None,
-            "--example needs to know the --method of ready-made scores. If they are a retriever's, pass --method hit, "
-            "and the relevant items with --label COL or --truth FILE",
-        )
 
     def file_fields(self, scored: Scored, tuning: Rows | None, options: CalibrateOptions, name: str) -> dict[str, Any]:
         scores = scored.scores[None]
@@ -74,6 +63,7 @@ READY_MADE = Kind(
             paper="Vovk (2012), Conditional Validity of Inductive Conformal Predictors",
         )
     ),
+    options=undecided_options,
     task=UndecidedTask,
     columns=UndecidedColumns,
     outputs=SETS.outputs,

@@ -4,6 +4,7 @@ from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.retrieval.columns import NAME, HitColumns
 from conformal_cli.kinds.retrieval.measure import REPORT_KIND, HitMeasure
 from conformal_cli.kinds.retrieval.methods import HIT_METHODS
+from conformal_cli.kinds.retrieval.options import hit_options
 from conformal_cli.kinds.retrieval.outputs import HitOutputs
 from conformal_cli.kinds.retrieval.promise import HitPromise
 from conformal_cli.kinds.retrieval.task import HitTask
@@ -13,6 +14,7 @@ RETRIEVAL = Kind(
     name=NAME,
     title="A method for retrieval (a long table, with --example)",
     methods=HIT_METHODS,
+    options=hit_options,
     task=HitTask,
     columns=HitColumns,
     outputs=HitOutputs,

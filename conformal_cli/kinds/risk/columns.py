@@ -21,7 +21,6 @@ from conformal_cli.kinds.risk.task import RiskTask
 from conformal_cli.kinds.risk.unlisted import unlisted_positives
 from conformal_cli.kinds.scored import Scored
 from conformal_cli.layout import Layout
-from conformal_cli.schema.calibration import Calibration
 
 
 class RiskColumns(TaskColumns):
@@ -36,9 +35,6 @@ class RiskColumns(TaskColumns):
         located = locate_classes(finder, layout, self.recipe.classes or [], layout.taken)
         refuse_score_of_another_class(finder, self.recipe.columns, located)
         return located
-
-    def usable_flags(self, threshold: Calibration) -> set[str]:
-        return super().usable_flags(threshold) - {"partial"}
 
     def with_truth(self, finder: Finder) -> Layout:
         before = self.recipe.columns

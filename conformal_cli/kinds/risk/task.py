@@ -13,7 +13,7 @@ from conformal_cli.kinds.risk.cuts import item_arrays
 from conformal_cli.kinds.risk.methods import RiskMethod
 from conformal_cli.kinds.task import Task
 from conformal_cli.layout import Layout
-from conformal_cli.options import CalibrateOptions, require
+from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Recipe
 
 
@@ -26,7 +26,6 @@ class RiskTask(Task[Array, RiskMethod]):
     """The region is a mark on each kept item, of shape (classes, rows)."""
 
     method_type = RiskMethod
-    gives_sets = True
 
     def __init__(self, recipe: Recipe, method: RiskMethod) -> None:
         super().__init__(recipe, method)
@@ -37,12 +36,6 @@ class RiskTask(Task[Array, RiskMethod]):
     @property
     def rows_are_items(self) -> bool:
         return self.recipe.columns.example is not None
-
-    def check_options(self, options: CalibrateOptions) -> None:
-        require(
-            self.method.has_ties or not self.recipe.breaks_ties,
-            f"{self.method.name} has no guarantee with ties=random. Leave it out",
-        )
 
     def with_slack(self, values: Array) -> Array:
         return with_tie_slack(values)

@@ -4,7 +4,6 @@ from conformal_cli.columns.find_classes import locate_classes
 from conformal_cli.columns.finder import Finder
 from conformal_cli.kinds.columns import TaskColumns
 from conformal_cli.layout import Layout
-from conformal_cli.schema.calibration import Calibration
 
 
 class SetColumns(TaskColumns):
@@ -12,7 +11,3 @@ class SetColumns(TaskColumns):
 
     def locate(self, finder: Finder, layout: Layout) -> Layout:
         return locate_classes(finder, layout, self.recipe.classes or [], layout.taken)
-
-    def usable_flags(self, threshold: Calibration) -> set[str]:
-        flags = super().usable_flags(threshold)
-        return flags if threshold.columns.partial else flags - {"partial"}

@@ -7,6 +7,7 @@ from conformal_cli.kinds.sets.accuracy import RAW_PROBABILITIES
 from conformal_cli.kinds.sets.columns import SetColumns
 from conformal_cli.kinds.sets.measure import SetMeasure
 from conformal_cli.kinds.sets.methods import SET_METHODS
+from conformal_cli.kinds.sets.options import set_options
 from conformal_cli.kinds.sets.outputs import SetOutputs
 from conformal_cli.kinds.sets.promise import SetPromise
 from conformal_cli.kinds.sets.task import CLUSTERS, TEMPERATURE, SetTask
@@ -15,6 +16,7 @@ SETS = Kind(
     name="classification",
     title="Methods for sets",
     methods=SET_METHODS,
+    options=set_options,
     task=SetTask,
     columns=SetColumns,
     outputs=SetOutputs,

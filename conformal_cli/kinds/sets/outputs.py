@@ -14,7 +14,7 @@ from conformal_cli.kinds.level_columns import AUTO, DECISION, P_VALUE, REVIEW, R
 from conformal_cli.kinds.outputs import Column, OutputColumns
 from conformal_cli.kinds.sets.candidates import BLOCK_ROWS
 from conformal_cli.kinds.sets.routing import Router
-from conformal_cli.kinds.sets.task import TEMPERATURE, SetTask
+from conformal_cli.kinds.sets.task import SetTask
 from conformal_cli.options import PredictOptions, require
 from conformal_cli.values.arrays import coded, texts, to_arrow
 
@@ -22,14 +22,11 @@ CALIBRATED = "calibrated"
 
 
 class SetOutputs(OutputColumns):
-    accepted_options = ("non_empty", "route", "hardest", "p_values", "probabilities")
     results_name = "sets"
 
     def __init__(self, fitted: Fitted, options: PredictOptions) -> None:
         super().__init__(fitted, options)
         require(not options.p_values or self.threshold.scores, "--p-values needs a threshold made with --keep-scores")
-        if options.probabilities:
-            self.check_calibrates()
         self._classes = texts(self.threshold.classes or [])
         self._router = Router(fitted) if options.route or self.threshold.auto_lane else None
 
@@ -44,16 +41,6 @@ class SetOutputs(OutputColumns):
             yield from self._p_value_columns(rows)
         if self.options.probabilities:
             yield from self.probability_columns(rows)
-
-    def check_calibrates(self) -> None:
-        columns = self.threshold.columns
-        require(not columns.partial, "--probabilities needs a probability for every class, which --partial rows lack")
-        binary = " or, for two classes, --method venn-abers" if len(self.threshold.classes or ()) == 2 else ""
-        require(
-            TEMPERATURE.name in self.threshold.params,
-            "--probabilities needs a threshold that has learned to calibrate them. Calibrate on the model's "
-            f"probabilities with --param temperature=fit{binary}",
-        )
 
     def probability_columns(self, rows: Rows) -> Iterator[Column]:
         probs = self.fitted.task.prepared(rows).probs

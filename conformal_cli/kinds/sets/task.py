@@ -23,7 +23,7 @@ from conformal_cli.kinds.sets.methods import SET_METHODS, SetMethod, Settings, f
 from conformal_cli.kinds.sets.order import places_in_order
 from conformal_cli.kinds.sets.regions import Grid, all_scores, prediction_sets, true_scores
 from conformal_cli.kinds.task import Task
-from conformal_cli.options import CalibrateOptions, require
+from conformal_cli.options import CalibrateOptions
 from conformal_cli.roles import SCORE
 from conformal_cli.schema.calibration import Entry, Recipe
 
@@ -35,8 +35,6 @@ _MOST_UNSCORED_LABELS = 1000
 class SetTask(Task[Sets, SetMethod]):
     method_type = SetMethod
     methods: ClassVar[dict[str, SetMethod]] = SET_METHODS
-    adapts = True
-    gives_sets = True
     cost_name = "mean set size"
     cost_figure = "mean_set_size"
 
@@ -81,26 +79,6 @@ class SetTask(Task[Sets, SetMethod]):
             # Equal outputs must get one draw at calibration and at prediction, or a whole tie could fall outside.
             stage = Purpose.OUTPUT
         return uniform(self.recipe.seed, stage, rows.draw_keys)
-
-    def accepted_options(self) -> set[str]:
-        options = {"delta", "per_class", "weight", "half_life", "keep_scores"}
-        if self.method.ordered:
-            options.add("order")
-        return options if self.ready_made else options | {"clustered", "max_auto_error", "pool_rare", "each"}
-
-    def check_options(self, options: CalibrateOptions) -> None:
-        params = self.recipe.params
-        require(TEMPERATURE.name not in params or not self.ready_made, "a temperature needs probabilities or logits")
-        require(
-            TEMPERATURE.name not in params or not self.recipe.columns.partial,
-            "a temperature would make each row sum to 1, so it cannot be combined with --partial",
-        )
-        require(not (self.ready_made and self.recipe.breaks_ties), "ties=random needs the model's own output")
-        require(
-            not (self.method.ordered and (options.per_class or options.clustered)),
-            f"a threshold for each class would leave gaps in the sets of {self.method.name}. Choose one",
-        )
-        require(CLUSTERS.name not in params or options.clustered, "--param clusters needs --clustered")
 
     def notes(self, rows: Rows, options: CalibrateOptions) -> dict[str, Array]:
         notes = super().notes(rows, options)

@@ -35,10 +35,6 @@ class TargetsColumns(TaskColumns):
         layout = _with_lists(layout, {role: later_columns(finder, calibrated, role) for role in roles})
         return replace(layout, label=None)
 
-    def usable_flags(self, threshold: Calibration) -> set[str]:
-        first = self.task.targets[0]
-        return IntervalColumns(first).usable_flags(threshold.changed(columns=first.recipe.columns))
-
     def with_truth(self, finder: Finder) -> Layout:
         calibrated = self.recipe.columns
         layout = _with_lists(calibrated, {LABEL: later_columns(finder, calibrated, LABEL)})

@@ -8,11 +8,12 @@ from dataclasses import replace
 from conformal_cli.columns.finder import Finder, joined_list
 from conformal_cli.columns.target_lists import listed_columns, target_names
 from conformal_cli.errors import UsageError, counted, listed, pasted, quoted
+from conformal_cli.kinds.accepted import enforce, given_flags
 from conformal_cli.kinds.columns import Discovery
 from conformal_cli.kinds.intervals.columns import implied_method, interval_columns, with_any_features
 from conformal_cli.kinds.intervals.methods import INTERVAL_METHODS
 from conformal_cli.kinds.method import AUTO_METHOD
-from conformal_cli.kinds.targets import allowed
+from conformal_cli.kinds.targets.options import NOT_WITH_TARGETS
 from conformal_cli.kinds.targets.rows import LABEL, ROLE_NAMES
 from conformal_cli.layout import Layout
 from conformal_cli.names import plain
@@ -25,7 +26,7 @@ MOST_TARGETS = 200
 
 def discover_targets(finder: Finder, layout: Layout, method: str | None) -> Discovery:
     """Only flags name the columns, since a common name could not say which target it is for."""
-    allowed.refuse_others(finder.flags, allowed.COLUMNS)
+    enforce(NOT_WITH_TARGETS, given_flags(finder.flags))
     lists = paired_lists(finder)
     require(layout.weight not in lists[LABEL], "--weight names a label, which is unknown when predicting")
     first = finder.with_flags(**{role: columns[0] for role, columns in lists.items()})

@@ -16,7 +16,6 @@ from conformal_cli.kinds.intervals.bands import Intervals
 from conformal_cli.kinds.intervals.outputs import IntervalOutputs
 from conformal_cli.kinds.level_columns import target_ends
 from conformal_cli.kinds.outputs import Column, OutputColumns
-from conformal_cli.kinds.targets import allowed
 from conformal_cli.kinds.targets.rows import of_target
 from conformal_cli.kinds.targets.task import Box, any_empty
 from conformal_cli.options import PredictOptions
@@ -28,7 +27,6 @@ class TargetsOutputs(OutputColumns):
     results_name = "rows' intervals"
 
     def __init__(self, fitted: Fitted, options: PredictOptions) -> None:
-        allowed.refuse_others(options, allowed.PREDICT)
         super().__init__(fitted, options)
         self._names = target_names(self.threshold.columns)
         self._warnings = IntervalOutputs(fitted, options)

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from conformal_cli.columns.finder import Finder, joined_list
 from conformal_cli.columns.target_lists import interval_suffixes, target_names
 from conformal_cli.errors import listed, pasted
+from conformal_cli.kinds.accepted import enforce, given_flags
 from conformal_cli.kinds.level_columns import INTERVAL_LOWER, LevelColumns, find_levels, target_levels, written_targets
 from conformal_cli.kinds.measure import Measure, Measured
-from conformal_cli.kinds.targets import allowed
 from conformal_cli.kinds.targets.finding import paired_lists
 from conformal_cli.kinds.targets.measure import TargetsMeasure
+from conformal_cli.kinds.targets.options import NOT_WITH_TARGETS
 from conformal_cli.kinds.targets.reader import TargetsReader
 from conformal_cli.kinds.targets.rows import LABEL
 from conformal_cli.layout import Layout
@@ -19,7 +20,7 @@ from conformal_cli.roles import LOWER, UPPER
 
 def targets_measure(finder: Finder) -> Measure:
     flags = finder.flags
-    allowed.refuse_others(flags, allowed.COLUMNS)
+    enforce(NOT_WITH_TARGETS, given_flags(flags))
     if flags.lower is not None or flags.upper is not None:
         return _foreign(finder)
     labels = written_targets(finder) if flags.label is None else paired_lists(finder)[LABEL]

@@ -16,7 +16,6 @@ from conformal_cli.kinds.intervals.bands import Intervals
 from conformal_cli.kinds.intervals.methods import IntervalMethod
 from conformal_cli.kinds.intervals.task import IntervalTask
 from conformal_cli.kinds.sample import Candidate, Sample
-from conformal_cli.kinds.targets import allowed
 from conformal_cli.kinds.targets.rows import ROLE_NAMES, number_key, of_target
 from conformal_cli.kinds.targets.scaling import Scaling
 from conformal_cli.kinds.targets.stored import scalings_in, target_recipes, with_learned
@@ -70,13 +69,6 @@ class TargetsTask(Task[Box, IntervalMethod]):
             task.region(task.prepared(own), {side: scaling.limits(joint) for side, scaling in scalings.items()})
             for (task, own), scalings in zip(self._each(rows), self.scalings, strict=True)
         ]
-
-    def accepted_options(self) -> set[str]:
-        return self.targets[0].accepted_options()
-
-    def check_options(self, options: CalibrateOptions) -> None:
-        allowed.refuse_others(options, allowed.CALIBRATE)
-        self.targets[0].check_options(options)
 
     def output(self, rows: Rows) -> Array:
         return self.targets[0].output(of_target(rows, 0))

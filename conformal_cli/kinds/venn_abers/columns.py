@@ -7,30 +7,22 @@ from conformal_cli.columns.find_classes import name_classes
 from conformal_cli.columns.find_probs import find_probabilities
 from conformal_cli.columns.finder import Finder, choices
 from conformal_cli.errors import counted, listed
+from conformal_cli.kinds.accepted import enforce, given_flags
 from conformal_cli.kinds.columns import Discovery
 from conformal_cli.kinds.sets.columns import SetColumns
+from conformal_cli.kinds.venn_abers.options import NOT_WITH_VENN_ABERS
 from conformal_cli.kinds.venn_abers.outputs import ENDS
 from conformal_cli.kinds.venn_abers.task import TASK_NAME
 from conformal_cli.layout import Layout
-from conformal_cli.options import flag_name, require
-from conformal_cli.roles import REGRESSION_ROLES, SCORE
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.schema.strict import must
 from conformal_cli.values.keys import keys_of
-
-_UNUSED_FLAGS = ("partial", "candidates", "features", *(role.name for role in (*REGRESSION_ROLES, SCORE)))
 
 
 class VennAbersColumns(SetColumns):
     @classmethod
     def find(cls, finder: Finder, layout: Layout, method: str) -> Discovery:
-        for name in _UNUSED_FLAGS:
-            require(
-                not getattr(finder.flags, name),
-                f"venn-abers takes a binary model's --probs, and has no use for {flag_name(name)}. For a margin, "
-                "add --logits",
-            )
-        require(finder.flags.example is None, "--example has no guarantee with venn-abers. Keep one row of each")
+        enforce(NOT_WITH_VENN_ABERS, given_flags(finder.flags))
         layout = replace(layout, label=finder.role("label"))
         labels = [] if layout.label is None else finder.survey.distinct(layout.label, enough=2)
         found = find_probabilities(finder, labels, layout.taken)

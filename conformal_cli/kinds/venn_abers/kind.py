@@ -7,6 +7,7 @@ from conformal_cli.kinds.level_columns import written_sets
 from conformal_cli.kinds.sets.measure import SetMeasure
 from conformal_cli.kinds.venn_abers.columns import VennAbersColumns
 from conformal_cli.kinds.venn_abers.fitted import VennAbersFitted
+from conformal_cli.kinds.venn_abers.options import venn_abers_options
 from conformal_cli.kinds.venn_abers.outputs import VennAbersOutputs
 from conformal_cli.kinds.venn_abers.promise import VennAbersPromise
 from conformal_cli.kinds.venn_abers.task import TASK_NAME, VENN_ABERS_METHODS, VennAbersTask
@@ -23,6 +24,7 @@ VENN_ABERS = Kind(
     name=TASK_NAME,
     title="The method for binary probabilities",
     methods=VENN_ABERS_METHODS,
+    options=venn_abers_options,
     task=VennAbersTask,
     columns=VennAbersColumns,
     outputs=VennAbersOutputs,

@@ -14,9 +14,6 @@ ENDS = ("low", "high")
 class VennAbersOutputs(SetOutputs):
     fitted: VennAbersFitted
 
-    def check_calibrates(self) -> None:
-        return
-
     def probability_columns(self, rows: Rows) -> Iterator[Column]:
         pair = self.fitted.pair(rows)
         yield from self.by_class(self.fitted.merged(*pair))

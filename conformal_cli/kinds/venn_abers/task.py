@@ -27,22 +27,13 @@ VENN_ABERS_METHODS = by_name(
         paper="Vovk and Petej (2014), Venn-Abers Predictors",
     )
 )
-# The set methods take these.
-_WITHOUT_GUARANTEE = ("weight", "half_life", "clustered", "pool_rare", "each")
 _PROBABILITY = "probability"
 
 
 class VennAbersTask(SetTask):
-    adapts = False
-    why_no_adapting = "the probabilities of venn-abers cannot adapt or take --tolerance. Calibrate again on recent rows"
-
     def positive_probability(self, rows: Rows) -> Array:
         assert rows.probs is not None
         return to_float64(rows.probs[positive_place(self.recipe)])
-
-    def check_options(self, options: CalibrateOptions) -> None:
-        why = "has no guarantee for the probabilities of venn-abers. Leave it out or, for sets alone, use --method lac"
-        self.refuse_options(options, _WITHOUT_GUARANTEE, why)
 
     def notes(self, rows: Rows, options: CalibrateOptions) -> dict[str, Array]:
         return super().notes(rows, options) | {_PROBABILITY: self.positive_probability(rows)}
