@@ -12,7 +12,6 @@ import conformal_cli
 from conformal_cli import DataError, Threshold, UsageError
 from conformal_cli.kinds.intervals.bands import Band
 from conformal_cli.kinds.intervals.methods import INTERVAL_METHODS, IntervalMethod
-from conformal_cli.kinds.targets import allowed
 
 UNITS = {"cost": 1000.0, "days": 1.0, "rate": 0.001}
 LISTS = {"label": list(UNITS), "pred": [f"pred_{name}" for name in UNITS]}
@@ -213,10 +212,9 @@ def test_flags_that_make_no_targets_are_refused(conformal, flags, says):
     conformal(f"calibrate {save(orders(99), 'cal.csv')} {flags}", 2, says)
 
 
-def test_an_option_that_is_not_listed_is_refused(monkeypatch):
-    monkeypatch.setattr(allowed, "CALIBRATE", ("alpha",))
-    with pytest.raises(UsageError, match="--seed does not go with several targets"):
-        calibrate(orders(99), **LISTS, seed=1)
+def test_an_option_of_one_target_that_is_not_listed_is_refused():
+    with pytest.raises(UsageError, match="--keep-scores does not go with several targets"):
+        calibrate(orders(99), **LISTS, keep_scores=True)
 
 
 @pytest.mark.parametrize(
