@@ -7,6 +7,7 @@ Outputs and truths have the shape (columns, rows): a column for each class, labe
 """
 
 import math
+import re
 import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -157,11 +158,16 @@ def _rises_or_falls_with(values: Array, others: Array) -> bool:
 # near-match
 
 
+def folded(name: str, ignoring: str) -> str:
+    """What nearly equal spellings share: no letter case, one form of each character, and none of a pattern."""
+    return re.sub(ignoring, "", unicodedata.normalize("NFKC", name).casefold())
+
+
 def spelt_alike(names: Iterable[str]) -> list[list[str]]:
     """Each set of names that differ only in letter case, in the form of a character, or by a last full stop."""
     spellings: dict[str, list[str]] = {}
     for name in names:
-        spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), []).append(name)
+        spellings.setdefault(folded(name, ignoring=r"\.+\Z"), []).append(name)
     return [alike for alike in spellings.values() if len(alike) > 1]
 
 

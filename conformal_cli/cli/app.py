@@ -1,7 +1,7 @@
 """The commands as a typer application, which gives parsing, help, usage errors and shell completion."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter, Signature
 from typing import Annotated, Any
 
@@ -28,27 +28,37 @@ _SECTION_ORDER = {COMMON: -1, COLUMNS: 1, CLASSIFIER: 2, REGRESSION: 3, FORECAST
 
 def run(arguments: list[str]) -> None:
     if arguments and arguments[0] in COMMANDS:
-        # Building the other commands' flags would only slow the start.
-        application([arguments[0]], arguments)(arguments[1:], prog_name=f"conformal {arguments[0]}")
+        name = arguments[0]
+        application({name: _needed_flags(name, arguments)}, arguments)(arguments[1:], prog_name=f"conformal {name}")
     else:
-        application(list(COMMANDS), arguments)(arguments, prog_name="conformal")
+        flags = {name: flags_of(command) for name, command in COMMANDS.items()}
+        application(flags, arguments)(arguments, prog_name="conformal")
 
 
-def application(names: Sequence[str], arguments: Sequence[str] = ()) -> typer.Typer:
-    """A lone command stands in for the whole program."""
-    whole = len(names) > 1
+def _needed_flags(name: str, arguments: Sequence[str]) -> list[Flag]:
+    """Typer builds a validator for each flag, used or not. Only help and the advice on a wrong flag need them all."""
+    flags = flags_of(COMMANDS[name])
+    typed = {word.partition("=")[0] for word in arguments if word.startswith("-") and word != "-"}
+    if typed.difference(*(flag.spellings for flag in flags)):
+        return flags
+    return [flag for flag in flags if flag.is_required or typed & flag.spellings]
+
+
+def application(flags: Mapping[str, Sequence[Flag]], arguments: Sequence[str] = ()) -> typer.Typer:
+    """Of the commands that `flags` has. A lone command stands in for the whole program."""
+    whole = len(flags) > 1
     app = typer.Typer(
         add_completion=whole, rich_markup_mode=None, pretty_exceptions_enable=False, context_settings=_CONTEXT
     )
-    for name in names:
+    for name, own in flags.items():
         register = app.command(name, cls=_Subcommand, context_settings=_CONTEXT, help=COMMANDS[name].about)
-        register(_callback(name, arguments))
+        register(_callback(name, own, arguments))
     if whole:
         app.callback(help=_ABOUT, epilog=_EXAMPLES, no_args_is_help=True)(_root)
     return app
 
 
-def _callback(name: str, arguments: Sequence[str]) -> Callable[..., None]:
+def _callback(name: str, flags: Sequence[Flag], arguments: Sequence[str]) -> Callable[..., None]:
     """Typer reads a function's signature, so one is made from the command's flags."""
 
     def call(**parsed: Any) -> None:
@@ -56,7 +66,7 @@ def _callback(name: str, arguments: Sequence[str]) -> Callable[..., None]:
 
     command = COMMANDS[name]
     inputs = [] if command.inputs is None else [_inputs_parameter(command)]
-    parameters = [*inputs, *map(_parameter, flags_of(command))]
+    parameters = [*inputs, *map(_parameter, flags)]
     call.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return call
@@ -74,7 +84,7 @@ def _parameter(flag: Flag) -> Parameter:
         *flag.names, help=flag.help, metavar=flag.metavar, rich_help_panel=flag.group, show_default=False
     )
     kind: Any = list[str] | None
-    default: Any = Parameter.empty if flag.spec.metadata.get("required") else None
+    default: Any = Parameter.empty if flag.is_required else None
     if flag.spec.type is bool:
         kind, default = bool, False
     elif flag.is_switch:

@@ -4,13 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import Field, dataclass, fields
 from typing import Any, Literal, get_args, get_origin
 
+from msgspec import Struct
+
 from conformal_cli.commands import keywords
 from conformal_cli.errors import listed
 from conformal_cli.options import RUNNING, flag, flag_name, require
 
+_SHORT = {"output": "-o", "threshold": "-t", "quiet": "-q"}
 
-@dataclass(frozen=True)
-class Command:
+
+class Command(Struct, frozen=True):
     keywords: keywords.Keywords
     about: str
     # None for a command that reads no rows.
@@ -123,9 +126,6 @@ COMMANDS = {
 }
 
 
-_SHORT = {"output": "-o", "threshold": "-t", "quiet": "-q"}
-
-
 @dataclass(frozen=True)
 class TerminalOptions:
     quiet: bool = flag(False, "Drop warnings and the summary.", group=RUNNING)
@@ -133,8 +133,7 @@ class TerminalOptions:
     debug: bool = flag(False, "Show the traceback of an error.", group=RUNNING)
 
 
-@dataclass(frozen=True)
-class Flag:
+class Flag(Struct, frozen=True):
     spec: Field[Any]
 
     @property
@@ -147,6 +146,14 @@ class Flag:
         if self.spec.metadata.get("negatable"):
             name += f"/--no-{name[2:]}"
         return [name, _SHORT[self.spec.name]] if self.spec.name in _SHORT else [name]
+
+    @property
+    def spellings(self) -> set[str]:
+        return {name for names in self.names for name in names.split("/")}
+
+    @property
+    def is_required(self) -> bool:
+        return bool(self.spec.metadata.get("required"))
 
     @property
     def metavar(self) -> str | None:
@@ -173,7 +180,7 @@ def flags_of(command: Command) -> list[Flag]:
 
 def as_keywords(flags: Sequence[Flag], parsed: Mapping[str, Any]) -> dict[str, Any]:
     """The parser gives a list for each flag with a value, so that a second one cannot silently replace the first."""
-    flag_names = {name for offered in flags for names in offered.names for name in names.split("/")}
+    flag_names = {name for offered in flags for name in offered.spellings}
     keywords = {}
     for offered in flags:
         name, given = flag_name(offered.spec.name), parsed.get(offered.spec.name)

@@ -1,12 +1,12 @@
 """A time column as microseconds since 1970 (UTC where it has a zone), and the period that each time falls in."""
 
 import re
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.numbers import finite_numbers
@@ -43,76 +43,12 @@ _CLEAR_DATES = {
     r"[a-z]{3} \d\d?, \d{4}": "%b %d, %Y",
     r"[a-z]{4,} \d\d?, \d{4}": "%B %d, %Y",
 }
-# The marks between the parts are put back by `possible_formats`.
+# The marks between the parts are put back by `_possible_formats`.
 _UNCLEAR_DATES = {
     r"\d\d?([-/.])\d\d?\1\d{4}": ["%d %m %Y", "%m %d %Y"],
     r"\d\d?([-/.])\d\d?\1\d\d": ["%d %m %y", "%m %d %y", "%y %m %d"],
     r"\d\d?([- ])[a-z]{3}\1\d\d": ["%d %b %y", "%y %b %d"],
 }
-
-
-def clear_format(value: str) -> str | None:
-    """The format of a time that cannot be misread: its year has four digits, and comes first or with a named month."""
-    for pattern, spelling in _CLEAR_DATES.items():
-        if date := re.match(pattern, value, re.IGNORECASE):
-            clock = _clock_format(value[date.end() :])
-            return None if clock is None else spelling + clock
-    return None
-
-
-def possible_formats(value: str) -> list[str]:
-    """The formats to choose from, for a time that does not show which part is the day."""
-    for pattern, orders in _UNCLEAR_DATES.items():
-        if date := re.match(pattern, value, re.IGNORECASE):
-            clock = _clock_format(value[date.end() :])
-            return [] if clock is None else [order.replace(" ", date[1]) + clock for order in orders]
-    return []
-
-
-def _clock_format(rest: str) -> str | None:
-    for pattern, spelling in _CLOCKS.items():
-        if re.fullmatch(pattern, rest, re.IGNORECASE):
-            return spelling
-    return None
-
-
-def by_format(text: pa.Array, spelling: str) -> tuple[Array, Array]:
-    if spelling != ISO or (zoned := matches(text, ZONED)).all() or not zoned.any():
-        return _parsed(text, spelling)
-    # pandas 2 gives a time with no zone that of the time before it, so the two sorts are read apart.
-    times, unread = np.empty(len(text), np.int64), np.empty(len(text), bool)
-    for own in (zoned, ~zoned):
-        times[own], unread[own] = _parsed(pc.filter(text, to_arrow(own)), spelling)
-    return times, unread
-
-
-def _parsed(text: pa.Array, spelling: str) -> tuple[Array, Array]:
-    import pandas as pd
-
-    # Under any format, pandas reads these two words as the moment of the run.
-    readable = matches(text, ISO_TIME) if spelling == ISO else ~matches(text, "^(now|today)$")
-    try:
-        parsed = pd.to_datetime(text.to_pandas().where(readable), format=spelling, errors="coerce", utc=True)
-    except (ValueError, re.error):
-        return np.zeros(len(text), np.int64), np.ones(len(text), bool)
-    times = parsed.dt.tz_localize(None).to_numpy("M8[us]").copy()
-    return times.view(np.int64), np.isnat(times)
-
-
-def by_own_spelling(text: pa.Array) -> tuple[Array, Array]:
-    """Only the times that cannot be misread, so that none depends on its neighbours."""
-    times, unread = by_format(text, ISO)
-    if not unread.any():
-        return times, unread
-    # Times that differ only in their digits have one format.
-    unread_text = pc.filter(text, to_arrow(unread))
-    outlines = pc.unique(pc.replace_substring_regex(unread_text, "[0-9]", "0"))
-    for spelling in {clear_format(outline or "") for outline in outlines.to_pylist()}:
-        if spelling is not None and unread.any():
-            places = np.flatnonzero(unread)
-            times[places], unread[places] = by_format(pc.take(text, to_arrow(places)), spelling)
-    return times, unread
-
 
 # Dates in spellings that can be read in only one way.
 _CLEAR = "clear"
@@ -131,8 +67,7 @@ _DAY = 24 * _HOUR
 _DAYS_SINCE_MONDAY = 3
 
 
-@dataclass(frozen=True)
-class TimeColumn:
+class TimeColumn(Struct, frozen=True):
     """Unless a flag says how to read them, all rows must be of the first one's kind, whichever that is.
 
     Another kind stops the run even with --rejects, or the order of the rows would decide which is set aside.
@@ -180,7 +115,7 @@ class TimeColumn:
             value = text.slice(place, 1)
             if is_number[place] and not calendar:
                 return cls(name, ORDINAL)
-            if matches(value, ISO_TIME)[0] or clear_format(value[0].as_py()):
+            if matches(value, ISO_TIME)[0] or _clear_format(value[0].as_py()):
                 return cls(name, _CLEAR, zoned=bool(matches(value, ZONED)[0]))
             if is_number[place]:
                 raise finder.error(
@@ -228,7 +163,7 @@ class TimeColumn:
         numbers = finite_numbers(chunk, self.name)
         if (missing := np.isnan(numbers)).any():
             text = pc.utf8_trim_whitespace(as_text(chunk.batch.column(self.name)))
-            _, unread = by_own_spelling(text)
+            _, unread = _by_own_spelling(text)
             dates = missing & ~unread
             chunk.stop_at(dates, self.name, "is a date, where the first rows have numbers. Write them all one way")
         return numbers
@@ -237,9 +172,9 @@ class TimeColumn:
         counts = finite_numbers(chunk, self.name)
         if self.spelling == _EPOCH:
             flags = ", ".join(f"--time-format {unit}" for unit in PER_SECOND)
-            doubt = f"leaves the unit in doubt. If all rows have one unit, name it with one of {flags}"
+            reason = f"leaves the unit in reason. If all rows have one unit, name it with one of {flags}"
             clear = _in_unit(counts, self.unit) if self.unit else np.zeros(len(counts), bool)
-            chunk.stop_at(np.isfinite(counts) & ~clear, self.name, doubt)
+            chunk.stop_at(np.isfinite(counts) & ~clear, self.name, reason)
         microseconds = np.nan_to_num(counts) * (1e6 / PER_SECOND[self.unit or "epoch-s"])
         too_far = np.abs(microseconds) > _MOST_MICROSECONDS
         chunk.fault(too_far, self.name, "lies thousands of years from 1970. Correct it, or the unit of --time-format")
@@ -258,10 +193,10 @@ class TimeColumn:
         values = encoded.dictionary
         places = to_numpy(encoded.indices)
         if self.spelling == _CLEAR:
-            times, unread = by_own_spelling(values)
+            times, unread = _by_own_spelling(values)
             self._refuse_other_kinds(chunk, values, places, unread)
         else:
-            times, unread = by_format(values, self.spelling)
+            times, unread = _by_format(values, self.spelling)
         return times[places], unread[places]
 
     def _refuse_other_kinds(self, chunk: Chunk, values: pa.Array, places: Array, unread: Array) -> None:
@@ -314,11 +249,74 @@ def _first_unit(counts: Array) -> str | None:
     return next((unit for unit in PER_SECOND if _in_unit(first, unit).any()), None)
 
 
+def _clear_format(value: str) -> str | None:
+    """The format of a time that cannot be misread: its year has four digits, and comes first or with a named month."""
+    for pattern, spelling in _CLEAR_DATES.items():
+        if date := re.match(pattern, value, re.IGNORECASE):
+            clock = _clock_format(value[date.end() :])
+            return None if clock is None else spelling + clock
+    return None
+
+
+def _possible_formats(value: str) -> list[str]:
+    """The formats to choose from, for a time that does not show which part is the day."""
+    for pattern, orders in _UNCLEAR_DATES.items():
+        if date := re.match(pattern, value, re.IGNORECASE):
+            clock = _clock_format(value[date.end() :])
+            return [] if clock is None else [order.replace(" ", date[1]) + clock for order in orders]
+    return []
+
+
+def _clock_format(rest: str) -> str | None:
+    for pattern, spelling in _CLOCKS.items():
+        if re.fullmatch(pattern, rest, re.IGNORECASE):
+            return spelling
+    return None
+
+
+def _by_format(text: pa.Array, spelling: str) -> tuple[Array, Array]:
+    if spelling != ISO or (zoned := matches(text, ZONED)).all() or not zoned.any():
+        return _parsed(text, spelling)
+    # pandas 2 gives a time with no zone that of the time before it, so the two sorts are read apart.
+    times, unread = np.empty(len(text), np.int64), np.empty(len(text), bool)
+    for own in (zoned, ~zoned):
+        times[own], unread[own] = _parsed(pc.filter(text, to_arrow(own)), spelling)
+    return times, unread
+
+
+def _parsed(text: pa.Array, spelling: str) -> tuple[Array, Array]:
+    import pandas as pd
+
+    # Under any format, pandas reads these two words as the moment of the run.
+    readable = matches(text, ISO_TIME) if spelling == ISO else ~matches(text, "^(now|today)$")
+    try:
+        parsed = pd.to_datetime(text.to_pandas().where(readable), format=spelling, errors="coerce", utc=True)
+    except (ValueError, re.error):
+        return np.zeros(len(text), np.int64), np.ones(len(text), bool)
+    times = parsed.dt.tz_localize(None).to_numpy("M8[us]").copy()
+    return times.view(np.int64), np.isnat(times)
+
+
+def _by_own_spelling(text: pa.Array) -> tuple[Array, Array]:
+    """Only the times that cannot be misread, so that none depends on its neighbours."""
+    times, unread = _by_format(text, ISO)
+    if not unread.any():
+        return times, unread
+    # Times that differ only in their digits have one format.
+    unread_text = pc.filter(text, to_arrow(unread))
+    outlines = pc.unique(pc.replace_substring_regex(unread_text, "[0-9]", "0"))
+    for spelling in {_clear_format(outline or "") for outline in outlines.to_pylist()}:
+        if spelling is not None and unread.any():
+            places = np.flatnonzero(unread)
+            times[places], unread[places] = _by_format(pc.take(text, to_arrow(places)), spelling)
+    return times, unread
+
+
 def _format_advice(value: pa.Array) -> str | None:
     """For one time whose parts could stand in another order."""
     formats = []
-    for spelling in possible_formats(value[0].as_py()):
-        _, unread = by_format(value, spelling)
+    for spelling in _possible_formats(value[0].as_py()):
+        _, unread = _by_format(value, spelling)
         if not unread[0]:
             formats.append(spelling)
     if not formats:

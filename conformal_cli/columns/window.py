@@ -2,29 +2,27 @@
 
 import math
 import re
-from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.times import ISO, ORDINAL, ZONED, TimeColumn
+from conformal_cli.columns.times import ISO, ORDINAL, ZONED, TimeColumn, has_zone
 from conformal_cli.core import Array
 from conformal_cli.errors import DataError, UsageError, pasted, quoted
 from conformal_cli.io.source import Chunk
 from conformal_cli.options import require
 from conformal_cli.values.arrays import matches, value_type
+from conformal_cli.values.keys import IN_UTC, UTC_NAMES
 from conformal_cli.values.text import as_text
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_UTC_NAMES = ("UTC", "Etc/UTC", "GMT", "Z", "+00:00")
-_IN_UTC = r"(Z|[+-]00(:?00)?)$"
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(Struct, frozen=True):
     time: TimeColumn
     since: float | None
     until: float | None
@@ -42,7 +40,7 @@ class Window:
         sample = finder.sample(time.name)
         if not len(sample) and all(map(_is_number, bounds.values())):
             # With no rows to show what the column holds, the bounds do.
-            time = replace(time, spelling=ORDINAL)
+            time = TimeColumn(time.name, ORDINAL, time.zoned, time.unit)
 
         zoned_flags = ""
         if time.spelling == ORDINAL:
@@ -76,11 +74,11 @@ class Window:
     def _has_offsets(self, column: pa.Array) -> bool:
         kind = value_type(column.type)
         if pa.types.is_timestamp(kind):
-            return kind.tz is not None and kind.tz not in _UTC_NAMES
+            return kind.tz is not None and kind.tz not in UTC_NAMES
         if self.time.unit is not None or _is_zoneless(self.time, kind):
             return False
         text = pc.utf8_trim_whitespace(as_text(column))
-        return bool((matches(text, ZONED) & ~matches(text, _IN_UTC)).any())
+        return bool((matches(text, ZONED) & ~matches(text, IN_UTC)).any())
 
 
 def flagged_time(flag: str, text: str, time: TimeColumn) -> int:
@@ -132,7 +130,7 @@ def _microseconds(moment: datetime) -> float:
 def _is_zoneless(time: TimeColumn, kind: pa.DataType) -> bool:
     """Counts since 1970 are in UTC, and so are the times that --time-format ISO8601 finds without a zone."""
     if pa.types.is_temporal(kind):
-        return getattr(kind, "tz", None) is None
+        return not has_zone(kind)
     in_utc = time.unit is not None or time.spelling == ISO
     return not (in_utc or time.zoned or "%z" in time.spelling)
 

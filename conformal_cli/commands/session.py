@@ -1,5 +1,6 @@
 """One run of a command: its options, its inputs with their late labels, and its outputs."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,6 +19,7 @@ from conformal_cli.columns.window import Window
 from conformal_cli.commands.keywords import CALIBRATE, COMPARE, INSPECT, PREDICT, REPORT, Keywords
 from conformal_cli.errors import DataError, command_line, quoted
 from conformal_cli.io.files import FileSource
+from conformal_cli.io.formats.writers import row_writer
 from conformal_cli.io.frames import in_memory
 from conformal_cli.io.locations import STANDARD_STREAM, display_name, read_whole
 from conformal_cli.io.nested import with_paths
@@ -45,14 +47,13 @@ from conformal_cli.threshold.digest import calibration_digest
 if TYPE_CHECKING:
     import pandas as pd
 
-
-class ArrowStream(Protocol):
-    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
-
-
 Path: TypeAlias = str | os.PathLike[str]
 InMemory: TypeAlias = "pd.DataFrame | Mapping[str, Any] | ArrowStream | Iterable[pa.RecordBatch] | Source"
 Data: TypeAlias = "Path | Sequence[Path] | InMemory"
+
+
+class ArrowStream(Protocol):
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
 
 
 def paths_in(data: object) -> list[str] | None:
@@ -200,8 +201,6 @@ class Session(ExitStack):
 
     def digests(self) -> dict[str, str]:
         """The SHA-256 of every file that was read."""
-        import hashlib
-
         of_rows = {name: digest for source in self._files for name, digest in source.digests().items()}
         return of_rows | {name: hashlib.sha256(content).hexdigest() for name, content in self._threshold_files.items()}
 
@@ -213,8 +212,6 @@ class Session(ExitStack):
         )
 
     def _open_rejects(self, source: Source, name: str) -> None:
-        from conformal_cli.io.formats.writers import row_writer
-
         # Rows of an earlier rejects file get a fresh reason.
         details = {extra.name for extra in REJECT_FIELDS}
         kept = [field.with_nullable(True) for field in source.schema if field.name not in details]

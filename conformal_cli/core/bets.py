@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Literal, TypeAlias
 
 import numpy as np
+from msgspec import Struct
 
 from conformal_cli.core import Array
 from conformal_cli.core.draws import Purpose, uniform
@@ -20,25 +20,7 @@ from conformal_cli.core.ranks import evenly_ranked
 # Within a block, wealth may grow or shrink by the exponential of this, whose square still fits in float64.
 _LOG_RANGE = 300
 # NumPy takes a step for all blocks at once, and Python steps through a block's rows.
-LONGEST_BLOCK = 64
-
-
-def block_rows(lowest_payoff: float, highest_payoff: float) -> int:
-    steepest = max(-math.log(lowest_payoff), math.log(highest_payoff))
-    return min(math.ceil(_LOG_RANGE / steepest), LONGEST_BLOCK)
-
-
-def _in_blocks(values: Array, block: int) -> Array:
-    """Of shape (rows of a block, 1, blocks). The middle axis is for the bets. The last block is filled with zeros."""
-    filled = np.append(values, np.zeros(-len(values) % block))
-    return np.ascontiguousarray(filled.reshape(-1, 1, block).T)
-
-
-def _accumulate(operation: np.ufunc, values: Array, out: Array) -> None:
-    """Along the rows of each block. `operation.accumulate` would take one number at a time, and five times as long."""
-    out[0] = values[0]
-    for so_far, value, result in zip(out, values[1:], out[1:], strict=False):
-        operation(so_far, value, out=result)
+_LONGEST_BLOCK = 64
 
 
 class Restarts:
@@ -96,6 +78,19 @@ class Restarts:
         new_rows = first_row + blocks * self._block + self._discounted[:, bets, blocks].argmax(axis=0)
         rows = np.where(new_best > log_best, new_rows, best_rows)
         return np.maximum(new_best, log_best) + self._log_growth[:, -1], rows
+
+
+def _in_blocks(values: Array, block: int) -> Array:
+    """Of shape (rows of a block, 1, blocks). The middle axis is for the bets. The last block is filled with zeros."""
+    filled = np.append(values, np.zeros(-len(values) % block))
+    return np.ascontiguousarray(filled.reshape(-1, 1, block).T)
+
+
+def _accumulate(operation: np.ufunc, values: Array, out: Array) -> None:
+    """Along the rows of each block. `operation.accumulate` would take one number at a time, and five times as long."""
+    out[0] = values[0]
+    for so_far, value, result in zip(out, values[1:], out[1:], strict=False):
+        operation(so_far, value, out=result)
 
 
 BINS = 32
@@ -185,21 +180,7 @@ def urn_p_values(bins: Array, draws: Array, counts: Array) -> Array:
     return p
 
 
-def _payoffs(p: Array) -> Array:
-    """What each bet multiplies its wealth by. The middle axis is for the bets."""
-    rows, _, blocks = p.shape
-    payoffs = np.empty((rows, len(DIRECTIONS), blocks))
-    sloped = np.multiply(_SLOPES[:, None], p - 0.5, out=payoffs[:, : len(_SLOPES)])
-    sloped += 1
-    in_tail = (p[:, 0] <= _TAIL).astype(np.intp)
-    for place, own in enumerate(_TAIL_PAYOFFS, len(_SLOPES)):
-        payoffs[:, place] = own.take(in_tail)
-    payoffs[:, -1] = _MIDDLE_PAYOFFS.take(np.abs(p[:, 0] - 0.5) < 0.5 - _TAIL)
-    return payoffs
-
-
-@dataclass(frozen=True)
-class Wealth:
+class Wealth(Struct, frozen=True):
     """For each bet, in logarithms: the sum over all restarts, and the restart that has won most, with its row."""
 
     rows: int
@@ -218,10 +199,23 @@ class Wealth:
         Every bet restarts at each row t with a stake of 1 / (t (t + 1)), and these stakes sum to one.
         """
         t = self.rows + 1.0 + np.arange(len(p))
-        restarts = Restarts(_payoffs, p, 1 / (t * (t + 1)), self.total, LONGEST_BLOCK)
+        restarts = Restarts(_payoffs, p, 1 / (t * (t + 1)), self.total, _LONGEST_BLOCK)
         best, best_start = restarts.best(self.best, self.best_start, self.rows)
         wealth = Wealth(self.rows + len(p), restarts.log_closing, best, best_start)
         return wealth, restarts.log_mixture(_EQUAL_SHARES, unstaked=1 / (t + 1))
+
+
+def _payoffs(p: Array) -> Array:
+    """What each bet multiplies its wealth by. The middle axis is for the bets."""
+    rows, _, blocks = p.shape
+    payoffs = np.empty((rows, len(DIRECTIONS), blocks))
+    sloped = np.multiply(_SLOPES[:, None], p - 0.5, out=payoffs[:, : len(_SLOPES)])
+    sloped += 1
+    in_tail = (p[:, 0] <= _TAIL).astype(np.intp)
+    for place, own in enumerate(_TAIL_PAYOFFS, len(_SLOPES)):
+        payoffs[:, place] = own.take(in_tail)
+    payoffs[:, -1] = _MIDDLE_PAYOFFS.take(np.abs(p[:, 0] - 0.5) < 0.5 - _TAIL)
+    return payoffs
 
 
 # What share of its wealth each bet would lose on an observation with no miss, and what share it starts with.
@@ -232,8 +226,7 @@ _HORIZON = 365
 _PART = 2**15
 
 
-@dataclass(frozen=True)
-class LossEvidence:
+class LossEvidence(Struct, frozen=True):
     """After each observation: the logarithm of the wealth. `began` is where the bet that first won enough started."""
 
     log_wealth: Array
@@ -250,7 +243,7 @@ def loss_evidence(rates: Array, bound: float, log_alarm: float) -> LossEvidence:
     log_wealth = np.empty(len(rates), np.float32)
     staked = np.full(len(_STAKES), -np.inf)
     extremes = _rate_payoffs(np.array([0, 1]), bound)
-    block = block_rows(extremes.min(), extremes.max())
+    block = _block_rows(extremes.min(), extremes.max())
     raised = None
     for start in range(0, len(rates), _PART):
         part = rates[start : start + _PART]
@@ -263,6 +256,11 @@ def loss_evidence(rates: Array, bound: float, log_alarm: float) -> LossEvidence:
             raised = start + int(np.argmax(wealth >= log_alarm))
         staked = restarts.log_closing
     return LossEvidence(log_wealth, raised, None if raised is None else _best_start(rates[: raised + 1], bound))
+
+
+def _block_rows(lowest_payoff: float, highest_payoff: float) -> int:
+    steepest = max(-math.log(lowest_payoff), math.log(highest_payoff))
+    return min(math.ceil(_LOG_RANGE / steepest), _LONGEST_BLOCK)
 
 
 def _rate_payoffs(rates: Array, bound: float) -> Array:

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Protocol, TypeAlias
 
 import numpy as np
+from msgspec import Struct
 
 from conformal_cli.core import Array, Side
 from conformal_cli.core.evidence import clopper_pearson, divergence
@@ -42,17 +43,15 @@ class Limit:
     out_of_reach: float = 0.0
 
 
-@dataclass(frozen=True)
-class SortedScores:
+class SortedScores(Struct, frozen=True):
     values: Array
     weights: Array | None
 
 
-@dataclass(frozen=True)
-class CellFit:
+class CellFit(Struct, frozen=True):
     limits: dict[tuple[float, Side | None], Limit]
     # By side, and RESIDUALS, if the calibrator was asked to keep them.
-    sorted_scores: dict[str | None, SortedScores] = field(default_factory=dict)
+    sorted_scores: dict[str | None, SortedScores] = {}
 
 
 class Calibrator(Protocol):
@@ -100,8 +99,7 @@ def rank_for_plausible_share(n: int, lost: int, alpha: Fraction, delta: float | 
     return conformal_rank(n - lost, 1 - (1 - alpha) / Fraction(1 - plausible), delta)
 
 
-@dataclass(frozen=True)
-class ByRank:
+class ByRank(Struct, frozen=True):
     """The score at the conformal rank or, with weights, at the weighted quantile. The sides share alpha equally.
 
     An infinite score is a truth out of reach; `from_lists` says that there may always be such.

@@ -3,10 +3,10 @@
 import math
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
+from msgspec import Struct
 
 from conformal_cli.core import Array
 from conformal_cli.core.evidence import loss_is_below, mean_loss_p_values
@@ -57,8 +57,7 @@ def raised_by_bets(cut: float, scores: Array, shares: Array, examples: Array, al
     return float(higher[bisect_left(range(len(higher)), True, key=fails) - 1])
 
 
-@dataclass(frozen=True)
-class Trials:
+class Trials(Struct, frozen=True):
     """For cuts from strict to loose: the examples that keep something, and their summed share of wrong items.
 
     `expected` is what the tuning examples foretell for `kept`. `whole` says that every loss is 0 or 1.

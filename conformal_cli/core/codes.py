@@ -1,10 +1,10 @@
 """Whole-number keys: a compact code for each row, counts and sums by key, and the first row that has a key."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from msgspec import Struct
 
 from conformal_cli.core import Array
 from conformal_cli.core.draws import mix
@@ -13,9 +13,15 @@ from conformal_cli.core.ranks import numbered
 # Shorter runs take longer to spread than a code for each row does.
 _SHORTEST_RUNS = 6
 
+# A table with a place for every key is used while it is this small, or small beside the rows.
+_SMALL_TABLE = 2**22
+_ROWS_FOR_A_PLACE = 3
 
-@dataclass(frozen=True)
-class Codes:
+# Working on this many keys at a time keeps the temporary arrays in the cache.
+_BLOCK = 2**16
+
+
+class Codes(Struct, frozen=True):
     """Each of `held` stands for one row or, with `runs`, for so many. They start again until there are `rows`."""
 
     held: Array
@@ -77,13 +83,7 @@ def _narrow(numbers: Array) -> Array:
     return numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
 
 
-# A table with a place for every key is used while it is this small, or small beside the rows.
-_SMALL_TABLE = 2**22
-_ROWS_FOR_A_PLACE = 3
-
-
-@dataclass(frozen=True)
-class Tally:
+class Tally(Struct, frozen=True):
     """The distinct keys in order, with the number of rows and the sum of amounts for each."""
 
     keys: Array
@@ -149,10 +149,6 @@ def merged(*parts: Tally) -> Tally:
     counts = np.bincount(codes, np.concatenate([part.counts for part in parts]), len(keys))
     sums = np.bincount(codes, np.concatenate([part.sums for part in parts]), len(keys))
     return Tally(keys, counts.astype(np.int64), sums)
-
-
-# Working on this many keys at a time keeps the temporary arrays in the cache.
-_BLOCK = 2**16
 
 
 class KeyIndex:

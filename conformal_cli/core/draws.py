@@ -63,7 +63,21 @@ def thinned(values: Array, seed: int) -> Array:
     return values.take(starts + offsets.astype(np.intp))
 
 
-def order_of(draws: Array) -> Array:
+def stable_order(keys: Array) -> Array:
+    """What a stable argsort of these 64-bit numbers gives, and for whole ones several times faster."""
+    if keys.dtype.kind == "f" or not len(keys):
+        return np.argsort(keys, kind="stable")
+    offsets = (keys - keys.min()).view(np.uint64)
+    unused_bits = 64 - int(offsets.max()).bit_length()
+    places = _order_of(offsets << np.uint64(unused_bits))
+    nearly_sorted = keys[places]
+    if (nearly_sorted[1:] < nearly_sorted[:-1]).any():
+        # order_of ignores the last bits, which now and then decide.
+        return places[np.argsort(nearly_sorted, kind="stable")]
+    return places
+
+
+def _order_of(draws: Array) -> Array:
     """Like argsort, but several times faster: each draw's last bits, which hardly ever decide, carry its place."""
     place_mask = np.uint64(2 ** len(draws).bit_length() - 1)
     packed = draws & ~place_mask
@@ -72,29 +86,15 @@ def order_of(draws: Array) -> Array:
     return (packed & place_mask).view(np.int64)
 
 
-def stable_order(keys: Array) -> Array:
-    """What a stable argsort of these 64-bit numbers gives, and for whole ones several times faster."""
-    if keys.dtype.kind == "f" or not len(keys):
-        return np.argsort(keys, kind="stable")
-    offsets = (keys - keys.min()).view(np.uint64)
-    unused_bits = 64 - int(offsets.max()).bit_length()
-    places = order_of(offsets << np.uint64(unused_bits))
-    nearly_sorted = keys[places]
-    if (nearly_sorted[1:] < nearly_sorted[:-1]).any():
-        # order_of ignores the last bits, which now and then decide.
-        return places[np.argsort(nearly_sorted, kind="stable")]
-    return places
+def value_keys(values: Array) -> Array:
+    """A key for each number that is the same in float32, float64 and text."""
+    return _float32_bits(values).astype(np.uint64)
 
 
 def _float32_bits(values: Array) -> Array:
     with np.errstate(over="ignore"):
         # Adding zero turns -0.0 into 0.0.
         return (values.astype(np.float32, copy=False) + np.float32(0)).view(np.uint32)
-
-
-def value_keys(values: Array) -> Array:
-    """A key for each number that is the same in float32, float64 and text."""
-    return _float32_bits(values).astype(np.uint64)
 
 
 def column_keys(matrix: Array) -> Array:

@@ -21,6 +21,26 @@ _SPREADS = np.array([0.2, 0.1, 0.04])
 # No bet may lose more than this share of its wealth on one value.
 _MOST_AT_RISK = 0.9
 
+_CONFIDENCE = 0.95
+_TAIL = (1 - _CONFIDENCE) / 2
+
+_CHANCE = 0.9
+_POINT = 0.01
+# No alpha needs more rows than this.
+_MOST_ROWS = 7_000
+
+# A challenger must win by this share and by this many standard errors, or the default stays.
+_CLEAR_GAIN = 0.02
+_CLEAR_ERRORS = 1.5
+# Fewer trials than this are too few to choose by.
+FEWEST_TRIALS = 50
+
+
+def loss_is_below(losses: Array, alpha: float, level: float) -> bool:
+    """Whether these losses rule out a mean loss of alpha or more. Raising a loss never helps."""
+    stakes = _stakes(len(losses), 1 - alpha, level)
+    return bool(_won(np.array([np.log1p(stake * (alpha - losses)).sum() for stake in stakes]), level))
+
 
 def _stakes(trials: Array | int, worst_loss: Array | float, level: float) -> Array:
     """A line for each bet. `worst_loss` is the most that a value can fall short of the claim."""
@@ -30,27 +50,6 @@ def _stakes(trials: Array | int, worst_loss: Array | float, level: float) -> Arr
 
 def _won(log_wealth: Array, level: float) -> Array:
     return np.logaddexp.reduce(log_wealth, axis=0) >= np.log(len(_SPREADS) / level)
-
-
-def loss_is_below(losses: Array, alpha: float, level: float) -> bool:
-    """Whether these losses rule out a mean loss of alpha or more. Raising a loss never helps."""
-    stakes = _stakes(len(losses), 1 - alpha, level)
-    return bool(_won(np.array([np.log1p(stake * (alpha - losses)).sum() for stake in stakes]), level))
-
-
-def beaten_by_sums(excess: Array, variance: Array, trials: Array, claimed: Array, level: float) -> Array:
-    """Whether values whose mean is `excess` above the `claimed` one rule that out, going by sums alone.
-
-    For x from -1, log(1 + a x) is at least a x + (log(1 - a) + a) x^2.
-    """
-    claimed = np.maximum(claimed, 1e-12)
-    at_risk = _stakes(trials, claimed, level) * claimed
-    mean_gain, mean_square = excess / claimed, (variance + excess**2) / claimed**2
-    return _won(trials * (at_risk * mean_gain + (np.log1p(-at_risk) + at_risk) * mean_square), level)
-
-
-CONFIDENCE = 0.95
-_TAIL = (1 - CONFIDENCE) / 2
 
 
 def clopper_pearson(hits: Array, trials: Array) -> tuple[Array, Array]:
@@ -110,27 +109,38 @@ def _lowest_plausible(mean: Array, variance: Array, trials: Array) -> Array:
     for _ in range(40):
         middle = (inner + outer) / 2
         plausible = trials * divergence(mean, middle) <= -np.log(_TAIL * (1 - BETS_SHARE))
-        plausible &= ~beaten_by_sums(mean - middle, variance, trials, middle, _TAIL * BETS_SHARE)
+        plausible &= ~_beaten_by_sums(mean - middle, variance, trials, middle, _TAIL * BETS_SHARE)
         inner = np.where(plausible, middle, inner)
         outer = np.where(plausible, outer, middle)
     return outer
 
 
-def binomial_cdf(hits: Array, trials: Array, rate: float) -> Array:
-    from scipy.special import betainc
+def _beaten_by_sums(excess: Array, variance: Array, trials: Array, claimed: Array, level: float) -> Array:
+    """Whether values whose mean is `excess` above the `claimed` one rule that out, going by sums alone.
 
-    return np.where(hits < trials, betainc(np.maximum(trials - hits, 1), hits + 1, 1 - rate), 1.0)
+    For x from -1, log(1 + a x) is at least a x + (log(1 - a) + a) x^2.
+    """
+    claimed = np.maximum(claimed, 1e-12)
+    at_risk = _stakes(trials, claimed, level) * claimed
+    mean_gain, mean_square = excess / claimed, (variance + excess**2) / claimed**2
+    return _won(trials * (at_risk * mean_gain + (np.log1p(-at_risk) + at_risk) * mean_square), level)
 
 
 def mean_loss_p_values(totals: Array, trials: Array, alpha: float, whole: bool = False) -> Array:
     """Evidence against a mean loss of alpha or more: binomial for 0/1 (`whole`) losses, else Hoeffding-Bentkus."""
-    binomial = binomial_cdf(np.ceil(totals - 1e-9), trials, alpha)
+    binomial = _binomial_cdf(np.ceil(totals - 1e-9), trials, alpha)
     if whole:
         return binomial
     mean = np.minimum(totals / np.where(trials > 0, trials, 1), alpha)
     hoeffding = np.exp(-trials * divergence(mean, alpha))
     bentkus = np.e * binomial
     return np.minimum(hoeffding, bentkus)
+
+
+def _binomial_cdf(hits: Array, trials: Array, rate: float) -> Array:
+    from scipy.special import betainc
+
+    return np.where(hits < trials, betainc(np.maximum(trials - hits, 1), hits + 1, 1 - rate), 1.0)
 
 
 @lru_cache(maxsize=2**14)
@@ -185,12 +195,6 @@ def holm(p_values: Array, level: float) -> Array:
     return failed
 
 
-_CHANCE = 0.9
-_POINT = 0.01
-# No alpha needs more rows than this.
-_MOST_ROWS = 7_000
-
-
 def coverage_range(n: int, rank: int) -> tuple[float, float]:
     from scipy.special import betaincinv
 
@@ -207,13 +211,6 @@ def rows_for_steady_coverage(alpha: Fraction, within: float = _POINT) -> int:
     low, high = np.clip([float(1 - alpha) - within, float(1 - alpha) + within], 0, 1)
     chances = betainc(ranks, n + 1 - ranks, high) - betainc(ranks, n + 1 - ranks, low)
     return int(n[np.argmax(chances >= _CHANCE)])
-
-
-# A challenger must win by this share and by this many standard errors, or the default stays.
-_CLEAR_GAIN = 0.02
-_CLEAR_ERRORS = 1.5
-# Fewer trials than this are too few to choose by.
-FEWEST_TRIALS = 50
 
 
 def clear_winner(costs: Array) -> int:

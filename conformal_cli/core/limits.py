@@ -11,6 +11,10 @@ from conformal_cli.core import Array, Side
 from conformal_cli.core.lazy import lazy
 from conformal_cli.core.stored import StoredScores
 
+LimitTables: TypeAlias = dict[float, dict[Side | None, Array]]
+# The calibration scores that were kept, by side or by name.
+StoredLists: TypeAlias = Callable[[str | None], StoredScores]
+
 
 class CellGrid:
     """cell = group * width + slot, where a slot is a class or a cluster. One more group stands for all unseen ones."""
@@ -47,11 +51,6 @@ class CellGrid:
         if first_cells is None or self.covers_unseen:
             return 0
         return int(np.count_nonzero(first_cells == self.known))
-
-
-LimitTables: TypeAlias = dict[float, dict[Side | None, Array]]
-# The calibration scores that were kept, by side or by name.
-StoredLists: TypeAlias = Callable[[str | None], StoredScores]
 
 
 def limit_tables(limits: Iterable[tuple[float, Side | None, int, float]], cells: int, unseen: float) -> LimitTables:

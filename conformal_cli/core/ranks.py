@@ -10,6 +10,9 @@ import numpy as np
 
 from conformal_cli.core import Array
 
+_STEPS = 4
+_FEWEST_VALUES = 2**13
+
 
 @lru_cache(maxsize=256)
 def exact(rate: float) -> Fraction:
@@ -128,10 +131,6 @@ def _numbered_by_counting(keys: Array, lowest: np.integer) -> tuple[Array, Array
     codes = offsets if present.all() else (np.cumsum(present) - 1).take(offsets)
     distinct = np.flatnonzero(present).astype(keys.dtype) + lowest
     return codes, distinct
-
-
-_STEPS = 4
-_FEWEST_VALUES = 2**13
 
 
 class Search:

@@ -19,7 +19,7 @@ from conformal_cli.core import Array
 from conformal_cli.core.draws import mix
 from conformal_cli.core.ranks import at_rank, conformal_rank, evenly_ranked, exact
 
-WINDOW = 499
+_WINDOW = 499
 # The logarithm of a limit of 0: exp gives exactly 0 for it, and JSON can hold it.
 ZERO = -750.0
 _HIGHEST = 700.0
@@ -42,7 +42,7 @@ _FIRST_ERA_STEPS = 16
 
 
 def window_size(alpha: float) -> int:
-    return max(WINDOW, ceil(5 / alpha))
+    return max(_WINDOW, ceil(5 / alpha))
 
 
 @dataclass

@@ -1,12 +1,12 @@
 """Files, folders and pipes as one table, which has the columns of all its parts."""
 
+import hashlib
 import operator
 import os
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import IO
@@ -14,6 +14,8 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
+from msgspec.structs import replace
 
 from conformal_cli.errors import DataError, quoted
 from conformal_cli.io.formats.incoming import Incoming
@@ -47,8 +49,7 @@ _REQUESTS_AT_ONCE = 16
 _Align = Callable[[Callable[[], Decoded]], Decoded]
 
 
-@dataclass(frozen=True)
-class OpenPart:
+class OpenPart(Struct, frozen=True):
     place: int
     name: str
     format: Format
@@ -60,90 +61,6 @@ class OpenPart:
     @property
     def reader(self) -> Reader:
         return self.contents.reader
-
-
-def refuse_unlike(part: OpenPart, first: OpenPart) -> None:
-    how = None
-    if part.format.title != first.format.title:
-        how = f"it is {part.format.title}, not {first.format.title}"
-    elif first.contents.headerless and len(part.schema) != len(first.schema):
-        how = "it has another number of columns, which with no header are known only by their places"
-    if how:
-        raise DataError(f"{part.name} differs from {first.name}: {how}. Write the parts alike, or run them one by one")
-
-
-def spellings_in(own: Sequence[str], names: Iterable[str]) -> dict[str, str]:
-    """For those of the table's `names` that a part has, its `own` spelling.
-
-    Letter case is ignored only where it must be, since two columns may differ by nothing else.
-    """
-    spellings = {name: name for name in set(own).intersection(names)}
-    unmatched = {name.casefold(): name for name in own if name not in spellings}
-    for name in names:
-        if name not in spellings and name.casefold() in unmatched:
-            spellings[name] = unmatched.pop(name.casefold())
-    return spellings
-
-
-def widened(schema: pa.Schema, own: pa.Schema) -> pa.Schema:
-    """With a part's `own` columns, in types that hold the values of both."""
-    if own.equals(schema.remove_metadata(), check_metadata=True):
-        return schema
-    names = {spelling: name for name, spelling in spellings_in(own.names, schema.names).items()}
-    # A part that lacks a column has nulls there.
-    fields = {field.name: field.with_nullable(True) for field in schema}
-    for field in own:
-        name = names.get(field.name, field.name)
-        field = field.with_name(name).with_nullable(True)
-        fields[name] = _wider(fields.get(name, field), field)
-    return pa.schema(fields.values(), schema.metadata)
-
-
-def _wider(field: pa.Field, other: pa.Field) -> pa.Field:
-    if field.equals(other, check_metadata=True):
-        return field
-    schemas = [pa.schema([retyped(each, _settled_only)]) for each in (field, other)]
-    try:
-        return retyped(pa.unify_schemas(schemas, promote_options="permissive").field(0), _null_as_unsettled)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):
-        # As the same rows would be read from CSV.
-        return pa.field(field.name, pa.string())
-
-
-def _settled_only(field: pa.Field) -> pa.Field:
-    return field.with_type(pa.null() if field.metadata == UNSETTLED else value_type(field.type)).remove_metadata()
-
-
-def _null_as_unsettled(field: pa.Field) -> pa.Field:
-    return pa.field(field.name, pa.string(), metadata=UNSETTLED) if pa.types.is_null(field.type) else field
-
-
-def converted(values: pa.Array, field: pa.Field, file: str) -> pa.Array:
-    """A part's values in the type that `widened` gave their column."""
-    try:
-        if is_text(field.type) and not pa.types.is_null(values.type):
-            values = as_text(values)
-        return pc.cast(values, field.type)
-    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
-        raise DataError(
-            f"{file}: column {quoted(field.name)} cannot be read as {field.type}, which the other parts call for "
-            f"({error}). Write the parts alike, or leave it out with --keep"
-        ) from None
-
-
-def partition_names(parts: Sequence[Part], schema: pa.Schema) -> list[str]:
-    """The columns that key=value folders give to every part."""
-    stored = {name.casefold() for name in schema.names}
-    in_any_path = dict.fromkeys(name for part in parts for name in part.partitions if name.casefold() not in stored)
-    names = []
-    for name in in_any_path:
-        lacking = [part for part in parts if name not in part.partitions]
-        if not lacking:
-            names.append(name)
-        # A folder that the user spelt out need not be a partition at all.
-        elif any(name in part.partitions and name not in part.implied for part in parts):
-            raise DataError(f"{lacking[0].name} is not in a {name}=... folder as the other parts are. Move it")
-    return names
 
 
 class FileSource(Source):
@@ -185,7 +102,7 @@ class FileSource(Source):
         self.title = first_part.table.title if isinstance(first_part, TablePart) else self.format.title
         self._survey()
         self.schema = self._stored_schema
-        self.partition_columns = partition_names(self.parts, self.schema)
+        self.partition_columns = _partition_names(self.parts, self.schema)
         self.implied = {name for name in self.partition_columns if all(name in part.implied for part in self.parts)}
         for name in self.partition_columns:
             self.schema = self.schema.append(pa.field(name, pa.string()))
@@ -206,12 +123,12 @@ class FileSource(Source):
         self._stored_schema = contents.reader.schema
         self.repeated = set(contents.repeated)
         marks = Counter([contents.decimal])
-        jobs = [partial(self._glance, place) for place in self._places_to_survey()]
+        jobs = [partial(self._read_header, place) for place in self._places_to_survey()]
         # Only a store is worth threads, which would keep `scan_parts` from forking.
         parts = in_order(jobs, _REQUESTS_AT_ONCE) if any(map(is_remote, self.files)) else (job() for job in jobs)
         for part in filter(None, parts):
-            refuse_unlike(part, self._first)
-            self._stored_schema = widened(self._stored_schema, part.schema)
+            _refuse_unlike(part, self._first)
+            self._stored_schema = _widened(self._stored_schema, part.schema)
             self.repeated.update(part.contents.repeated)
             marks[part.contents.decimal] += 1
         self.decimal = self._reading.decimal or ("," if marks[","] > marks["."] else ".")
@@ -224,7 +141,7 @@ class FileSource(Source):
             if not in_same_table and not is_pipe(part.name):
                 yield place
 
-    def _glance(self, place: int) -> OpenPart | None:
+    def _read_header(self, place: int) -> OpenPart | None:
         if part := self._open(place):
             part.close()
         return part
@@ -296,13 +213,13 @@ class FileSource(Source):
         table = self._stored_schema
         own = part.schema
         if is_pipe(part.name):
-            refuse_unlike(part, self._first)
-            if widened(table, own).types != table.types:
+            _refuse_unlike(part, self._first)
+            if _widened(table, own).types != table.types:
                 raise DataError(
                     f"{part.name} is a pipe with other columns than the inputs before it. Save it to a file"
                 )
         names = request.among(self.schema)
-        spellings = spellings_in(own.names, table.names)
+        spellings = _spellings_in(own.names, table.names)
         absent = [name for name in names if name not in spellings and name not in self.partition_columns]
         if part.format.title == "JSON":
             # Its own types come from a few lines, so it is read with the table's.
@@ -322,7 +239,7 @@ class FileSource(Source):
                 return pa.nulls(batch.num_rows, field.type)
             values = batch.column(spellings[field.name])
             same_type = own.field(spellings[field.name]).type == field.type
-            return values if same_type else converted(values, field, part.name)
+            return values if same_type else _converted(values, field, part.name)
 
         def align(decode: Callable[[], Decoded]) -> Decoded:
             decoded = decode()
@@ -367,8 +284,6 @@ class FileSource(Source):
 
     def digests(self) -> dict[str, str]:
         """The SHA-256 of each file. Pipes need `rereadable`."""
-        import hashlib
-
         digests = {}
         for place, part in enumerate(self.parts):
             digest = hashlib.sha256()
@@ -385,6 +300,90 @@ class FileSource(Source):
         self._first.close()
         for copy in self._copies.values():
             copy.close()
+
+
+def _refuse_unlike(part: OpenPart, first: OpenPart) -> None:
+    how = None
+    if part.format.title != first.format.title:
+        how = f"it is {part.format.title}, not {first.format.title}"
+    elif first.contents.headerless and len(part.schema) != len(first.schema):
+        how = "it has another number of columns, which with no header are known only by their places"
+    if how:
+        raise DataError(f"{part.name} differs from {first.name}: {how}. Write the parts alike, or run them one by one")
+
+
+def _widened(schema: pa.Schema, own: pa.Schema) -> pa.Schema:
+    """With a part's `own` columns, in types that hold the values of both."""
+    if own.equals(schema.remove_metadata(), check_metadata=True):
+        return schema
+    names = {spelling: name for name, spelling in _spellings_in(own.names, schema.names).items()}
+    # A part that lacks a column has nulls there.
+    fields = {field.name: field.with_nullable(True) for field in schema}
+    for field in own:
+        name = names.get(field.name, field.name)
+        field = field.with_name(name).with_nullable(True)
+        fields[name] = _wider(fields.get(name, field), field)
+    return pa.schema(fields.values(), schema.metadata)
+
+
+def _spellings_in(own: Sequence[str], names: Iterable[str]) -> dict[str, str]:
+    """For those of the table's `names` that a part has, its `own` spelling.
+
+    Letter case is ignored only where it must be, since two columns may differ by nothing else.
+    """
+    spellings = {name: name for name in set(own).intersection(names)}
+    unmatched = {name.casefold(): name for name in own if name not in spellings}
+    for name in names:
+        if name not in spellings and name.casefold() in unmatched:
+            spellings[name] = unmatched.pop(name.casefold())
+    return spellings
+
+
+def _wider(field: pa.Field, other: pa.Field) -> pa.Field:
+    if field.equals(other, check_metadata=True):
+        return field
+    schemas = [pa.schema([retyped(each, _settled_only)]) for each in (field, other)]
+    try:
+        return retyped(pa.unify_schemas(schemas, promote_options="permissive").field(0), _null_as_unsettled)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        # As the same rows would be read from CSV.
+        return pa.field(field.name, pa.string())
+
+
+def _settled_only(field: pa.Field) -> pa.Field:
+    return field.with_type(pa.null() if field.metadata == UNSETTLED else value_type(field.type)).remove_metadata()
+
+
+def _null_as_unsettled(field: pa.Field) -> pa.Field:
+    return pa.field(field.name, pa.string(), metadata=UNSETTLED) if pa.types.is_null(field.type) else field
+
+
+def _converted(values: pa.Array, field: pa.Field, file: str) -> pa.Array:
+    """A part's values in the type that `_widened` gave their column."""
+    try:
+        if is_text(field.type) and not pa.types.is_null(values.type):
+            values = as_text(values)
+        return pc.cast(values, field.type)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
+        raise DataError(
+            f"{file}: column {quoted(field.name)} cannot be read as {field.type}, which the other parts call for "
+            f"({error}). Write the parts alike, or leave it out with --keep"
+        ) from None
+
+
+def _partition_names(parts: Sequence[Part], schema: pa.Schema) -> list[str]:
+    """The columns that key=value folders give to every part."""
+    stored = {name.casefold() for name in schema.names}
+    in_any_path = dict.fromkeys(name for part in parts for name in part.partitions if name.casefold() not in stored)
+    names = []
+    for name in in_any_path:
+        lacking = [part for part in parts if name not in part.partitions]
+        if not lacking:
+            names.append(name)
+        # A folder that the user spelt out need not be a partition at all.
+        elif any(name in part.partitions and name not in part.implied for part in parts):
+            raise DataError(f"{lacking[0].name} is not in a {name}=... folder as the other parts are. Move it")
+    return names
 
 
 def _read(incoming: Incoming, part: Part) -> tuple[Format, Contents | None]:

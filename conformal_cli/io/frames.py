@@ -19,76 +19,6 @@ from conformal_cli.values.keys import match_keys
 
 _LABEL_TYPES: dict[str | None, pa.DataType] = {"integer": pa.int64(), "float": pa.float64(), "boolean": pa.bool_()}
 
-
-class LabelSet(list[Any]):
-    """A list that cannot be changed, since all the rows with this set share it."""
-
-    def _refuse(self, *arguments: object) -> NoReturn:
-        raise TypeError("this set is shared between rows. Change a copy: list(the_set)")
-
-    append = extend = insert = remove = pop = clear = reverse = __setitem__ = __delitem__ = __iadd__ = __imul__ = (
-        _refuse
-    )
-
-    def sort(self, **keywords: object) -> NoReturn:
-        self._refuse()
-
-    def __hash__(self) -> int:  # type: ignore[override]
-        return hash(tuple(self))
-
-    def __reduce__(self) -> tuple[type, tuple[list[Any]]]:
-        return LabelSet, (list(self),)
-
-
-def as_classes(names: pa.Array, label_type: pa.DataType) -> pa.Array:
-    """Class names as values of the labels' type. Match keys spell 1.0 as 1, and True as true."""
-    if is_text(label_type):
-        return names
-    return pc.if_else(names.is_valid(), match_keys(names), names).cast(label_type)
-
-
-def class_type(classes: Sequence[str] | None, label_type: str | None) -> pa.DataType:
-    """Text where the classes are not known or are no values of the labels' type, as when the labels were positions."""
-    if not classes or label_type not in _LABEL_TYPES:
-        return pa.string()
-    try:
-        as_classes(texts(classes), _LABEL_TYPES[label_type])
-    except pa.ArrowInvalid:
-        return pa.string()
-    return _LABEL_TYPES[label_type]
-
-
-def as_lists(sets: pa.Array, member_type: pa.DataType) -> Array:
-    """Python lists, built once for each distinct set. pandas cannot read back the Arrow lists that it saves."""
-    if pa.types.is_dictionary(sets.type):
-        distinct = sets.dictionary
-        codes = to_numpy(sets.indices)
-    else:
-        distinct, codes = _distinct_lists(sets)
-    distinct = distinct.cast(pa.list_(pa.string()))
-    members = pa.ListArray.from_arrays(distinct.offsets, as_classes(distinct.values, member_type)).to_pylist()
-    return np.fromiter(map(LabelSet, members), object, len(members)).take(codes)
-
-
-def _distinct_lists(sets: pa.Array) -> tuple[pa.Array, Array]:
-    """Arrow cannot hash lists, so each is known by a sum of random tokens, one for each member."""
-    members = sets.values
-    if pa.types.is_dictionary(members.type):
-        tokens = mix(np.arange(len(members.dictionary), dtype=np.uint64)).take(to_numpy(members.indices))
-    else:
-        # Candidates stand in their own row's order rather than in class order, so their places count too.
-        places = Ragged(np.diff(to_numpy(sets.offsets))).places
-        tokens = mix((places << 32 | to_numpy(pc.dictionary_encode(members).indices)).view(np.uint64))
-    running_sum = np.zeros(len(tokens) + 1, np.uint64)
-    np.cumsum(tokens, out=running_sum[1:])
-    sums = np.diff(running_sum.take(to_numpy(sets.offsets)))
-    encoded = pc.dictionary_encode(to_arrow(sums))
-    codes = to_numpy(encoded.indices)
-    row_with_code = np.empty(len(encoded.dictionary), np.intp)
-    row_with_code[codes] = np.arange(len(codes))
-    return pc.take(sets, to_arrow(row_with_code)), codes
-
-
 # A row's place in the input, for putting results back beside a DataFrame's rows.
 POSITION = "\0position"
 
@@ -168,13 +98,13 @@ def _to_arrow_column(values: Any) -> pa.Array:
         return pa.array(values.astype(str).where(values.notna(), None), pa.string(), from_pandas=True)
 
 
-def _is_swapped(dtype: object) -> bool:
-    return isinstance(dtype, np.dtype) and not dtype.isnative
-
-
 def _native(values: Any) -> Any:
     """Neither Arrow nor pandas can work on the other byte order, which FITS and netCDF readers give."""
     return values.astype(values.dtype.newbyteorder("=")) if _is_swapped(values.dtype) else values
+
+
+def _is_swapped(dtype: object) -> bool:
+    return isinstance(dtype, np.dtype) and not dtype.isnative
 
 
 def _column(values: Any) -> pa.Array:
@@ -184,41 +114,6 @@ def _column(values: Any) -> pa.Array:
         has_nan = bool(np.isnan(numbers.min(initial=0)))
         return pa.array(numbers, from_pandas=has_nan)
     return pa.array(values, from_pandas=True)
-
-
-def with_predictions(
-    frame: Any, passed: Sequence[str], batches: Sequence[pa.RecordBatch], class_type: pa.DataType, class_column: str
-) -> Any:
-    """The frame's rows and `passed` columns, untouched. The batches have the new columns, and POSITION if need be.
-
-    The members of sets, and the `class_column`, are turned from text into `class_type`.
-    """
-    import pandas as pd
-
-    table = pa.Table.from_batches(batches)
-    wanted = set(passed)
-    if swapped := {name: dtype.newbyteorder("=") for name, dtype in frame.dtypes.items() if _is_swapped(dtype)}:
-        frame = frame.astype(swapped)
-    result = frame.take([place for place, name in enumerate(frame.columns) if str(name) in wanted], axis=1)
-    if POSITION in table.column_names:
-        result = result.take(table[POSITION].to_numpy())
-        table = table.drop_columns(POSITION)
-    nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
-    added = {}
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        if is_list(value_type(column.type)):
-            added[name] = np.concatenate([as_lists(chunk, class_type) for chunk in column.chunks])
-        elif name == class_column and not is_text(class_type):
-            decisions = as_classes(column.cast(pa.string()).combine_chunks(), class_type)
-            added[name] = decisions.to_pandas(types_mapper=nullable.get).array
-        elif is_text(column.type):
-            added[name] = column.cast(pa.string()).to_pandas().array
-        elif pa.types.is_timestamp(column.type):
-            # NumPy would drop the zone.
-            added[name] = column.to_pandas().array
-        else:
-            added[name] = np.require(column.to_numpy(), requirements="W")
-    return pd.concat([result, pd.DataFrame(added, index=result.index, copy=False)], axis=1)
 
 
 def batch_of(columns: Mapping[Any, Any]) -> pa.RecordBatch:
@@ -275,3 +170,107 @@ def _from_numpy(values: Array) -> pa.Array:
     if values.ndim == 1 or values.shape[1] == 1:
         return flat
     return pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
+
+
+def with_predictions(
+    frame: Any, passed: Sequence[str], batches: Sequence[pa.RecordBatch], class_type: pa.DataType, class_column: str
+) -> Any:
+    """The frame's rows and `passed` columns, untouched. The batches have the new columns, and POSITION if need be.
+
+    The members of sets, and the `class_column`, are turned from text into `class_type`.
+    """
+    import pandas as pd
+
+    table = pa.Table.from_batches(batches)
+    wanted = set(passed)
+    if swapped := {name: dtype.newbyteorder("=") for name, dtype in frame.dtypes.items() if _is_swapped(dtype)}:
+        frame = frame.astype(swapped)
+    result = frame.take([place for place, name in enumerate(frame.columns) if str(name) in wanted], axis=1)
+    if POSITION in table.column_names:
+        result = result.take(table[POSITION].to_numpy())
+        table = table.drop_columns(POSITION)
+    nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
+    added = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if is_list(value_type(column.type)):
+            added[name] = np.concatenate([_as_lists(chunk, class_type) for chunk in column.chunks])
+        elif name == class_column and not is_text(class_type):
+            decisions = _as_classes(column.cast(pa.string()).combine_chunks(), class_type)
+            added[name] = decisions.to_pandas(types_mapper=nullable.get).array
+        elif is_text(column.type):
+            added[name] = column.cast(pa.string()).to_pandas().array
+        elif pa.types.is_timestamp(column.type):
+            # NumPy would drop the zone.
+            added[name] = column.to_pandas().array
+        else:
+            added[name] = np.require(column.to_numpy(), requirements="W")
+    return pd.concat([result, pd.DataFrame(added, index=result.index, copy=False)], axis=1)
+
+
+class LabelSet(list[Any]):
+    """A list that cannot be changed, since all the rows with this set share it."""
+
+    def _refuse(self, *arguments: object) -> NoReturn:
+        raise TypeError("this set is shared between rows. Change a copy: list(the_set)")
+
+    append = extend = insert = remove = pop = clear = reverse = __setitem__ = __delitem__ = __iadd__ = __imul__ = (
+        _refuse
+    )
+
+    def sort(self, **keywords: object) -> NoReturn:
+        self._refuse()
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(self))
+
+    def __reduce__(self) -> tuple[type, tuple[list[Any]]]:
+        return LabelSet, (list(self),)
+
+
+def class_type(classes: Sequence[str] | None, label_type: str | None) -> pa.DataType:
+    """Text where the classes are not known or are no values of the labels' type, as when the labels were positions."""
+    if not classes or label_type not in _LABEL_TYPES:
+        return pa.string()
+    try:
+        _as_classes(texts(classes), _LABEL_TYPES[label_type])
+    except pa.ArrowInvalid:
+        return pa.string()
+    return _LABEL_TYPES[label_type]
+
+
+def _as_classes(names: pa.Array, label_type: pa.DataType) -> pa.Array:
+    """Class names as values of the labels' type. Match keys spell 1.0 as 1, and True as true."""
+    if is_text(label_type):
+        return names
+    return pc.if_else(names.is_valid(), match_keys(names), names).cast(label_type)
+
+
+def _as_lists(sets: pa.Array, member_type: pa.DataType) -> Array:
+    """Python lists, built once for each distinct set. pandas cannot read back the Arrow lists that it saves."""
+    if pa.types.is_dictionary(sets.type):
+        distinct = sets.dictionary
+        codes = to_numpy(sets.indices)
+    else:
+        distinct, codes = _distinct_lists(sets)
+    distinct = distinct.cast(pa.list_(pa.string()))
+    members = pa.ListArray.from_arrays(distinct.offsets, _as_classes(distinct.values, member_type)).to_pylist()
+    return np.fromiter(map(LabelSet, members), object, len(members)).take(codes)
+
+
+def _distinct_lists(sets: pa.Array) -> tuple[pa.Array, Array]:
+    """Arrow cannot hash lists, so each is known by a sum of random tokens, one for each member."""
+    members = sets.values
+    if pa.types.is_dictionary(members.type):
+        tokens = mix(np.arange(len(members.dictionary), dtype=np.uint64)).take(to_numpy(members.indices))
+    else:
+        # Candidates stand in their own row's order rather than in class order, so their places count too.
+        places = Ragged(np.diff(to_numpy(sets.offsets))).places
+        tokens = mix((places << 32 | to_numpy(pc.dictionary_encode(members).indices)).view(np.uint64))
+    running_sum = np.zeros(len(tokens) + 1, np.uint64)
+    np.cumsum(tokens, out=running_sum[1:])
+    sums = np.diff(running_sum.take(to_numpy(sets.offsets)))
+    encoded = pc.dictionary_encode(to_arrow(sums))
+    codes = to_numpy(encoded.indices)
+    row_with_code = np.empty(len(encoded.dictionary), np.intp)
+    row_with_code[codes] = np.arange(len(codes))
+    return pc.take(sets, to_arrow(row_with_code)), codes

@@ -4,12 +4,14 @@ import errno
 import os
 import re
 import stat
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache, partial
 from typing import IO, Any
+
+from msgspec import Struct
 
 from conformal_cli.errors import ConformalError, StorageError, UsageError
 
@@ -18,13 +20,19 @@ HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 # The mark of a folder that predict wrote.
 RECEIPTS = "_conformal"
 
+STANDARD_STREAM = "-"
+_SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+# Arrow raises a store's errors under many types, those of damaged data among them. Only their words tell.
+_STORE_ERROR = re.compile(r"AWS Error|google::cloud::Status\(")
+# These regions have buckets of their own, which the lookup does not see.
+_SEPARATE_CLOUDS = ("cn-", "us-gov-", "us-iso", "eu-iso", "eusc-")
 
-@dataclass(frozen=True)
-class Part:
+
+class Part(Struct, frozen=True):
     """`partitions` has every key=value folder of the path; `implied` names those that the user spelt out."""
 
     name: str
-    partitions: dict[str, str | None] = field(default_factory=dict)
+    partitions: dict[str, str | None] = {}
     implied: frozenset[str] = frozenset()
     in_folder: bool = False
 
@@ -39,14 +47,6 @@ def suffixes(name: str) -> tuple[str, str | None]:
     if extension not in CODECS:
         return extension, None
     return os.path.splitext(stem)[1], CODECS[extension]
-
-
-STANDARD_STREAM = "-"
-_SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-# Arrow raises a store's errors under many types, those of damaged data among them. Only their words tell.
-_STORE_ERROR = re.compile(r"AWS Error|google::cloud::Status\(")
-# These regions have buckets of their own, which the lookup does not see.
-_SEPARATE_CLOUDS = ("cn-", "us-gov-", "us-iso", "eu-iso", "eusc-")
 
 
 class Forbidden(StorageError):
@@ -159,12 +159,12 @@ def read_whole(name: str) -> bytes:
     with open_input(name) as stream, storage_errors("read", display_name(name)):
         content = stream.read()
         # An object's size and its bytes come in two requests.
-        if is_remote(name) and stamp_of(stream) != current_stamp(name):
-            raise changed_while_read(name)
+        if is_remote(name) and _stamp_of(stream) != current_stamp(name):
+            raise _changed_while_read(name)
         return content
 
 
-def stamp_of(opened: Any) -> tuple[object, ...]:
+def _stamp_of(opened: Any) -> tuple[object, ...]:
     """What tells the version of an object that was opened from any other."""
     details = opened.metadata()
     return opened.size(), details.get("ETag"), details.get("generation")
@@ -172,10 +172,10 @@ def stamp_of(opened: Any) -> tuple[object, ...]:
 
 def current_stamp(name: str) -> tuple[object, ...]:
     with open_input(name) as stream:
-        return stamp_of(stream)
+        return _stamp_of(stream)
 
 
-def changed_while_read(name: str) -> StorageError:
+def _changed_while_read(name: str) -> StorageError:
     return StorageError(
         f"{display_name(name)} changed while it was being read. Run again once it is complete; to follow a file that "
         "grows, pipe it in"
@@ -185,22 +185,20 @@ def changed_while_read(name: str) -> StorageError:
 def exists(name: str) -> bool:
     if not is_remote(name):
         return os.path.exists(name)
-    from pyarrow import fs
-
-    with storage_errors("read", name):
-        store, path = store_of(name)
-        return store.get_file_info(path).type != fs.FileType.NotFound
+    return _type_in_store(name) != "NotFound"
 
 
 def is_file(name: str) -> bool:
     """Whether it is there, and no folder."""
     if not is_remote(name):
         return os.path.exists(name) and not os.path.isdir(name)
-    from pyarrow import fs
+    return _type_in_store(name) == "File"
 
+
+def _type_in_store(name: str) -> str:
     with storage_errors("read", name):
         store, path = store_of(name)
-        return store.get_file_info(path).type == fs.FileType.File
+        return store.get_file_info(path).type.name
 
 
 def names_in(folder: str) -> list[str]:
@@ -233,8 +231,6 @@ def is_pipe(name: str) -> bool:
 
 def spooled(stream: IO[bytes], name: str) -> IO[bytes]:
     """A copy that can be read again, in a temporary file that has no name and so cannot be left behind."""
-    import tempfile
-
     keeping = partial(storage_errors, f"keep a temporary copy (see TMPDIR) of {name} in", tempfile.gettempdir())
     with keeping():
         copy = tempfile.TemporaryFile()  # noqa: SIM115
@@ -286,7 +282,7 @@ class Version:
         if self._stamp is None:
             self._stamp = self._now()
         elif self._stamp and self._now() != self._stamp:
-            raise changed_while_read(self._name)
+            raise _changed_while_read(self._name)
 
     @contextmanager
     def as_cause(self) -> Iterator[None]:

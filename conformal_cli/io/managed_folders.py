@@ -83,10 +83,6 @@ def is_iceberg_metadata(name: str) -> bool:
     return name.endswith((".metadata.json", ".metadata.json.gz")) and not os.path.basename(name).startswith(".")
 
 
-def _is_iceberg_table(folder: str, folders: Folders) -> bool:
-    return any(map(is_iceberg_metadata, folders.names(f"{folder}/metadata")))
-
-
 def refuse_output_in_table(name: str) -> None:
     """A table's log would not list the output, and its upkeep would delete it."""
     folders = Folders()
@@ -99,6 +95,10 @@ def refuse_output_in_table(name: str) -> None:
                 f"{name} lies in the table {folder}, which only its own library may write to. Write to another place"
             )
         folder = folder.rpartition("/")[0]
+
+
+def _is_iceberg_table(folder: str, folders: Folders) -> bool:
+    return any(map(is_iceberg_metadata, folders.names(f"{folder}/metadata")))
 
 
 def refuse_managed(files: Sequence[str], folders: Folders, all_text: bool, whole_folder: bool) -> None:

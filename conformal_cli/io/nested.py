@@ -3,12 +3,13 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
+from msgspec.structs import replace
 
 from conformal_cli.errors import listed, quoted
 from conformal_cli.io.formats.pieces import Decoded, Piece, Request
@@ -24,8 +25,7 @@ class NoPath(ValueError):
     """The message says where a path leaves the value."""
 
 
-@dataclass(frozen=True)
-class Path:
+class Path(Struct, frozen=True):
     column: str
     steps: tuple[str, ...]
     type: pa.DataType
@@ -79,8 +79,7 @@ def _stepped(values: pa.Array, step: str, so_far: str) -> pa.Array:
     return pc.take(items, to_arrow(starts + place, sizes <= place))
 
 
-@dataclass(frozen=True)
-class Paths:
+class Paths(Struct, frozen=True):
     """Holds nothing of the source, so that it can be sent to another machine."""
 
     by_name: dict[str, Path]

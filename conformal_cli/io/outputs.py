@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import fcntl
+import hashlib
 import os
 import re
 import select
@@ -33,6 +34,17 @@ from conformal_cli.io.managed_folders import refuse_output_in_table
 
 _UNSUPPORTED = (errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL)
 _FLUSH_BYTES = 2**25
+
+# Arrow sends S3 parts of 10 MiB, and S3 takes 10,000 of them.
+_PART_BYTES = 10 * 2**20
+MOST_S3_BYTES = 10_000 * _PART_BYTES
+_PARTS_IN_FLIGHT = 8
+
+# Each part has a receipt, by which a later run can tell parts from files that are not its to delete. A receipt
+# is an empty file, since Polars refuses a folder that holds any other kind beside the parts.
+_RECEIPT = re.compile(rf"{RECEIPTS}/[0-9a-f]{{16}}")
+
+_DESCRIPTORS = {STANDARD_STREAM: 1, "/dev/stdout": 1, "/dev/stderr": 2}
 
 
 class Output:
@@ -65,7 +77,132 @@ class Output:
             self._stream.close()
 
 
-class Claim:
+class Outputs:
+    """The outputs of one run. None replaces its predecessor until all are complete."""
+
+    def __init__(self) -> None:
+        self._outputs: dict[str, Output | FolderOutput] = {}
+        self._inputs: list[str] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def protect(self, inputs: Collection[str], except_opened: bool = False) -> None:
+        """Refuse to write over these. With `except_opened`, the outputs that are already open may."""
+        self._inputs += inputs
+        if not except_opened:
+            for name in self._outputs:
+                _refuse_overwriting(inputs, name)
+
+    def open(self, name: str | None) -> Output:
+        if name is None or name == "/dev/stdout":
+            name = STANDARD_STREAM
+        with storage_errors("write", _display_name(name)):
+            self._check_place(name)
+            self._outputs[name] = output = _new_output(name)
+        return output
+
+    def open_folder(self, name: str) -> "FolderOutput":
+        """`name` ends in a slash."""
+        with storage_errors("write", name):
+            self._check_place(name)
+            self._outputs[name] = folder = FolderOutput(name)
+        return folder
+
+    def withdraw(self, output: Output | None) -> None:
+        """Leave its predecessor as it is, whatever becomes of the other outputs."""
+        for name in [name for name, opened in self._outputs.items() if opened is output]:
+            self._outputs.pop(name).release()
+
+    def _check_place(self, name: str) -> None:
+        _refuse_overwriting(self._inputs, name)
+        if self._is_taken(name):
+            raise UsageError(f"{name} is named for two outputs. Give each its own file")
+        for opened in self._outputs:
+            for inner, outer in ((name, opened), (opened, name)):
+                if outer.endswith("/") and is_within(inner, outer):
+                    raise UsageError(f"{inner} lies in {outer}, which is replaced whole. Write it beside that folder")
+        if _descriptor_of(name) is None:
+            refuse_output_in_table(name)
+
+    def _is_taken(self, name: str) -> bool:
+        if name in self._outputs and name != os.devnull:
+            return True
+        if name == STANDARD_STREAM:
+            return False
+        return any(same_file(opened, name) for opened in self._outputs if opened != STANDARD_STREAM)
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            if kind is None:
+                publish(self._outputs.values())
+        finally:
+            for output in self._outputs.values():
+                output.release()
+
+
+def publish(outputs: Collection["Output | FolderOutput"]) -> None:
+    for output in outputs:
+        with storage_errors("write", output.name):
+            output.prepare()
+    with _signals_deferred():
+        for output in outputs:
+            with storage_errors("write", output.name):
+                output.publish()
+
+
+@contextmanager
+def _signals_deferred() -> Iterator[None]:
+    """A signal mask would not do: another thread would take the signal, and its handler still run on this one."""
+    arrived: list[int] = []
+    handlers = {}
+    try:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                # Python cannot put back a handler that it did not set.
+                if signal.getsignal(number) is not None:
+                    handlers[number] = signal.signal(number, lambda number, frame: arrived.append(number))
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for waiting in arrived:
+            signal.raise_signal(waiting)
+
+
+def _display_name(name: str) -> str:
+    return "standard output" if name == STANDARD_STREAM else name
+
+
+def _refuse_overwriting(inputs: Collection[str], name: str) -> None:
+    if any(same_file(source, name) for source in inputs):
+        raise UsageError(f"{_display_name(name)} is also an input, and would be overwritten. Write to another place")
+    if name.endswith("/") and (held := next((source for source in inputs if is_within(source, name)), None)):
+        raise UsageError(f"{name} holds the input {held}, and would be replaced. Write to another place")
+
+
+def _new_output(name: str) -> Output:
+    if (descriptor := _descriptor_of(name)) is not None:
+        # Opening these by name would truncate a log that the shell appends to.
+        return Output(_display_name(name), open(descriptor, "wb", buffering=0, closefd=False))
+    if is_remote(name):
+        return S3Upload(name) if name.startswith("s3://") else _GcsUpload(name)
+    is_special = os.path.exists(name) and not os.path.isfile(name)
+    if is_special or not name or name.endswith("/"):
+        # A FIFO or a device is written directly. A folder or an empty name gets the system's own error.
+        return Output(name, open(name, "wb", buffering=0))
+    return _Replacement(name)
+
+
+def _descriptor_of(name: str) -> int | None:
+    if numbered := re.fullmatch(r"/(?:dev|proc/self)/fd/(\d+)", name):
+        return int(numbered[1])
+    return _DESCRIPTORS.get(name)
+
+
+class _Claim:
     """A hidden, locked file beside a target, which keeps a second run away from it."""
 
     def __init__(self, target: str, name: str) -> None:
@@ -90,14 +227,14 @@ class Claim:
             self.stream.close()
 
 
-class Replacement(Output):
+class _Replacement(Output):
     """Written into the claim's own file, which is then renamed over the target."""
 
     def __init__(self, name: str) -> None:
         self._target = os.path.realpath(name)
-        self._claim = Claim(self._target, name)
+        self._claim = _Claim(self._target, name)
         super().__init__(name, self._claim.stream)
-        inherit_access(self._stream.fileno(), self._target)
+        _inherit_access(self._stream.fileno(), self._target)
         self._flusher = ThreadPoolExecutor(1)
         self._flushing: Future[None] | None = None
         self._unflushed_bytes = 0
@@ -109,7 +246,7 @@ class Replacement(Output):
         if self._unflushed_bytes >= _FLUSH_BYTES and (self._flushing is None or self._flushing.done()):
             with storage_errors("write", self.name):
                 self._finish_flushing()
-            self._flushing = self._flusher.submit(flush_to_disk, self._stream.fileno())
+            self._flushing = self._flusher.submit(_flush_to_disk, self._stream.fileno())
             self._unflushed_bytes = 0
 
     def _finish_flushing(self) -> None:
@@ -121,7 +258,7 @@ class Replacement(Output):
         self._finish_flushing()
         # Closing a duplicate reports delayed write errors, as on NFS, and keeps the lock.
         os.close(os.dup(self._stream.fileno()))
-        flush_to_disk(self._stream.fileno())
+        _flush_to_disk(self._stream.fileno())
         self._claim.check()
 
     def publish(self) -> None:
@@ -132,7 +269,7 @@ class Replacement(Output):
         self._claim.release()
 
 
-def inherit_access(descriptor: int, predecessor: str) -> None:
+def _inherit_access(descriptor: int, predecessor: str) -> None:
     with suppress(FileNotFoundError):
         previous = os.stat(predecessor)
         with suppress(PermissionError):
@@ -141,7 +278,7 @@ def inherit_access(descriptor: int, predecessor: str) -> None:
             os.fchmod(descriptor, stat.S_IMODE(previous.st_mode))
 
 
-def flush_to_disk(descriptor: int) -> None:
+def _flush_to_disk(descriptor: int) -> None:
     """A power cut must not leave a short file under the final name."""
     try:
         os.fsync(descriptor)
@@ -203,23 +340,11 @@ def _is_at(descriptor: int, path: str) -> bool:
         return False
 
 
-# Outputs that replace an object in a store, whole or not at all.
-#
-# Arrow cannot abort an upload, and completes one that is dropped, however short. Each store has its own way round that.
+class _Upload(Output):
+    """Replaces an object in a store. The output is finished in a temporary file before any of it is sent.
 
-
-# Arrow sends S3 parts of 10 MiB, and S3 takes 10,000 of them.
-_PART_BYTES = 10 * 2**20
-MOST_S3_BYTES = 10_000 * _PART_BYTES
-_PARTS_IN_FLIGHT = 8
-
-
-def upload_to(name: str) -> Output:
-    return S3Upload(name) if name.startswith("s3://") else GcsUpload(name)
-
-
-class Upload(Output):
-    """The output is finished in a temporary file before any of it is sent."""
+    Arrow cannot abort an upload, and completes one that is dropped, however short. Each store has its own way round it.
+    """
 
     def __init__(self, name: str) -> None:
         self._store, self._target = store_of(name)
@@ -239,7 +364,7 @@ class Upload(Output):
         upload.flush()
 
 
-class S3Upload(Upload):
+class S3Upload(_Upload):
     """Straight to the target, which S3 replaces only when the upload is completed.
 
     A hidden key would not do: S3 copies at most 5 GB, and Arrow leaves a folder marker for each key that it deletes.
@@ -270,7 +395,7 @@ class S3Upload(Upload):
         ctypes.pythonapi.Py_DecRef(ctypes.py_object(self._upload))
 
 
-class GcsUpload(Upload):
+class _GcsUpload(_Upload):
     """To a hidden key, which is then copied over the target."""
 
     def __init__(self, name: str) -> None:
@@ -294,11 +419,6 @@ class GcsUpload(Upload):
         super().release()
 
 
-# Each part has a receipt, by which a later run can tell parts from files that are not its to delete. A receipt
-# is an empty file, since Polars refuses a folder that holds any other kind beside the parts.
-_RECEIPT = re.compile(rf"{RECEIPTS}/[0-9a-f]{{16}}")
-
-
 class FolderOutput:
     """Filled under a hidden name beside the target. The old folder is moved aside only once the new one is whole."""
 
@@ -306,7 +426,7 @@ class FolderOutput:
         self.name = name
         self._target = os.path.realpath(name)
         self._refuse_unmovable()
-        self._claim = Claim(self._target, name)
+        self._claim = _Claim(self._target, name)
         stem = self._claim.path.removesuffix(".partial")
         self._new = f"{stem}.new.partial"
         self._old = f"{stem}.old.partial"
@@ -318,7 +438,7 @@ class FolderOutput:
             self._refuse_other_files()
             os.mkdir(self._new)
             with _opened(self._new) as descriptor:
-                inherit_access(descriptor, self._target)
+                _inherit_access(descriptor, self._target)
         except BaseException:
             self.release()
             raise
@@ -355,7 +475,7 @@ class FolderOutput:
                 stream = open(staged, "xb", buffering=0)  # noqa: SIM115
             with stream:
                 yield Output(name, stream)
-                flush_to_disk(stream.fileno())
+                _flush_to_disk(stream.fileno())
 
     def prepare(self) -> None:
         parts = list(_files_in(self._new))
@@ -364,7 +484,7 @@ class FolderOutput:
             Path(self._new, _receipt_for(path, size)).touch()
         for folder, _, _ in os.walk(self._new):
             with _opened(folder) as descriptor:
-                flush_to_disk(descriptor)
+                _flush_to_disk(descriptor)
         self._claim.check()
         self._refuse_other_files()
 
@@ -411,8 +531,6 @@ def _files_in(folder: str, prefix: str = "") -> Iterator[tuple[str, int]]:
 
 
 def _receipt_for(path: str, size: int) -> str:
-    import hashlib
-
     digest = hashlib.sha256(os.fsencode(f"{size} {path}")).hexdigest()
     return f"{RECEIPTS}/{digest[:16]}"
 
@@ -434,131 +552,3 @@ def _remove_parts(folder: str) -> None:
         raise StorageError(f"{folder} holds {listed(others, 3)}, which came while a run replaced it. Move them out")
     for inner, _, _ in os.walk(folder, topdown=False):
         os.rmdir(inner)
-
-
-_DESCRIPTORS = {STANDARD_STREAM: 1, "/dev/stdout": 1, "/dev/stderr": 2}
-
-
-class Outputs:
-    """The outputs of one run. None replaces its predecessor until all are complete."""
-
-    def __init__(self) -> None:
-        self._outputs: dict[str, Output | FolderOutput] = {}
-        self._inputs: list[str] = []
-
-    def __enter__(self) -> Self:
-        return self
-
-    def protect(self, inputs: Collection[str], except_opened: bool = False) -> None:
-        """Refuse to write over these. With `except_opened`, the outputs that are already open may."""
-        self._inputs += inputs
-        if not except_opened:
-            for name in self._outputs:
-                _refuse_overwriting(inputs, name)
-
-    def open(self, name: str | None) -> Output:
-        if name is None or name == "/dev/stdout":
-            name = STANDARD_STREAM
-        with storage_errors("write", _display_name(name)):
-            self._check_place(name)
-            self._outputs[name] = output = _new_output(name)
-        return output
-
-    def open_folder(self, name: str) -> FolderOutput:
-        """`name` ends in a slash."""
-        with storage_errors("write", name):
-            self._check_place(name)
-            self._outputs[name] = folder = FolderOutput(name)
-        return folder
-
-    def withdraw(self, output: Output | None) -> None:
-        """Leave its predecessor as it is, whatever becomes of the other outputs."""
-        for name in [name for name, opened in self._outputs.items() if opened is output]:
-            self._outputs.pop(name).release()
-
-    def _check_place(self, name: str) -> None:
-        _refuse_overwriting(self._inputs, name)
-        if self._is_taken(name):
-            raise UsageError(f"{name} is named for two outputs. Give each its own file")
-        for opened in self._outputs:
-            for inner, outer in ((name, opened), (opened, name)):
-                if outer.endswith("/") and is_within(inner, outer):
-                    raise UsageError(f"{inner} lies in {outer}, which is replaced whole. Write it beside that folder")
-        if _descriptor_of(name) is None:
-            refuse_output_in_table(name)
-
-    def _is_taken(self, name: str) -> bool:
-        if name in self._outputs and name != os.devnull:
-            return True
-        if name == STANDARD_STREAM:
-            return False
-        return any(same_file(opened, name) for opened in self._outputs if opened != STANDARD_STREAM)
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        try:
-            if kind is None:
-                publish(self._outputs.values())
-        finally:
-            for output in self._outputs.values():
-                output.release()
-
-
-def publish(outputs: Collection[Output | FolderOutput]) -> None:
-    for output in outputs:
-        with storage_errors("write", output.name):
-            output.prepare()
-    with _signals_deferred():
-        for output in outputs:
-            with storage_errors("write", output.name):
-                output.publish()
-
-
-@contextmanager
-def _signals_deferred() -> Iterator[None]:
-    """A signal mask would not do: another thread would take the signal, and its handler still run on this one."""
-    arrived: list[int] = []
-    handlers = {}
-    try:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-                # Python cannot put back a handler that it did not set.
-                if signal.getsignal(number) is not None:
-                    handlers[number] = signal.signal(number, lambda number, frame: arrived.append(number))
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        for waiting in arrived:
-            signal.raise_signal(waiting)
-
-
-def _display_name(name: str) -> str:
-    return "standard output" if name == STANDARD_STREAM else name
-
-
-def _refuse_overwriting(inputs: Collection[str], name: str) -> None:
-    if any(same_file(source, name) for source in inputs):
-        raise UsageError(f"{_display_name(name)} is also an input, and would be overwritten. Write to another place")
-    if name.endswith("/") and (held := next((source for source in inputs if is_within(source, name)), None)):
-        raise UsageError(f"{name} holds the input {held}, and would be replaced. Write to another place")
-
-
-def _new_output(name: str) -> Output:
-    if (descriptor := _descriptor_of(name)) is not None:
-        # Opening these by name would truncate a log that the shell appends to.
-        return Output(_display_name(name), open(descriptor, "wb", buffering=0, closefd=False))
-    if is_remote(name):
-        return upload_to(name)
-    is_special = os.path.exists(name) and not os.path.isfile(name)
-    if is_special or not name or name.endswith("/"):
-        # A FIFO or a device is written directly. A folder or an empty name gets the system's own error.
-        return Output(name, open(name, "wb", buffering=0))
-    return Replacement(name)
-
-
-def _descriptor_of(name: str) -> int | None:
-    if numbered := re.fullmatch(r"/(?:dev|proc/self)/fd/(\d+)", name):
-        return int(numbered[1])
-    return _DESCRIPTORS.get(name)

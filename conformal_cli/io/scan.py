@@ -18,46 +18,6 @@ from conformal_cli.values.arrays import as_batch, conformed, empty_batch
 Result = TypeVar("Result")
 
 
-class _Position(NamedTuple):
-    """Where a piece ends, counting either all rows or only the skipped ones."""
-
-    rows: int = 0
-    part: int = 0
-    rows_in_file: int = 0
-
-    def in_part(self, part: int) -> "_Position":
-        return self if part == self.part else _Position(self.rows, part, 0)
-
-    def after(self, rows: int) -> "_Position":
-        return _Position(self.rows + rows, self.part, self.rows_in_file + rows)
-
-
-class _Link(NamedTuple):
-    """How a piece learns where the one before it ends, and tells the next."""
-
-    previous_end: Future[_Position]
-    end: Future[_Position]
-
-    @classmethod
-    def before_first(cls) -> "_Link":
-        link = cls(Future(), Future())
-        link.end.set_result(_Position())
-        return link
-
-    def following(self) -> "_Link":
-        return _Link(self.end, Future())
-
-    def start(self, part: int, rows: int) -> _Position:
-        """Waits for the earlier pieces, which the pool starts first."""
-        start = self.previous_end.result().in_part(part)
-        self.end.set_result(start.after(rows))
-        return start
-
-    def fail(self, error: BaseException) -> None:
-        if not self.end.done():
-            self.end.set_exception(error)
-
-
 class TooManyRejects(DataError):
     """The one failure after which an output is kept: the rejects, which say what is wrong."""
 
@@ -167,6 +127,46 @@ def scan(
 
 def _with_selection(source: Source, request: Request) -> Request:
     return request if source.selection is None else source.selection.widened(request)
+
+
+class _Position(NamedTuple):
+    """Where a piece ends, counting either all rows or only the skipped ones."""
+
+    rows: int = 0
+    part: int = 0
+    rows_in_file: int = 0
+
+    def in_part(self, part: int) -> "_Position":
+        return self if part == self.part else _Position(self.rows, part, 0)
+
+    def after(self, rows: int) -> "_Position":
+        return _Position(self.rows + rows, self.part, self.rows_in_file + rows)
+
+
+class _Link(NamedTuple):
+    """How a piece learns where the one before it ends, and tells the next."""
+
+    previous_end: Future[_Position]
+    end: Future[_Position]
+
+    @classmethod
+    def before_first(cls) -> "_Link":
+        link = cls(Future(), Future())
+        link.end.set_result(_Position())
+        return link
+
+    def following(self) -> "_Link":
+        return _Link(self.end, Future())
+
+    def start(self, part: int, rows: int) -> _Position:
+        """Waits for the earlier pieces, which the pool starts first."""
+        start = self.previous_end.result().in_part(part)
+        self.end.set_result(start.after(rows))
+        return start
+
+    def fail(self, error: BaseException) -> None:
+        if not self.end.done():
+            self.end.set_exception(error)
 
 
 def jobs_for(

@@ -1,7 +1,7 @@
 """A table that can be scanned, and its chunks: runs of rows that know their place, so that a fault can name it."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
@@ -10,14 +10,27 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from conformal_cli.core import Array
 from conformal_cli.errors import DataError, listed, quoted
 from conformal_cli.io.formats.pieces import SAMPLE_ROWS, BrokenRecord, Decoded, Piece, Request, batch_rows
 from conformal_cli.io.formats.table import calibration_of
 from conformal_cli.layout import Layout
-from conformal_cli.values.arrays import as_batch, empty_batch, is_list, texts, to_arrow
-from conformal_cli.values.stored_types import range_indexes
+from conformal_cli.values.arrays import (
+    as_batch,
+    blank,
+    empty_batch,
+    is_list,
+    is_text,
+    joined,
+    literal,
+    matches,
+    texts,
+    to_arrow,
+)
+from conformal_cli.values.stored_types import range_indexes, refuse_repeated_names
+from conformal_cli.values.text import MISSING_WORDS, as_text, decoded
 
 Result = TypeVar("Result")
 
@@ -28,19 +41,28 @@ REJECT_FIELDS = [
     pa.field("reject_text", pa.string()),
 ]
 _REJECTS_HINT = "--rejects FILE sets bad rows aside and goes on"
+_EMPTY = "the empty value"
+
+_NEVER_SPLIT_ROWS = 16
 
 
-@dataclass(frozen=True)
-class _Fault:
+class _Fault(Struct, frozen=True):
     rows: Array
     column: str | None
     reason: str
 
-    @property
-    def reject_reason(self) -> str:
+    def reject_reasons(self, batch: pa.RecordBatch, rows: Array) -> pa.Array:
+        """The rejects file shows each value beside its reason, so the reason names only one that stands for nothing."""
         if self.column is None:
-            return self.reason
-        return f"column {quoted(self.column)} {self.reason}"
+            return pa.repeat(literal(self.reason), len(rows))
+        column = f"column {quoted(self.column)}"
+        cells = decoded(pc.take(batch.column(self.column), to_arrow(rows)))
+        subjects = pc.if_else(to_arrow(blank(cells)), literal(f"{column}: {_EMPTY}"), literal(column))
+        if is_text(cells.type) or pa.types.is_floating(cells.type):
+            text = as_text(cells)
+            is_placeholder = ~blank(text) & matches(pc.utf8_trim_whitespace(text), f"{MISSING_WORDS}|^nan$")
+            subjects = pc.if_else(to_arrow(is_placeholder), joined(f"{column}: '", text, "'"), subjects)
+        return joined(subjects, self.reason, separator=" ")
 
 
 @dataclass
@@ -131,7 +153,7 @@ class Chunk:
         self._faults.append(_Fault(rows, column, reason))
 
     def stop_at(self, where: Array, column: str, reason: str) -> None:
-        """As `fault`, for a value that casts doubt on the other rows too, so that --rejects must not go on."""
+        """As `fault`, for a value that makes the other rows suspect too, so that --rejects must not go on."""
         if where.any():
             raise DataError(self._describe(_Fault(np.flatnonzero(where), column, reason)))
 
@@ -157,7 +179,7 @@ class Chunk:
         if fault.column is None:
             return f"{self.place(row)}: {fault.reason}"
         value = self.batch.column(fault.column)[row].as_py()
-        shown = "the empty value" if value in (None, "") else quoted(value)
+        shown = _EMPTY if value in (None, "") else quoted(value)
         return f"{self.place(row)}, column {quoted(fault.column)}: {shown} {fault.reason}"
 
     def _set_aside(self) -> None:
@@ -165,15 +187,16 @@ class Chunk:
         causes = np.full(len(self), -1)
         for index, fault in reversed(list(enumerate(self._faults))):
             causes[fault.rows] = index
-        reasons = texts([fault.reject_reason for fault in self._faults])
         bad = np.flatnonzero(causes >= 0)
+        by_fault = [np.flatnonzero(causes == index) for index in range(len(self._faults))]
+        reasons = [fault.reject_reasons(self.batch, rows) for fault, rows in zip(self._faults, by_fault, strict=True)]
         row_numbers = to_arrow(self.positions[bad] + self.start_in_file + 1)
-        row_reasons = pc.take(reasons, to_arrow(causes[bad]))
+        row_reasons = pc.take(pa.concat_arrays(reasons), to_arrow(np.argsort(np.concatenate(by_fault))))
         self._reject(pc.take(self.batch, to_arrow(bad)), row_numbers, row_reasons, pa.nulls(len(bad), pa.string()))
         self._keep(causes < 0)
         self._faults = []
 
-    def refuse(self, broken: list[BrokenRecord]) -> None:
+    def refuse(self, broken: Sequence[BrokenRecord]) -> None:
         """Records that could not be split into this file's columns."""
         if not self.tolerant:
             record = broken[0]
@@ -189,9 +212,6 @@ class Chunk:
         files = texts([self.file] * cells.num_rows)
         names = cells.schema.names + [extra.name for extra in REJECT_FIELDS]
         self.rejected.append(pa.RecordBatch.from_arrays([*cells.columns, files, *details], names=names))
-
-
-_NEVER_SPLIT_ROWS = 16
 
 
 def index_name(level: int) -> str:
@@ -311,7 +331,7 @@ class RemoteSource(Source):
         raise NotImplementedError
 
     def follow(self, paths: Any) -> None:
-        """Gain a column for each of the `sources.nested.Paths`."""
+        """Gain a column for each of the `nested.Paths`."""
         raise NotImplementedError
 
 
@@ -319,8 +339,7 @@ class MemorySource(Source):
     """A table, or a stream of batches that can be read once."""
 
     def __init__(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], decimal: str | None = None) -> None:
-        if twice := [name for name, count in Counter(schema.names).items() if count > 1]:
-            raise DataError(f"{self.name} has more than one column named {listed(twice)}. Rename or drop one")
+        refuse_repeated_names(schema, self.name)
         self.schema = schema
         self.decimal = decimal or "."
         later_batches = iter(batches)

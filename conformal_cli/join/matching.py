@@ -22,7 +22,7 @@ from conformal_cli.values.text import decoded, parse_numbers
 
 # In place of a row: the truth file has none with this key, or the input row has no key.
 UNMATCHED = -1
-NO_ID = -2
+_NO_ID = -2
 
 # The chunks of each column of the truth file's key.
 KeyColumns: TypeAlias = Sequence[list[KeyValues]]
@@ -51,7 +51,7 @@ class ByKey:
         key = self._key_in(chunk)
         rows = self.table.find(key)
         if rows.min(initial=0) < 0:
-            rows[reduce(np.logical_or, (values.missing for values in key))] = NO_ID
+            rows[reduce(np.logical_or, (values.missing for values in key))] = _NO_ID
             if self.near_matches is not None:
                 self.near_matches.note(key, rows == UNMATCHED)
         for pair in self._shared:
@@ -198,20 +198,6 @@ class _ValueIndex:
         return places
 
 
-def _end_to_end(parts: Sequence[KeyValues]) -> tuple[Array, pa.Array | None]:
-    tokens = np.concatenate([part.tokens for part in parts])
-    if all(part.spellings is None for part in parts):
-        return tokens, None
-    return tokens, pa.concat_arrays([_spellings_of(part) for part in parts])
-
-
-def _spellings_of(values: KeyValues) -> pa.Array:
-    """As large strings, since a whole column may pass 2 GB."""
-    if values.spellings is None:
-        return pa.nulls(len(values.tokens), pa.large_string())
-    return pc.cast(values.spellings, pa.large_string())
-
-
 class _Numbering:
     """The distinct values of one column as 0, 1, 2, and so on."""
 
@@ -239,6 +225,20 @@ class _Numbering:
 
     def find(self, values: KeyValues) -> Array:
         return values.by_row(self._numbers.take(self._index.find(values)))
+
+
+def _end_to_end(parts: Sequence[KeyValues]) -> tuple[Array, pa.Array | None]:
+    tokens = np.concatenate([part.tokens for part in parts])
+    if all(part.spellings is None for part in parts):
+        return tokens, None
+    return tokens, pa.concat_arrays([_spellings_of(part) for part in parts])
+
+
+def _spellings_of(values: KeyValues) -> pa.Array:
+    """As large strings, since a whole column may pass 2 GB."""
+    if values.spellings is None:
+        return pa.nulls(len(values.tokens), pa.large_string())
+    return pc.cast(values.spellings, pa.large_string())
 
 
 class _OneColumnTable:

@@ -1,10 +1,11 @@
 """Which columns of the input and of the truth file take part in a join. Their names and the flags decide."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from conformal_cli import names as known
 from conformal_cli.columns.find_probs import family, find_probabilities
@@ -36,8 +37,7 @@ _OPPOSITES = {"0": "1", "-1": "1", "false": "true", "1": "0", "true": "false"}
 _SYNONYMS = ({"1", "true"}, {"0", "false"})
 
 
-@dataclass(frozen=True)
-class JoinPlan:
+class JoinPlan(Struct, frozen=True):
     # Empty for a join by position.
     key: list[Pair]
     # The other columns in which a row and its truth row must agree. An index among them may be a hidden one.

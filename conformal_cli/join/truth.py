@@ -76,7 +76,6 @@ class JoinedSource(Source):
         self._inner = inner
         self._truth = truth
         self._allowed = run.allowed
-        self._calibrating = calibrating
         self._plan = plan_join(inner, truth, with_qrels_defaults(inner, truth, flags), remembered, classes)
         self._key = [name for name, _ in self._plan.key]
         self._table = _TruthTable(inner, truth, self._plan, run)

@@ -3,33 +3,31 @@
 import re
 import unicodedata
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct
 
-@dataclass(frozen=True)
-class Row:
+
+class Row(Struct, frozen=True):
     cells: list[str]
     alert: bool = False
     strong: bool = False
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Struct, frozen=True):
     """The first column names the row; the others are figures. `optional` columns go first when space is short."""
 
     headers: list[str]
     rows: list[Row]
-    optional: list[str] = field(default_factory=list)
+    optional: list[str] = []
     # Whether a terminal may show the worst rows alone.
     rankable: bool = False
-    ranks: list[float] = field(default_factory=list)
+    ranks: list[float] = []
     # Whether the other columns hold words, which stand to the left.
     text: bool = False
 
 
-@dataclass(frozen=True)
-class Note:
+class Note(Struct, frozen=True):
     text: str
     alert: bool = False
     strong: bool = False

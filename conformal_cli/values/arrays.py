@@ -10,10 +10,6 @@ import pyarrow.compute as pc
 from conformal_cli.core import Array
 
 
-def _bits(mask: Array) -> pa.Buffer:
-    return pa.py_buffer(np.packbits(mask, bitorder="little"))
-
-
 def to_arrow(values: Array, missing: Array | None = None) -> pa.Array:
     if not values.dtype.isnative:
         values = values.astype(values.dtype.newbyteorder("="))
@@ -22,6 +18,10 @@ def to_arrow(values: Array, missing: Array | None = None) -> pa.Array:
         valid = _bits(~missing)
     data = _bits(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [valid, data])
+
+
+def _bits(mask: Array) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(mask, bitorder="little"))
 
 
 def to_numpy(array: pa.Array, fill: float = 0) -> Array:

@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -11,7 +10,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
+from msgspec.structs import replace
 
+from conformal_cli.checks import folded
 from conformal_cli.core import Array
 from conformal_cli.core.draws import text_keys
 from conformal_cli.values.arrays import (
@@ -37,6 +39,24 @@ _BOOLEANS = ("True", "TRUE", "False", "FALSE")
 NO_BREAK_SPACES = "\u00a0\u202f"
 _SEPARATOR = "\x1f"
 _LONGEST_INTEGER = 18
+
+# A plain integer is its own token, and a time is _EPOCH plus its microseconds. Only a digest can stand for two values.
+_PLAIN_INTEGERS = 10**18
+_MISSING = np.uint64(2**61)
+_EPOCH = 2**62
+_FARTHEST_TIME = 2**60
+FIRST_DIGEST = np.uint64(2**63)
+
+UTC_NAMES = ("UTC", "Etc/UTC", "GMT", "Z", "+00:00")
+# Arrow's parser stops at the first impossible date, so only real ones may reach it.
+_MONTH_AND_DAY = r"(0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31"
+_LEAP_YEAR = r"\d\d(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00"
+_DAY = rf"(\d{{4}}-({_MONTH_AND_DAY})|({_LEAP_YEAR})-02-29)"
+_CLOCK = r"[T ]([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,9})?)?"
+_ZONE = r"(Z| UTC|[+-]([01]\d|2[0-3])(:?[0-5]\d)?)"
+IN_UTC = r"(Z|UTC|[+-]00(:?00)?)$"
+_FLOAT_TEXT = r"^\s*-?(\d+\.0+|\d(\.\d+)?[eE]\+\d\d)\s*$"
+_EXACT_DIGITS = 15
 
 
 def match_keys(values: pa.Array) -> pa.Array:
@@ -117,12 +137,15 @@ def loose(key: str) -> str:
     """What is left of a name without case and punctuation, to spot a near miss. In a number, all of it counts."""
     if re.fullmatch(r"-?[0-9.]+", key):
         return key
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", key).casefold())
+    return folded(key, ignoring=r"[\W_]+")
 
 
 def without_case_and_zeros(keys: pa.Array) -> pa.Array:
     """Spreadsheets and databases often change letter case and drop leading zeros, in any part of a joined key."""
-    return pc.replace_substring_regex(pc.utf8_lower(keys), f"(^|{_SEPARATOR})0+", r"\1")
+    keys = pc.utf8_ltrim(pc.utf8_lower(keys), "0")
+    if holds_any(keys, _SEPARATOR.encode()):
+        return pc.replace_substring_regex(keys, f"{_SEPARATOR}0+", _SEPARATOR)
+    return keys
 
 
 def places_in(keys: pa.Array, known: pa.Array) -> Array:
@@ -170,8 +193,7 @@ def row_keys(ids: pa.Array) -> tuple[Array, Array]:
     return digests, np.diff(offsets) == 0
 
 
-@dataclass(frozen=True)
-class Categories:
+class Categories(Struct, frozen=True):
     """A column of few distinct values: row i has `keys[codes[i]]`. Keys may repeat or be unused."""
 
     codes: Array
@@ -260,27 +282,7 @@ class Vocabulary:
         return codes
 
 
-# A plain integer is its own token, and a time is _EPOCH plus its microseconds. Only a digest can stand for two values.
-_PLAIN_INTEGERS = 10**18
-_MISSING = np.uint64(2**61)
-_EPOCH = 2**62
-_FARTHEST_TIME = 2**60
-FIRST_DIGEST = np.uint64(2**63)
-
-_UTC = ("UTC", "Etc/UTC", "GMT", "Z", "+00:00")
-# Arrow's parser stops at the first impossible date, so only real ones may reach it.
-_MONTH_AND_DAY = r"(0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31"
-_LEAP_YEAR = r"\d\d(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00"
-_DAY = rf"(\d{{4}}-({_MONTH_AND_DAY})|({_LEAP_YEAR})-02-29)"
-_CLOCK = r"[T ]([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,9})?)?"
-_ZONE = r"(Z| UTC|[+-]([01]\d|2[0-3])(:?[0-5]\d)?)"
-_NO_OFFSET = r"(Z|UTC|[+-]00(:?00)?)$"
-_FLOAT_TEXT = r"^\s*-?(\d+\.0+|\d(\.\d+)?[eE]\+\d\d)\s*$"
-_EXACT_DIGITS = 15
-
-
-@dataclass(frozen=True)
-class KeyValues:
+class KeyValues(Struct, frozen=True):
     tokens: Array
     # The text behind the tokens, if any of them is a digest.
     spellings: pa.Array | None = None
@@ -322,10 +324,10 @@ def key_values(column: pa.Array, repetitive: bool = False) -> KeyValues:
 
 
 def loosely_spelt(values: KeyValues) -> KeyValues:
-    """The values in lower case and without leading zeros, which spreadsheets and databases often change."""
+    """The values `without_case_and_zeros`."""
     if values.spellings is None:
         return values
-    loose = pc.utf8_ltrim(pc.utf8_lower(values.spellings), "0")
+    loose = without_case_and_zeros(values.spellings)
     changed = (values.tokens >= FIRST_DIGEST) & to_numpy(pc.not_equal(loose, values.spellings))
     if not changed.any():
         return values
@@ -363,7 +365,7 @@ def _of_times(values: pa.Array) -> KeyValues:
         micros = to_numpy(pc.cast(values, pa.timestamp("us", zone), safe=False))
         instants = _of_instants(micros, np.zeros(len(micros), np.int16))
     tokens = _with_missing(instants.tokens, values)
-    return replace(instants, tokens=tokens, zoneless=zone is None, offset=zone not in (None, *_UTC))
+    return replace(instants, tokens=tokens, zoneless=zone is None, offset=zone not in (None, *UTC_NAMES))
 
 
 def _of_instants(micros: Array, nanos: Array) -> KeyValues:
@@ -394,7 +396,7 @@ def _of_text(keys: pa.Array) -> KeyValues:
         return KeyValues(tokens, keys)
     zoneless = matches(keys, f"^{_DAY}({_CLOCK})?$")
     zoned = matches(keys, f"^{_DAY}{_CLOCK}{_ZONE}$")
-    offset = zoned.any() and (zoned & ~matches(keys, _NO_OFFSET)).any()
+    offset = zoned.any() and (zoned & ~matches(keys, IN_UTC)).any()
     for rows, zone in ((zoneless, None), (zoned, "UTC")):
         if rows.any():
             times = _of_written_times(pc.filter(keys, to_arrow(rows)), zone)

@@ -22,7 +22,7 @@ from conformal_cli.values.arrays import (
     to_arrow,
 )
 from conformal_cli.values.keys import Categories
-from conformal_cli.values.text import as_text, decoded
+from conformal_cli.values.text import as_text
 
 # Noncharacters, which stand in for escaped marks while a cell is split.
 _STAND_INS = {"\\\\": "\ufdd0", "\\|": "\ufdd1", "\\[": "\ufdd2"}
@@ -54,7 +54,7 @@ def split_sets(sets: pa.Array) -> tuple[Array, Categories]:
     if is_list(sets.type):
         sizes, members = list_parts(sets)
         return sizes, Categories.of(members)
-    text = as_text(decoded(sets))
+    text = as_text(sets)
     if holds_any(text, b"["):
         printed = matches(text, _PRINTED_LIST)
         if printed.any():
@@ -69,7 +69,7 @@ def split_arrays(sets: pa.Array) -> tuple[Array, Categories] | None:
     """As `split_sets`, if every cell holds an array as a SQL engine exports it."""
     if is_list(sets.type):
         return None
-    text = as_text(decoded(sets))
+    text = as_text(sets)
     if not holds_any(text, b"[{"):
         return None
     filled = ~blank(text)

@@ -3,13 +3,13 @@
 import json
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Self
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from conformal_cli.errors import DataError, listed
 from conformal_cli.values.arrays import nulls, to_arrow
@@ -19,6 +19,8 @@ _DETAIL_KEY = b"ARROW:extension:metadata"
 SPARK_SCHEMA_KEY = b"org.apache.spark.sql.parquet.row.metadata"
 # Metadata of a text field that has held only nulls so far: it may turn out to hold anything.
 UNSETTLED = {b"json": b"unsettled"}
+
+INTERVAL_PARTS = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 
 
 class _Tagged(pa.ExtensionType):  # type: ignore[misc]
@@ -87,12 +89,12 @@ def retyped(field: pa.Field, change: Callable[[pa.Field], pa.Field]) -> pa.Field
 
 
 def with_pandas_tag(field: pa.Field) -> pa.Field:
-    """Unless pandas is loaded, Arrow reads a month as the number 672 with a note beside it."""
-    notes = field.metadata or {}
-    tagged = _PANDAS_TAGS.get(notes.get(_NAME_KEY, b""))
+    """Unless pandas is loaded, Arrow reads a month as the number 672 with a tag in its metadata."""
+    metadata = field.metadata or {}
+    tagged = _PANDAS_TAGS.get(metadata.get(_NAME_KEY, b""))
     if tagged is None or isinstance(field.type, pa.BaseExtensionType):
         return field
-    return pa.field(field.name, tagged(field.type, notes[_DETAIL_KEY]), field.nullable)
+    return pa.field(field.name, tagged(field.type, metadata[_DETAIL_KEY]), field.nullable)
 
 
 def true_types(schema: pa.Schema, change: Callable[[pa.Field], pa.Field] = with_pandas_tag) -> dict[str, pa.DataType]:
@@ -122,9 +124,6 @@ def _converted(column: pa.Array, kind: pa.DataType) -> pa.Array:
         values = pc.cast(column.dictionary, kind.value_type)
         return pa.DictionaryArray.from_arrays(column.indices, values, ordered=kind.ordered)
     return pc.cast(column, kind)
-
-
-INTERVAL_PARTS = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 
 
 def _parquet_intervals(column: pa.Array) -> pa.Array:
@@ -168,8 +167,7 @@ def range_indexes(schema: pa.Schema) -> dict[Any, range]:
         raise _damaged(b"pandas") from None
 
 
-@dataclass(frozen=True)
-class RangeIndex:
+class RangeIndex(Struct, frozen=True):
     """One that has a name, and so is a column."""
 
     name: str

@@ -340,6 +340,19 @@ def test_late_values_may_use_another_decimal_mark(conformal):
     assert joined == conformal(f"calibrate {save(frame, 'b.csv')}").json["thresholds"]
 
 
+def test_a_rejects_reason_says_that_a_cell_is_empty_or_holds_a_placeholder(conformal):
+    write("numbers.csv", "pred,label\n" + "1,2\n" * 20)
+    conformal("calibrate numbers.csv -o numbers.json")
+    write("gaps.csv", "id,pred\n1,3\n2,\n3,oops\n4,NA\n5,\n6,1\n")
+    conformal("predict gaps.csv -t numbers.json --rejects bad.csv --max-rejects 0.9", says="4 bad rows")
+    assert [reason.split(". ")[0] for reason in pd.read_csv("bad.csv").reject_reason] == [
+        "column 'pred': the empty value stands where a number is needed",
+        "column 'pred' is not a number",
+        "column 'pred': 'NA' stands where a number is needed",
+        "column 'pred': the empty value stands where a number is needed",
+    ]
+
+
 @pytest.mark.parametrize("rejects", ["bad.csv", "bad.parquet"])
 def test_rejects_keep_every_bad_row_with_its_reason(conformal, expected, small_chunks, rejects):
     lines = Path("new.csv").read_text().splitlines()

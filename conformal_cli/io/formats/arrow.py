@@ -27,9 +27,7 @@ from conformal_cli.values.stored_types import (
 # Arrow's own threads would call into a Python file, which can abort the interpreter as it exits.
 _OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
-
-def _errors(name: str) -> AbstractContextManager[None]:
-    return damage_errors(name, "Arrow IPC")
+_FILE_EXTENSIONS = (".arrow", ".feather", ".ipc")
 
 
 def read_arrow(incoming: Incoming) -> Contents:
@@ -43,6 +41,10 @@ def read_arrow(incoming: Incoming) -> Contents:
         file = pa.ipc.open_file(source, options=_OPTIONS)
         index = RangeIndex.find(file.schema, lambda: sum(batch.num_rows for batch, _ in _file_batches(file)))
         return Contents(_ArrowReader(file.schema, _file_batches(file), index, incoming))
+
+
+def _errors(name: str) -> AbstractContextManager[None]:
+    return damage_errors(name, "Arrow IPC")
 
 
 def _file_batches(file: pa.ipc.RecordBatchFileReader) -> Iterator[tuple[pa.RecordBatch, float]]:
@@ -155,13 +157,6 @@ def _without_views(field: pa.Field) -> pa.Field:
     return field
 
 
-_FILE_EXTENSIONS = (".arrow", ".feather", ".ipc")
-
-
-def _without_dictionary(field: pa.Field) -> pa.Field:
-    return field.with_type(value_type(field.type))
-
-
 class ArrowWriter:
     def __init__(self, writing: Writing) -> None:
         self._output = writing.output
@@ -184,3 +179,7 @@ class ArrowWriter:
     def finish(self) -> None:
         self._writer.close()
         self._pending.move_to(self._output)
+
+
+def _without_dictionary(field: pa.Field) -> pa.Field:
+    return field.with_type(value_type(field.type))

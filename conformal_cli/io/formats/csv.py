@@ -1,11 +1,11 @@
 """Delimited text. Nothing is inferred: a column is text unless the caller asks for it as numbers."""
 
 import codecs
+import dataclasses
 import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 from functools import cache, partial
 from itertools import zip_longest
 
@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
+from msgspec.structs import replace
 
 from conformal_cli.core import Array
 from conformal_cli.errors import counted
@@ -27,6 +28,20 @@ from conformal_cli.values.arrays import as_batch, blank, empty_batch, literal, m
 from conformal_cli.values.text import parse_numbers
 
 _TOTAL = rb'[ "]*((grand )?totals?|sum):?[ "]*'
+
+_RUN_LINE = re.compile(rb"\s*\S+[ \t]+Q0[ \t]+\S+[ \t]+\d+[ \t]+\S+[ \t]+\S+[ \t]*(?![^\r\n])")
+_QRELS_LINE = re.compile(rb"\s*\S+[ \t]+\S+[ \t]+\S+[ \t]+-?\d+[ \t]*(?![^\r\n])")
+_LABEL = TREC_QRELS[-1]
+
+
+def read_csv(incoming: Incoming) -> Contents | None:
+    stream = started_text(incoming, lines_to_first_row=1 if incoming.reading.header is False else 2)
+    if stream is None:
+        return None
+    if names := _trec_names(stream, incoming.reading, incoming.named):
+        return Contents(TrecReader(stream, incoming.reading, names), decimal=".")
+    reader = CsvReader(stream, incoming.reading, incoming.named)
+    return Contents(reader, reader.dialect.decimal, reader.dialect.headerless, reader.repeated)
 
 
 class CsvReader:
@@ -246,12 +261,7 @@ def _one_row_a_line(rows: int, data: bytes, records: Records) -> bool:
     return rows == records.line_count + 1
 
 
-_RUN_LINE = re.compile(rb"\s*\S+[ \t]+Q0[ \t]+\S+[ \t]+\d+[ \t]+\S+[ \t]+\S+[ \t]*(?![^\r\n])")
-_QRELS_LINE = re.compile(rb"\s*\S+[ \t]+\S+[ \t]+\S+[ \t]+-?\d+[ \t]*(?![^\r\n])")
-_LABEL = TREC_QRELS[-1]
-
-
-def trec_names(stream: TextStream, reading: ReadOptions, named: Collection[str]) -> tuple[str, ...] | None:
+def _trec_names(stream: TextStream, reading: ReadOptions, named: Collection[str]) -> tuple[str, ...] | None:
     """A run is known by its Q0, and qrels by the file's name. Flags that read the file another way come first."""
     by_position = any(re.search(r"\bcolumn_\d", name) for name in named)
     if by_position or reading.delimiter is not None or reading.header is not None:
@@ -267,7 +277,7 @@ def trec_names(stream: TextStream, reading: ReadOptions, named: Collection[str])
 class TrecReader(CsvReader):
     def __init__(self, stream: TextStream, reading: ReadOptions, names: tuple[str, ...]) -> None:
         self._columns = list(names)
-        super().__init__(stream, replace(reading, quoting="none"), ())
+        super().__init__(stream, dataclasses.replace(reading, quoting="none"), ())
 
     def _find_dialect(self, text: str) -> Dialect:
         width = len(self._columns)
@@ -297,13 +307,3 @@ def _relevant(grades: pa.Array) -> pa.Array:
     """Any grade above 0 is 1, and any other 0. What is no grade stays, to be refused as a label."""
     labels = pc.if_else(to_arrow(matches(grades, r"^0*[1-9][0-9]*$")), literal("1"), grades)
     return pc.if_else(to_arrow(matches(grades, r"^-[0-9]+$")), literal("0"), labels)
-
-
-def read_csv(incoming: Incoming) -> Contents | None:
-    stream = started_text(incoming, lines_to_first_row=1 if incoming.reading.header is False else 2)
-    if stream is None:
-        return None
-    if names := trec_names(stream, incoming.reading, incoming.named):
-        return Contents(TrecReader(stream, incoming.reading, names), decimal=".")
-    reader = CsvReader(stream, incoming.reading, incoming.named)
-    return Contents(reader, reader.dialect.decimal, reader.dialect.headerless, reader.repeated)

@@ -11,7 +11,7 @@ from conformal_cli.errors import DataError
 from conformal_cli.io.formats.incoming import count_lines, line_end
 
 # What may stand between the quotes of a field.
-QUOTED_TEXT = {"standard": '(?:[^"]++|"")*+', "backslash": r'(?:[^"\\]++|\\[\s\S]?|"")*+'}
+_QUOTED_TEXT = {"standard": '(?:[^"]++|"")*+', "backslash": r'(?:[^"\\]++|\\[\s\S]?|"")*+'}
 _LINE = re.compile(r"([^\r\n]*+)(?:\r\n?|\n|\Z)")
 _QUOTE = ord('"')
 # A quoted field (the group), spaces that start a line, or spaces before another space or a line end.
@@ -58,7 +58,7 @@ def _field(delimiter: str, quoting: str, padded: bool) -> re.Pattern[str]:
     padding = " *+" if padded else ""
     # Where spaces separate, those that end a line start no field.
     trailing = padding if delimiter == " " else ""
-    quoted = f'(?:"({QUOTED_TEXT[quoting]})"?)?'
+    quoted = f'(?:"({_QUOTED_TEXT[quoting]})"?)?'
     unquoted = rf"([^{mark}\r\n]*+)"
     record_end = rf"{trailing}(?:\r\n?|\n|\Z)"
     return re.compile(f"{padding}{quoted}{unquoted}(?:{record_end}|({mark}))")
@@ -97,9 +97,9 @@ class Quoting:
         field_start = b"(?<!%b)%b" % (field_byte, padding)
         # Its groups: the field with its quotes, the closing quote, and a stray byte after that.
         self._field = re.compile(
-            b'%b("%b("?))%b(%b?)' % (field_start, QUOTED_TEXT["standard"].encode(), padding, field_byte)
+            b'%b("%b("?))%b(%b?)' % (field_start, _QUOTED_TEXT["standard"].encode(), padding, field_byte)
         )
-        self._escaped_field = re.compile(b'%b"%b"' % (field_start, QUOTED_TEXT["backslash"].encode()))
+        self._escaped_field = re.compile(b'%b"%b"' % (field_start, _QUOTED_TEXT["backslash"].encode()))
 
     def cut(self, data: bytes, final: bool, first_line: int) -> tuple[int, bool]:
         """Where the last whole record ends, and whether quotes stand anywhere but at the edges of fields."""

@@ -1,4 +1,8 @@
-"""The bytes of one file or pipe: whole for a binary format, or as UTF-8 that is cut at record ends."""
+"""The bytes of one file or pipe: whole for a binary format, or as UTF-8 that is cut at record ends.
+
+All reading happens on the calling thread: Arrow's own streaming readers abort the interpreter on an early exit,
+and do not let a signal through while they wait.
+"""
 
 import codecs
 import io
@@ -7,12 +11,12 @@ import select
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import IO, cast
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from conformal_cli import limits
 from conformal_cli.errors import DataError, UsageError, quoted
@@ -28,12 +32,6 @@ from conformal_cli.io.locations import (
 from conformal_cli.io.managed_folders import is_of_finished_job
 from conformal_cli.options import ReadOptions
 
-# UTF-8 bytes from a file or pipe, cut at record ends.
-#
-# All reading happens on the calling thread: Arrow's own streaming readers abort the interpreter on an early exit,
-# and do not let a signal through while they wait.
-
-
 BLOCK_BYTES = 2**22
 HEAD_BYTES = 2**16
 _HEAD_LINES = 16
@@ -45,9 +43,144 @@ _GATHERING_SECONDS = 0.5
 # Returns where its last whole record ends, and whether its quotes are irregular: not all at the edges of fields.
 Cut = Callable[[bytes, bool, int], tuple[int, bool]]
 
+_MAGIC_BYTES = 16
 
-@dataclass(frozen=True)
-class Records:
+
+class Incoming(ExitStack):
+    """Closing it closes the file and every copy made of it. `path` is set if a library may open the file itself."""
+
+    def __init__(
+        self,
+        part: Part,
+        raw: IO[bytes],
+        pipe: bool,
+        path: str | None,
+        reading: ReadOptions,
+        named: Collection[str],
+        streaming: bool,
+    ) -> None:
+        super().__init__()
+        self.name = display_name(part.name)
+        self.in_folder = part.in_folder
+        self.extension, self._codec = suffixes(part.name)
+        self.reading = reading
+        self.named = named
+        self.pipe = pipe
+        self.streaming = streaming and pipe
+        self.path = None if pipe or self._codec else path
+        self._remote = is_remote(part.name)
+        self.callback(raw.close)
+        self._raw = cast(IO[bytes], _Replayed(raw)) if pipe else raw
+
+    def text(self) -> "TextStream":
+        return TextStream(self._raw, self.name, self._codec, self.reading.encoding, self.pipe)
+
+    def unpacked(self) -> IO[bytes]:
+        """From the first byte on, without the compression that the name gives."""
+        return self.text().bytes
+
+    def characters(self) -> Iterator[str]:
+        """The text, in blocks of any length."""
+        blocks = iter(partial(self.unpacked().read, HEAD_BYTES), b"")
+        with _unpacking_errors(self.name, self._codec):
+            try:
+                yield from codecs.iterdecode(blocks, self.reading.encoding)
+            except UnicodeError:
+                raise undecodable(self.name, self.reading.encoding) from None
+
+    def seekable(self, local: bool = False) -> IO[bytes]:
+        """For a format that is not read from front to back. `local` copies a remote file, to save many requests."""
+        needs_copy = self.pipe or self._codec or (local and self._remote)
+        if not needs_copy:
+            return self.unpacked()
+        with _unpacking_errors(self.name, self._codec):
+            return self.enter_context(spooled(self.unpacked(), self.name))
+
+    @contextmanager
+    def peeking(self) -> Iterator[None]:
+        """What is read within this is read again afterwards, even from a pipe."""
+        if isinstance(self._raw, _Replayed):
+            with self._raw.recording():
+                yield
+        else:
+            yield
+
+    @cached_property
+    def start(self) -> bytes:
+        """Enough to tell the format: a live pipe is never asked for more than its first line."""
+        start = b""
+        with self.peeking(), _unpacking_errors(self.name, self._codec):
+            stream = self.unpacked()
+            while len(start) < HEAD_BYTES and (block := stream.read(256)):
+                start += block
+                if len(start.lstrip()) >= _MAGIC_BYTES or b"\n" in start.lstrip():
+                    break
+        return start
+
+
+def started_text(incoming: Incoming, lines_to_first_row: int) -> "TextStream | None":
+    """None for the file of no bytes that Spark leaves for an empty partition. An export that died leaves one too."""
+    stream = incoming.text()
+    stream.read_head(incoming.streaming, lines_to_first_row)
+    if incoming.in_folder and not stream.head and is_of_finished_job(incoming.name):
+        return None
+    return stream
+
+
+@contextmanager
+def damage_errors(name: str, title: str, *others: type[Exception]) -> Iterator[None]:
+    """Tells a file that a library cannot make sense of from one that cannot be reached."""
+    with storage_errors("read", name):
+        try:
+            yield
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeError, OSError, *others) as error:
+            if is_storage_fault(error):
+                raise
+            cause = str(error).strip().partition("\n")[0]
+            raise DataError(
+                f"{name} is cut short, damaged or not {title} ({cause}). Write it again, or pass --from"
+            ) from None
+
+
+class _Replayed:
+    """A pipe that can give its first bytes twice."""
+
+    def __init__(self, pipe: IO[bytes]) -> None:
+        self._pipe = pipe
+        self._recorded = io.BytesIO()
+        self._recording = False
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        self._recording = True
+        try:
+            yield
+        finally:
+            self._recording = False
+            self._recorded.seek(0)
+
+    def read(self, size: int) -> bytes:
+        if block := self._recorded.read(size):
+            return block
+        # A read would return nothing if another program left the pipe non-blocking.
+        select.select([self._pipe], [], [])
+        block = self._pipe.read(size)
+        if self._recording:
+            self._recorded.write(block)
+        return block
+
+    def fileno(self) -> int:
+        """For `select`, which must not wait on the pipe while recorded bytes are still unread."""
+        has_unread = self._recorded.tell() < self._recorded.getbuffer().nbytes
+        return _always_ready() if has_unread else self._pipe.fileno()
+
+
+@cache
+def _always_ready() -> int:
+    return os.open(os.devnull, os.O_RDONLY)
+
+
+class Records(Struct, frozen=True):
     """Whole records. `last` says that no more are in sight."""
 
     data: bytes
@@ -74,10 +207,6 @@ def line_end(data: bytes, before: int) -> int:
     return max(feed, carriage_return) + 1
 
 
-def _cut_at_line_end(data: bytes, final: bool, first_line: int) -> tuple[int, bool]:
-    return line_end(data, len(data)), False
-
-
 def undecodable(name: str, encoding: str, line: int | None = None) -> DataError:
     place = name if line is None else f"{name}, line {line}"
     return DataError(
@@ -91,17 +220,6 @@ def decode(data: bytes, name: str, first_line: int = 1) -> str:
         return data.decode()
     except UnicodeDecodeError as error:
         raise undecodable(name, "UTF-8", first_line + count_lines(data[: error.start])) from None
-
-
-@contextmanager
-def unpacking_errors(name: str, codec: str | None) -> Iterator[None]:
-    with storage_errors("read", name):
-        try:
-            yield
-        except OSError as error:
-            if codec is None or is_storage_fault(error):
-                raise
-            raise DataError(f"{name} is cut short, or is not {codec}. Fetch it again") from None
 
 
 class TextStream:
@@ -190,7 +308,7 @@ class TextStream:
         blocks = []
         deadline = time.monotonic() + _GATHERING_SECONDS
         self._idle = False
-        with unpacking_errors(self.name, self._codec):
+        with _unpacking_errors(self.name, self._codec):
             while size > 0 and not self.ended and not self._idle:
                 if self._pipe:
                     # A read would return nothing if another program left the pipe non-blocking.
@@ -257,6 +375,21 @@ class TextStream:
             start += step
 
 
+def _cut_at_line_end(data: bytes, final: bool, first_line: int) -> tuple[int, bool]:
+    return line_end(data, len(data)), False
+
+
+@contextmanager
+def _unpacking_errors(name: str, codec: str | None) -> Iterator[None]:
+    with storage_errors("read", name):
+        try:
+            yield
+        except OSError as error:
+            if codec is None or is_storage_fault(error):
+                raise
+            raise DataError(f"{name} is cut short, or is not {codec}. Fetch it again") from None
+
+
 class _Unclosed:
     """Arrow closes what it wraps, but a spooled pipe must stay open for the next pass."""
 
@@ -267,140 +400,3 @@ class _Unclosed:
 
     def close(self) -> None:
         pass
-
-
-_MAGIC_BYTES = 16
-
-
-class Incoming(ExitStack):
-    """Closing it closes the file and every copy made of it. `path` is set if a library may open the file itself."""
-
-    def __init__(
-        self,
-        part: Part,
-        raw: IO[bytes],
-        pipe: bool,
-        path: str | None,
-        reading: ReadOptions,
-        named: Collection[str],
-        streaming: bool,
-    ) -> None:
-        super().__init__()
-        self.name = display_name(part.name)
-        self.in_folder = part.in_folder
-        self.extension, self._codec = suffixes(part.name)
-        self.reading = reading
-        self.named = named
-        self.pipe = pipe
-        self.streaming = streaming and pipe
-        self.path = None if pipe or self._codec else path
-        self._remote = is_remote(part.name)
-        self.callback(raw.close)
-        self._raw = cast(IO[bytes], _Replayed(raw)) if pipe else raw
-
-    def text(self) -> TextStream:
-        return TextStream(self._raw, self.name, self._codec, self.reading.encoding, self.pipe)
-
-    def unpacked(self) -> IO[bytes]:
-        """From the first byte on, without the compression that the name gives."""
-        return self.text().bytes
-
-    def characters(self) -> Iterator[str]:
-        """The text, in blocks of any length."""
-        blocks = iter(partial(self.unpacked().read, HEAD_BYTES), b"")
-        with unpacking_errors(self.name, self._codec):
-            try:
-                yield from codecs.iterdecode(blocks, self.reading.encoding)
-            except UnicodeError:
-                raise undecodable(self.name, self.reading.encoding) from None
-
-    def seekable(self, local: bool = False) -> IO[bytes]:
-        """For a format that is not read from front to back. `local` copies a remote file, to save many requests."""
-        needs_copy = self.pipe or self._codec or (local and self._remote)
-        if not needs_copy:
-            return self.unpacked()
-        with unpacking_errors(self.name, self._codec):
-            return self.enter_context(spooled(self.unpacked(), self.name))
-
-    @contextmanager
-    def peeking(self) -> Iterator[None]:
-        """What is read within this is read again afterwards, even from a pipe."""
-        if isinstance(self._raw, _Replayed):
-            with self._raw.recording():
-                yield
-        else:
-            yield
-
-    @cached_property
-    def start(self) -> bytes:
-        """Enough to tell the format: a live pipe is never asked for more than its first line."""
-        start = b""
-        with self.peeking(), unpacking_errors(self.name, self._codec):
-            stream = self.unpacked()
-            while len(start) < HEAD_BYTES and (block := stream.read(256)):
-                start += block
-                if len(start.lstrip()) >= _MAGIC_BYTES or b"\n" in start.lstrip():
-                    break
-        return start
-
-
-@contextmanager
-def damage_errors(name: str, title: str, *others: type[Exception]) -> Iterator[None]:
-    """Tells a file that a library cannot make sense of from one that cannot be reached."""
-    with storage_errors("read", name):
-        try:
-            yield
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeError, OSError, *others) as error:
-            if is_storage_fault(error):
-                raise
-            cause = str(error).strip().partition("\n")[0]
-            raise DataError(
-                f"{name} is cut short, damaged or not {title} ({cause}). Write it again, or pass --from"
-            ) from None
-
-
-class _Replayed:
-    """A pipe that can give its first bytes twice."""
-
-    def __init__(self, pipe: IO[bytes]) -> None:
-        self._pipe = pipe
-        self._recorded = io.BytesIO()
-        self._recording = False
-
-    @contextmanager
-    def recording(self) -> Iterator[None]:
-        self._recording = True
-        try:
-            yield
-        finally:
-            self._recording = False
-            self._recorded.seek(0)
-
-    def read(self, size: int) -> bytes:
-        if block := self._recorded.read(size):
-            return block
-        # A read would return nothing if another program left the pipe non-blocking.
-        select.select([self._pipe], [], [])
-        block = self._pipe.read(size)
-        if self._recording:
-            self._recorded.write(block)
-        return block
-
-    def fileno(self) -> int:
-        """For `select`, which must not wait on the pipe while recorded bytes are still unread."""
-        has_unread = self._recorded.tell() < self._recorded.getbuffer().nbytes
-        return _always_ready() if has_unread else self._pipe.fileno()
-
-
-@cache
-def _always_ready() -> int:
-    return os.open(os.devnull, os.O_RDONLY)
-
-
-def started_text(incoming: Incoming, lines_to_first_row: int) -> TextStream | None:
-    """None for the file of no bytes that Spark leaves for an empty partition. An export that died leaves one too."""
-    stream = incoming.text()
-    stream.read_head(incoming.streaming, lines_to_first_row)
-    if incoming.in_folder and not stream.head and is_of_finished_job(incoming.name):
-        return None
-    return stream

@@ -1,4 +1,8 @@
-"""JSON Lines. Keys and types must be known before the first row is handed over, so every later line is checked."""
+"""JSON Lines, and JSON arrays of rows.
+
+Keys and types must be known before the first row is handed over, so every later line is checked. An array is copied
+a row to a line, so that the JSON Lines reader alone decides what type a value has.
+"""
 
 import codecs
 import json
@@ -6,7 +10,6 @@ import re
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json as arrow_json
+from msgspec import Struct
 
 from conformal_cli import limits, names
 from conformal_cli.core import Array
@@ -28,7 +32,7 @@ from conformal_cli.values.stored_types import UNSETTLED
 from conformal_cli.values.text import EXACT_WHOLE
 
 # The name given to lines that are bare arrays, as Hugging Face pipelines return them.
-BARE_ARRAYS = "scores"
+_BARE_ARRAYS = "scores"
 TAIL_BYTES = 2**17
 # Past this, the keys are data, such as ids, and a column for each would not fit in memory.
 _MOST_LATE_KEYS = 1000
@@ -36,20 +40,32 @@ _MOST_LATE_KEYS = 1000
 _HUGE = b"1.7976931348623157e308"
 _LONG_WHOLE = rb"[:,\[]\s*-?\d{16,}\s*[,\]}]"
 
+_SPACE = re.compile(r"[ \t\r\n\ufeff]*")
+_AFTER_ROW = re.compile(r"[ \t\r\n]*([,\]])")
+_DECODER = json.JSONDecoder()
 
-@dataclass(frozen=True)
-class _Plan:
+
+def read_json_lines(incoming: Incoming) -> Contents | None:
+    stream = started_text(incoming, lines_to_first_row=1)
+    if stream is None:
+        return None
+    return Contents(JsonLinesReader(stream, incoming.named))
+
+
+def read_json(incoming: Incoming) -> Contents | None:
+    with incoming.peeking():
+        text = _Text(incoming.characters())
+        is_array = text.next_mark() == "[" and _is_one_array(text, incoming)
+    return _read_array(incoming) if is_array else read_json_lines(incoming)
+
+
+class _Plan(Struct, frozen=True):
     """The `wanted` columns, and the `whole` schema with their types in it."""
 
     wanted: pa.Schema
     whole: pa.Schema
     # Whether to convert the unwanted columns too, so that Arrow itself refuses a line with a new key.
     read_whole: bool
-
-
-def _cut(data: bytes, final: bool, first_line: int) -> tuple[int, bool]:
-    end = len(data) if final else data.rfind(b"\n") + 1
-    return end, False
 
 
 class JsonLinesReader:
@@ -106,7 +122,7 @@ class JsonLinesReader:
 
     def _learn(self, seen: Seen, block: bytes) -> None:
         block = self._wrapped(block.removeprefix(codecs.BOM_UTF8))
-        if read_unchanged(block, seen.schema(pa.null()), ignore_others=False) is None:
+        if _read_unchanged(block, seen.schema(pa.null()), ignore_others=False) is None:
             # Text that is not UTF-8 is refused, with its line, when the rows are read.
             for row in objects_in(block.decode(errors="replace")):
                 seen.add(row)
@@ -115,7 +131,7 @@ class JsonLinesReader:
         """Lines that are bare arrays become objects with one key."""
         if not self._bare:
             return data
-        opening = b'{"%b":[' % BARE_ARRAYS.encode()
+        opening = b'{"%b":[' % _BARE_ARRAYS.encode()
         lines = b"\n" + data.replace(b"\r", b"") + b"\n"
         return lines.replace(b"\n[", b"\n" + opening).replace(b"]\n", b"]}\n")[1:-1]
 
@@ -168,20 +184,20 @@ class JsonLinesReader:
     def _read_at_once(self, data: bytes, plan: _Plan) -> pa.RecordBatch | None:
         """The fast way. None if some line needs a closer look."""
         can_skip_columns = len(plan.wanted) < len(plan.whole) and not _holds_objects(plan.wanted)
-        if can_skip_columns and has_only_keys(data, plan.whole.names):
-            return read_unchanged(data, plan.wanted, ignore_others=True)
+        if can_skip_columns and _has_only_keys(data, plan.whole.names):
+            return _read_unchanged(data, plan.wanted, ignore_others=True)
         if plan.read_whole:
-            batch = read_unchanged(data, plan.whole, ignore_others=False)
+            batch = _read_unchanged(data, plan.whole, ignore_others=False)
             if batch is not None:
                 return batch
         if not can_skip_columns:
             return None
-        late_keys = [key for key in possible_keys(data) - set(plan.whole.names) if self._matters(key)]
+        late_keys = [key for key in _possible_keys(data) - set(plan.whole.names) if self._matters(key)]
         if len(late_keys) > _MOST_LATE_KEYS:
             return None
         # As columns of nulls, these fail the read if they stand at the top level with a value.
         late_fields = [pa.field(key, pa.null()) for key in late_keys]
-        return read_unchanged(data, pa.schema([*plan.wanted, *late_fields]), ignore_others=True)
+        return _read_unchanged(data, pa.schema([*plan.wanted, *late_fields]), ignore_others=True)
 
     def _read_each_line(self, data: bytes, first_line: int, plan: _Plan) -> Decoded:
         fields = {field.name: field for field in plan.wanted}
@@ -217,6 +233,11 @@ class JsonLinesReader:
         )
 
 
+def _cut(data: bytes, final: bool, first_line: int) -> tuple[int, bool]:
+    end = len(data) if final else data.rfind(b"\n") + 1
+    return end, False
+
+
 def _holds_objects(fields: pa.Schema) -> bool:
     for kind in fields.types:
         while pa.types.is_list(kind):
@@ -232,7 +253,7 @@ def _lines(data: bytes, first_line: int) -> Array:
     return np.pad(numbers, (0, data.count(b"{")), mode="edge")
 
 
-def read_unchanged(data: bytes, schema: pa.Schema, ignore_others: bool) -> pa.RecordBatch | None:
+def _read_unchanged(data: bytes, schema: pa.Schema, ignore_others: bool) -> pa.RecordBatch | None:
     """None if some line does not fit the schema, may have been rounded, or is longer than the 1 MB that Arrow takes."""
     if any(name.startswith("interval_") for name in schema.names) and b'inf"' in data:
         # Unbounded ends as `predict` writes them.
@@ -279,7 +300,7 @@ def _has_vast_floats(column: pa.Array) -> bool:
     return bool((np.isfinite(values) & (np.abs(values) >= EXACT_WHOLE)).any())
 
 
-def has_only_keys(data: bytes, keys: list[str]) -> bool:
+def _has_only_keys(data: bytes, keys: list[str]) -> bool:
     """A quick proof for the usual file, whose lines all have these keys in this order. False proves nothing."""
     codes = np.frombuffer(data, np.uint8)
     colons = np.flatnonzero(codes == ord(":"))
@@ -299,7 +320,7 @@ def has_only_keys(data: bytes, keys: list[str]) -> bool:
     return True
 
 
-def possible_keys(data: bytes) -> set[str]:
+def _possible_keys(data: bytes) -> set[str]:
     """Every key at any depth, and a few texts that only look like one."""
     codes = np.frombuffer(data, np.uint8)
     quotes = np.flatnonzero(codes == ord('"'))
@@ -316,23 +337,6 @@ def possible_keys(data: bytes) -> set[str]:
         with suppress(ValueError):
             keys.add(json.loads(stretch + b'"'))
     return keys
-
-
-def read_json_lines(incoming: Incoming) -> Contents | None:
-    stream = started_text(incoming, lines_to_first_row=1)
-    if stream is None:
-        return None
-    return Contents(JsonLinesReader(stream, incoming.named))
-
-
-# A JSON file, which is an array of rows or JSON Lines.
-#
-# An array is copied a row to a line, so that the JSON Lines reader alone decides what type a value has.
-
-
-_SPACE = re.compile(r"[ \t\r\n\ufeff]*")
-_AFTER_ROW = re.compile(r"[ \t\r\n]*([,\]])")
-_DECODER = json.JSONDecoder()
 
 
 class _Text:
@@ -383,13 +387,6 @@ class _Text:
             return _DECODER.raw_decode(self.held, self.position)
         except (ValueError, RecursionError):
             return None
-
-
-def read_json(incoming: Incoming) -> Contents | None:
-    with incoming.peeking():
-        text = _Text(incoming.characters())
-        is_array = text.next_mark() == "[" and _is_one_array(text, incoming)
-    return _read_array(incoming) if is_array else read_json_lines(incoming)
 
 
 def _is_one_array(text: _Text, incoming: Incoming) -> bool:

@@ -14,8 +14,8 @@ from conformal_cli.names import measures_among
 from conformal_cli.values.stored_types import UNSETTLED
 from conformal_cli.values.text import EXACT_WHOLE
 
-SPECIAL_FLOATS = {"inf": math.inf, "-inf": -math.inf, "nan": None}
-SPECIAL_FLOATS |= {"Infinity": math.inf, "-Infinity": -math.inf, "NaN": None}
+_SPECIAL_FLOATS = {"inf": math.inf, "-inf": -math.inf, "nan": None}
+_SPECIAL_FLOATS |= {"Infinity": math.inf, "-Infinity": -math.inf, "NaN": None}
 # Metadata of a field that the step reads as numbers, which may therefore be rounded or stand in quotes.
 AS_NUMBERS = {b"json": b"numbers"}
 MOVE_UP = "Move this line to the top of the file"
@@ -94,8 +94,8 @@ def _conformed(value: Any, field: pa.Field, key: str) -> Any:
         return conformed_object(value, {inner.name: inner for inner in kind}, ignore_others=False)
     if isinstance(value, bool) and pa.types.is_boolean(kind):
         return value
-    if isinstance(value, str) and pa.types.is_floating(kind) and value in SPECIAL_FLOATS:
-        return SPECIAL_FLOATS[value]
+    if isinstance(value, str) and pa.types.is_floating(kind) and value in _SPECIAL_FLOATS:
+        return _SPECIAL_FLOATS[value]
     if isinstance(value, str) and (number := _number(value, field)) is not None:
         return number
     raise _misfit(value, key, str(kind))
@@ -143,7 +143,7 @@ class Seen:
         if isinstance(value, Number):
             self._kinds.add(_number_kind(value))
         elif isinstance(value, str):
-            self._kinds.add("fraction" if value in SPECIAL_FLOATS else "text")
+            self._kinds.add("fraction" if value in _SPECIAL_FLOATS else "text")
         elif isinstance(value, bool):
             self._kinds.add("boolean")
         elif isinstance(value, list):

@@ -9,13 +9,13 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from functools import partial
 from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 from numpy.lib import format as npy
 
 from conformal_cli import limits
@@ -32,10 +32,60 @@ _FINER_UNITS = {"M8[Y]": "M8[D]", "M8[M]": "M8[D]", "M8[W]": "M8[D]", "M8[h]": "
 _FINER_UNITS |= dict.fromkeys(("m8[W]", "m8[D]", "m8[h]", "m8[m]"), "m8[s]")
 
 
-def _errors(name: str) -> AbstractContextManager[None]:
-    # zipfile raises RuntimeError for a member that is encrypted, or packed in a way that it lacks.
-    of_archives = RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError
-    return damage_errors(name, "a NumPy file", ValueError, TypeError, EOFError, SyntaxError, TokenError, *of_archives)
+def read_npy(incoming: Incoming) -> Contents:
+    """Records have names; any other array is like a CSV file with no header."""
+    if incoming.reading.header:
+        raise DataError(f"{incoming.name} is a NumPy array, which has no header row. Leave out --header")
+    stream = incoming.seekable(local=True)
+    with _errors(incoming.name):
+        size = stream.seek(0, 2)
+        stream.seek(0)
+        array = _StoredArray(stream, size, incoming.name)
+    keys: dict[str, Any]
+    if array.dtype.names:
+        keys = {name: name for name in array.dtype.names}
+    elif len(array.shape) == 1:
+        keys = {"column_1": ...}
+    else:
+        keys = {f"column_{place + 1}": (..., place) for place in range(array.width)}
+    columns = {name: _Column(array, key) for name, key in keys.items()}
+    return Contents(_NumpyReader(columns, incoming.name), headerless=not array.dtype.names)
+
+
+def read_npz(incoming: Incoming) -> Contents:
+    stream = incoming.seekable(local=True)
+    arrays = {}
+    with _errors(incoming.name):
+        archive = incoming.enter_context(zipfile.ZipFile(stream))
+        _refuse_other_zips(archive.namelist(), incoming.name)
+        for member in archive.infolist():
+            name = member.filename.removesuffix(".npy")
+            shown = f"the array {quoted(name)} in {incoming.name}"
+            array = _StoredArray(incoming.enter_context(archive.open(member)), member.file_size, shown)
+            if array.by_column:
+                # Each step back within a member would unpack it again from its start.
+                with archive.open(member) as packed:
+                    copy = incoming.enter_context(spooled(packed, incoming.name))
+                array = _StoredArray(copy, member.file_size, shown)
+            arrays[name] = array
+    if len({array.rows for array in arrays.values()}) > 1:
+        lengths = abridged([f"{quoted(name)} has {array.rows:,}" for name, array in arrays.items()])
+        raise DataError(
+            f"the arrays in {incoming.name} differ in their number of rows: {lengths}. Save only arrays with a row "
+            "for each example; class names go in --classes"
+        )
+    return Contents(_NumpyReader({name: _Column(array, ...) for name, array in arrays.items()}, incoming.name))
+
+
+def _refuse_other_zips(members: list[str], name: str) -> None:
+    if not members:
+        raise DataError(f"{name} is empty: it holds no arrays. Check the step that wrote it")
+    if any(member.endswith("/data.pkl") for member in members):
+        raise PYTORCH.refusal(name)
+    if "xl/workbook.xml" in members:
+        raise WORKBOOK.refusal(name)
+    if not all(member.endswith(".npy") for member in members):
+        raise ARCHIVE.refusal(name)
 
 
 class _StoredArray:
@@ -94,8 +144,7 @@ class _StoredArray:
         return data
 
 
-@dataclass(frozen=True)
-class _Column:
+class _Column(Struct, frozen=True):
     """`key` picks it out of a run of its array's rows."""
 
     array: _StoredArray
@@ -150,6 +199,12 @@ class _NumpyReader:
         return Decoded(pa.RecordBatch.from_arrays(columns, names=names))
 
 
+def _errors(name: str) -> AbstractContextManager[None]:
+    # zipfile raises RuntimeError for a member that is encrypted, or packed in a way that it lacks.
+    of_archives = RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError
+    return damage_errors(name, "a NumPy file", ValueError, TypeError, EOFError, SyntaxError, TokenError, *of_archives)
+
+
 def _as_arrow(values: Array) -> pa.Array:
     """A row of several values becomes a vector."""
     if values.ndim > 1:
@@ -181,59 +236,3 @@ def _times(values: Array) -> pa.Array:
     if ((counts.astype(times.dtype).astype(values.dtype) != values) & ~missing).any():
         raise OverflowError
     return to_arrow(counts, missing).view(kind)
-
-
-def read_npy(incoming: Incoming) -> Contents:
-    """Records have names; any other array is like a CSV file with no header."""
-    if incoming.reading.header:
-        raise DataError(f"{incoming.name} is a NumPy array, which has no header row. Leave out --header")
-    stream = incoming.seekable(local=True)
-    with _errors(incoming.name):
-        size = stream.seek(0, 2)
-        stream.seek(0)
-        array = _StoredArray(stream, size, incoming.name)
-    keys: dict[str, Any]
-    if array.dtype.names:
-        keys = {name: name for name in array.dtype.names}
-    elif len(array.shape) == 1:
-        keys = {"column_1": ...}
-    else:
-        keys = {f"column_{place + 1}": (..., place) for place in range(array.width)}
-    columns = {name: _Column(array, key) for name, key in keys.items()}
-    return Contents(_NumpyReader(columns, incoming.name), headerless=not array.dtype.names)
-
-
-def read_npz(incoming: Incoming) -> Contents:
-    stream = incoming.seekable(local=True)
-    arrays = {}
-    with _errors(incoming.name):
-        archive = incoming.enter_context(zipfile.ZipFile(stream))
-        _refuse_other_zips(archive.namelist(), incoming.name)
-        for member in archive.infolist():
-            name = member.filename.removesuffix(".npy")
-            shown = f"the array {quoted(name)} in {incoming.name}"
-            array = _StoredArray(incoming.enter_context(archive.open(member)), member.file_size, shown)
-            if array.by_column:
-                # Each step back within a member would unpack it again from its start.
-                with archive.open(member) as packed:
-                    copy = incoming.enter_context(spooled(packed, incoming.name))
-                array = _StoredArray(copy, member.file_size, shown)
-            arrays[name] = array
-    if len({array.rows for array in arrays.values()}) > 1:
-        lengths = abridged([f"{quoted(name)} has {array.rows:,}" for name, array in arrays.items()])
-        raise DataError(
-            f"the arrays in {incoming.name} differ in their number of rows: {lengths}. Save only arrays with a row "
-            "for each example; class names go in --classes"
-        )
-    return Contents(_NumpyReader({name: _Column(array, ...) for name, array in arrays.items()}, incoming.name))
-
-
-def _refuse_other_zips(members: list[str], name: str) -> None:
-    if not members:
-        raise DataError(f"{name} is empty: it holds no arrays. Check the step that wrote it")
-    if any(member.endswith("/data.pkl") for member in members):
-        raise PYTORCH.refusal(name)
-    if "xl/workbook.xml" in members:
-        raise WORKBOOK.refusal(name)
-    if not all(member.endswith(".npy") for member in members):
-        raise ARCHIVE.refusal(name)

@@ -33,81 +33,18 @@ from conformal_cli.values.stored_types import (
     with_types,
 )
 
-
-def stored_types(parquet: pq.ParquetFile, schema: pa.Schema) -> dict[str, pa.DataType]:
-    """The columns that must be given another type than Arrow read."""
-    # Wide files are nearly all floats.
-    floats = {pa.float32().id, pa.float64().id}
-    schema = pa.schema([schema.field(place) for place, kind in enumerate(schema.types) if kind.id not in floats])
-    types = true_types(schema, lambda field: _with_variant_tag(with_pandas_tag(field)))
-    # Most writers mark every time of day as UTC, while DuckDB marks only those that have a zone.
-    zones_are_meant = (parquet.metadata.created_by or "").startswith("DuckDB")
-    leaves = parquet.schema
-    names_to_check = set(schema.names)
-    for place, path in enumerate(parquet.reader.column_paths):
-        if path[0] not in names_to_check:
-            continue
-        leaf = leaves.column(place)
-        name = path[0]
-        nested = len(path) > 1
-        if leaf.physical_type == "FIXED_LEN_BYTE_ARRAY" and leaf.converted_type == "INTERVAL":
-            kind = schema.field(name).type
-            types[name] = Opaque(kind, b"nested INTERVAL") if nested else pa.month_day_nano_interval()
-        elif zones_are_meant and _is_utc_time(leaf.logical_type):
-            kind = schema.field(name).type
-            types[name] = Opaque(kind, b"nested TIME WITH TIME ZONE") if nested else UtcTime(kind, b"")
-    return types
-
-
-def _is_utc_time(logical: pq.ParquetLogicalType) -> bool:
-    return logical.type == "TIME" and json.loads(logical.to_json())["isAdjustedToUTC"]
-
-
-def _with_variant_tag(field: pa.Field) -> pa.Field:
-    """Arrow does not show the mark of a VARIANT, so it is known by the fields that the format lays down."""
-    if not pa.types.is_struct(field.type):
-        return field
-    inner = {child.name: child.type for child in field.type}
-    binary = inner.get("metadata") == inner.get("value") == pa.binary()
-    if binary and inner.keys() <= {"metadata", "value", "typed_value"}:
-        return field.with_type(Opaque(field.type, b"VARIANT"))
-    return field
-
-
-def refuse_unkept(schema: pa.Schema) -> None:
-    """Refuses columns that Parquet cannot hold unchanged, before any row is written."""
-    for column in schema:
-        # `retyped` is used here only to visit every nested field.
-        retyped(column, partial(_checked, column=column.name))
-
-
-def _checked(field: pa.Field, column: str) -> pa.Field:
-    kind = field.type
-    if isinstance(kind, Opaque):
-        what = f"{kind.detail.decode()} values"
-        other_remedy = ""
-    elif isinstance(kind, UtcTime):
-        what = "times of day with a zone"
-        other_remedy = ", or write CSV or JSON Lines"
-    elif pa.types.is_interval(kind):
-        what = "INTERVAL values"
-        other_remedy = ", or write CSV, JSON Lines or Arrow"
-    elif pa.types.is_union(kind) or pa.types.is_run_end_encoded(kind) or kind == pa.struct([]):
-        what = f"{kind} values"
-        other_remedy = ", or write Arrow"
-    else:
-        return field
-    raise DataError(
-        f"column {quoted(column)} holds {what}, which cannot be written to Parquet unchanged. Leave it out "
-        f"with --keep{other_remedy}"
-    )
-
-
 # More columns than WIDE, in row groups of LONG rows or more, repay threads.
-WIDE = 64
-LONG = 2**13
+_WIDE = 64
+_LONG = 2**13
 _VALUES_AT_ONCE = 2**17
 _WORTH_COPYING_ROWS = 2**15
+
+_ROW_GROUP_ROWS = 2**18
+_ROW_GROUP_BYTES = 2**25
+# Such groups take long to encode, so the most that may wait are always waiting.
+_ROW_GROUP_BYTES_OF_NAMES = 2**23
+_GROUPS_AHEAD = 2
+_SAMPLED_ROWS = 4096
 
 
 def read_parquet(incoming: Incoming) -> Contents:
@@ -128,7 +65,7 @@ class ParquetReader:
         self.rows: int = metadata.num_rows
         refuse_repeated_names(self._stored, name)
         self._index = RangeIndex.find(self._stored, lambda: self.rows)
-        self._types = stored_types(self._parquet, self._stored)
+        self._types = _stored_types(self._parquet, self._stored)
         self.schema = whole_schema(self._stored, self._types, self._index)
 
     def _open(self, metadata: Any, as_dictionary: list[str], buffer: int) -> pq.ParquetFile:
@@ -189,11 +126,11 @@ class ParquetReader:
         """With no `size`, the whole file is wanted."""
         encoded = self._encoded_leaves(request)
         # On a narrow file, Arrow's own threads only take memory and cores from the workers.
-        threaded = len(columns) > WIDE and self.rows >= LONG * len(self._groups)
+        threaded = len(columns) > _WIDE and self.rows >= _LONG * len(self._groups)
         if size is None:
             width = self._values_per_row(columns)
             size = batch_rows(width)
-            if cheaper_by_columns(self._groups, len(columns), width):
+            if _cheaper_by_columns(self._groups, len(columns), width):
                 readers = self._readers(encoded, default_threads() if threaded else 1)
                 for group in range(len(self._groups)):
                     yield from read_by_columns(readers, group, columns, set(request.numeric)).to_batches(size)
@@ -231,7 +168,7 @@ class ParquetReader:
         # A small buffer spares a copy of each page, but would cost a store too many requests.
         if isinstance(self._file, str):
             return 2**14
-        return 2**19 if columns <= WIDE else 2**16
+        return 2**19 if columns <= _WIDE else 2**16
 
     def _encoded_leaves(self, request: Request) -> list[str]:
         """Repetitive text is read as codes, unless row groups are so small that each would be its own batch."""
@@ -260,9 +197,49 @@ class ParquetReader:
         return total
 
 
-def cheaper_by_columns(groups: Sequence[pq.RowGroupMetaData], columns: int, values_per_row: float) -> bool:
+def _stored_types(parquet: pq.ParquetFile, schema: pa.Schema) -> dict[str, pa.DataType]:
+    """The columns that must be given another type than Arrow read."""
+    # Wide files are nearly all floats.
+    floats = {pa.float32().id, pa.float64().id}
+    schema = pa.schema([schema.field(place) for place, kind in enumerate(schema.types) if kind.id not in floats])
+    types = true_types(schema, lambda field: _with_variant_tag(with_pandas_tag(field)))
+    # Most writers mark every time of day as UTC, while DuckDB marks only those that have a zone.
+    zones_are_meant = (parquet.metadata.created_by or "").startswith("DuckDB")
+    leaves = parquet.schema
+    names_to_check = set(schema.names)
+    for place, path in enumerate(parquet.reader.column_paths):
+        if path[0] not in names_to_check:
+            continue
+        leaf = leaves.column(place)
+        name = path[0]
+        nested = len(path) > 1
+        if leaf.physical_type == "FIXED_LEN_BYTE_ARRAY" and leaf.converted_type == "INTERVAL":
+            kind = schema.field(name).type
+            types[name] = Opaque(kind, b"nested INTERVAL") if nested else pa.month_day_nano_interval()
+        elif zones_are_meant and _is_utc_time(leaf.logical_type):
+            kind = schema.field(name).type
+            types[name] = Opaque(kind, b"nested TIME WITH TIME ZONE") if nested else UtcTime(kind, b"")
+    return types
+
+
+def _is_utc_time(logical: pq.ParquetLogicalType) -> bool:
+    return logical.type == "TIME" and json.loads(logical.to_json())["isAdjustedToUTC"]
+
+
+def _with_variant_tag(field: pa.Field) -> pa.Field:
+    """Arrow does not show the mark of a VARIANT, so it is known by the fields that the format lays down."""
+    if not pa.types.is_struct(field.type):
+        return field
+    inner = {child.name: child.type for child in field.type}
+    binary = inner.get("metadata") == inner.get("value") == pa.binary()
+    if binary and inner.keys() <= {"metadata", "value", "typed_value"}:
+        return field.with_type(Opaque(field.type, b"VARIANT"))
+    return field
+
+
+def _cheaper_by_columns(groups: Sequence[pq.RowGroupMetaData], columns: int, values_per_row: float) -> bool:
     """Streaming holds a dictionary and two pages for every column, which in a wide file can be thrice the values."""
-    if columns <= WIDE or not groups:
+    if columns <= _WIDE or not groups:
         return False
     rows = max(group.num_rows for group in groups)
     stored_bytes = max(group.total_byte_size for group in groups)
@@ -305,17 +282,9 @@ def _plain_floats(column: pa.ChunkedArray) -> bool:
     return pa.types.is_floating(column.type) and column.num_chunks == 1 and not column.null_count
 
 
-ROW_GROUP_ROWS = 2**18
-_ROW_GROUP_BYTES = 2**25
-# Such groups take long to encode, so the most that may wait are always waiting.
-_ROW_GROUP_BYTES_OF_NAMES = 2**23
-_GROUPS_AHEAD = 2
-_PROBE_ROWS = 4096
-
-
 class ParquetWriter:
     def __init__(self, writing: Writing) -> None:
-        refuse_unkept(writing.schema)
+        _refuse_unkept(writing.schema)
         self._output = writing.output
         self._schema = writing.schema
         self._pages = Pending()
@@ -344,7 +313,7 @@ class ParquetWriter:
         self._waiting.append(encoded)
         self._rows += encoded.num_rows
         self._bytes += encoded.get_total_buffer_size()
-        if self._rows >= ROW_GROUP_ROWS or self._bytes >= self._group_bytes:
+        if self._rows >= _ROW_GROUP_ROWS or self._bytes >= self._group_bytes:
             self._flush()
 
     def _flush(self) -> None:
@@ -419,6 +388,35 @@ class ParquetWriter:
         )
 
 
+def _refuse_unkept(schema: pa.Schema) -> None:
+    """Refuses columns that Parquet cannot hold unchanged, before any row is written."""
+    for column in schema:
+        # `retyped` is used here only to visit every nested field.
+        retyped(column, partial(_checked, column=column.name))
+
+
+def _checked(field: pa.Field, column: str) -> pa.Field:
+    kind = field.type
+    if isinstance(kind, Opaque):
+        what = f"{kind.detail.decode()} values"
+        other_remedy = ""
+    elif isinstance(kind, UtcTime):
+        what = "times of day with a zone"
+        other_remedy = ", or write CSV or JSON Lines"
+    elif pa.types.is_interval(kind):
+        what = "INTERVAL values"
+        other_remedy = ", or write CSV, JSON Lines or Arrow"
+    elif pa.types.is_union(kind) or pa.types.is_run_end_encoded(kind) or kind == pa.struct([]):
+        what = f"{kind} values"
+        other_remedy = ", or write Arrow"
+    else:
+        return field
+    raise DataError(
+        f"column {quoted(column)} holds {what}, which cannot be written to Parquet unchanged. Leave it out "
+        f"with --keep{other_remedy}"
+    )
+
+
 def _each_rows_list(sets: pa.DictionaryArray) -> pa.Array:
     """Arrow takes strings twice as fast as lists, so each distinct set goes as a string of a byte for each member."""
     members = sets.dictionary.values
@@ -443,7 +441,7 @@ def _holds_rare_names(column: pa.Array) -> bool:
         return False
     items = column.flatten()
     is_name = is_text(items.type) or pa.types.is_integer(items.type)
-    return is_name and len(items) >= _PROBE_ROWS and not _repeats(items)
+    return is_name and len(items) >= _SAMPLED_ROWS and not _repeats(items)
 
 
 def _repeats(column: pa.Array) -> bool:
@@ -452,7 +450,7 @@ def _repeats(column: pa.Array) -> bool:
         return True
     if not (is_text(kind) or pa.types.is_primitive(kind)) or pa.types.is_float16(kind):
         return False
-    counts = to_numpy(pc.value_counts(column.slice(0, _PROBE_ROWS)).field("counts"))
+    counts = to_numpy(pc.value_counts(column.slice(0, _SAMPLED_ROWS)).field("counts"))
     # One common value, such as 0 or infinity, says nothing of the others.
     return int(np.count_nonzero(counts > 1)) >= 0.1 * len(counts)
 
@@ -461,8 +459,8 @@ def _repeats_in_stretches(column: pa.Array) -> bool:
     """As the dates and labels of forecasts do. Snappy alone then saves nearly as much as a dictionary, and sooner."""
     if not (pa.types.is_floating(column.type) or pa.types.is_timestamp(column.type)):
         return False
-    probe = to_numpy(column.slice(0, _PROBE_ROWS))
-    return len(probe) == _PROBE_ROWS and len(pa.compress(probe, "snappy")) <= probe.nbytes / 5
+    sample = to_numpy(column.slice(0, _SAMPLED_ROWS))
+    return len(sample) == _SAMPLED_ROWS and len(pa.compress(sample, "snappy")) <= sample.nbytes / 5
 
 
 def _leaf_paths(schema: pa.Schema) -> list[str]:

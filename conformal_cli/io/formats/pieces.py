@@ -1,13 +1,22 @@
 """What a reader is asked for, what it hands over, and how many rows travel together."""
 
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
 from math import floor, log2
 from typing import Protocol
 
 import pyarrow as pa
+from msgspec import Struct
 
 from conformal_cli.core import Array
+
+# Threads hand each other the interpreter at every NumPy call, so shorter batches would keep them waiting.
+BATCH_ROWS = 2**18
+SAMPLE_ROWS = 1024
+_USUAL_CELLS = 2**21
+_MOST_CELLS = 2**23
+_EFFICIENT_ROWS = 4096
+_FEWEST_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -32,25 +41,22 @@ class Request:
         return chosen
 
 
-@dataclass(frozen=True)
-class BrokenRecord:
+class BrokenRecord(Struct, frozen=True):
     line: int
     text: str
     reason: str
 
 
-@dataclass(frozen=True)
-class Decoded:
+class Decoded(Struct, frozen=True):
     """The rows of one piece. `lines` works out the line that each begins on, which only a message needs."""
 
     batch: pa.RecordBatch
     lines: Callable[[], Array] | None = None
-    broken: list[BrokenRecord] = field(default_factory=list)
+    broken: Sequence[BrokenRecord] = ()
     blank_lines: int = 0
 
 
-@dataclass(frozen=True)
-class Piece:
+class Piece(Struct, frozen=True):
     """Work for one thread. `done` is the share of the input read so far. Its file lacks the `absent` columns."""
 
     decode: Callable[[], Decoded]
@@ -71,23 +77,13 @@ class Reader(Protocol):
     def sample(self, request: Request) -> pa.RecordBatch: ...
 
 
-@dataclass(frozen=True)
-class Contents:
+class Contents(Struct, frozen=True):
     """What a format finds in a file."""
 
     reader: Reader
     decimal: str | None = None
     headerless: bool = False
     repeated: Collection[str] = ()
-
-
-# Threads hand each other the interpreter at every NumPy call, so shorter batches would keep them waiting.
-BATCH_ROWS = 2**18
-SAMPLE_ROWS = 1024
-_USUAL_CELLS = 2**21
-_MOST_CELLS = 2**23
-_EFFICIENT_ROWS = 4096
-_FEWEST_ROWS = 16
 
 
 def batch_rows(values_per_row: float) -> int:

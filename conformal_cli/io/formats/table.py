@@ -3,12 +3,12 @@
 import re
 from collections import deque
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol
 
 import pyarrow as pa
+from msgspec import Struct
 
 from conformal_cli.errors import DataError
 from conformal_cli.io.outputs import Output
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 # The digest of the calibration that predicted the rows.
 CALIBRATION_KEY = b"conformal.calibration"
+
+_EXPORT = "Export the rows to CSV or Parquet"
 
 
 def kept_metadata(schema: pa.Schema) -> dict[bytes, bytes]:
@@ -44,8 +46,7 @@ class RowWriter(Protocol):
     def finish(self) -> None: ...
 
 
-@dataclass(frozen=True)
-class Spelling:
+class Spelling(Struct, frozen=True):
     """Columns that text spells in their own way: `sets` as a|b in CSV, and `whole` floats with no decimal point."""
 
     sets: Collection[str] = ()
@@ -55,8 +56,7 @@ class Spelling:
 PLAIN = Spelling()
 
 
-@dataclass(frozen=True)
-class Writing:
+class Writing(Struct, frozen=True):
     """What a format's writer is given."""
 
     output: Output
@@ -78,8 +78,7 @@ class Pending(deque[bytes]):
             output.write(self.popleft())
 
 
-@dataclass(frozen=True)
-class Format:
+class Format(Struct, frozen=True):
     """`name` is the value of --from and --to. Parts with one `title` can make one table.
 
     `reader` and `writer` are module:name within this package; `magic` is a pattern for a binary file's first bytes.
@@ -105,8 +104,7 @@ class Format:
         return _loaded(self.writer)(writing)
 
 
-@dataclass(frozen=True)
-class Foreign:
+class Foreign(Struct, frozen=True):
     """A kind of file that is neither read nor written, and is known only so that a refusal can be exact."""
 
     title: str
@@ -144,8 +142,6 @@ _READ = (
 )
 FORMATS = {kind.name: kind for kind in _READ}
 BY_EXTENSION = {extension: kind for kind in _READ for extension in kind.extensions}
-
-_EXPORT = "Export the rows to CSV or Parquet"
 PYTORCH = Foreign(
     "a PyTorch file",
     "Loading one can run code. Save the tensor with numpy.save('scores.npy', tensor.detach().cpu().numpy())",

@@ -100,12 +100,12 @@ def _column(field: pa.Field, mapping: str) -> Column:
     elif pa.types.is_list(kind):
         inner = (_column(kind.value_field, mapping),)
         kind = pa.list_(inner[0].type)
-    notes = field.metadata or {}
-    stored_name = notes.get(b"delta.columnMapping.physicalName")
+    metadata = field.metadata or {}
+    stored_name = metadata.get(b"delta.columnMapping.physicalName")
     if mapping == "none" or stored_name is None:
         return Column(field.name, kind, None, (field.name,), inner)
     if mapping == "id":
-        return Column(field.name, kind, int(notes[b"delta.columnMapping.id"]), None, inner)
+        return Column(field.name, kind, int(metadata[b"delta.columnMapping.id"]), None, inner)
     return Column(field.name, kind, None, (stored_name.decode(),), inner)
 
 

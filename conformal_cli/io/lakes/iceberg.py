@@ -57,12 +57,12 @@ _NUMBER = re.compile(r"v(\d+)\.|(\d+)-")
 
 def read_iceberg_folder(root: str, metadata_names: Collection[str]) -> Table:
     with library_errors(root, _TITLE):
-        return read_iceberg(current_metadata(root, metadata_names))
+        return read_iceberg(_current_metadata(root, metadata_names))
 
 
 def read_iceberg(metadata_name: str) -> Table:
     with library_errors(metadata_name, _TITLE):
-        metadata = TableMetadataUtil.parse_raw(metadata_text(metadata_name))
+        metadata = TableMetadataUtil.parse_raw(_metadata_text(metadata_name))
         mapping = metadata.name_mapping()
         columns = [_column(field, mapping.root if mapping else None) for field in metadata.schema().fields]
         return Table(_TITLE, columns, _files(metadata_name, metadata), unquote_plus)
@@ -233,7 +233,7 @@ def _from_vectors(content: bytes, path: str) -> list[Array]:
     return [to_numpy(chunk) for places in own for chunk in places.chunks if len(chunk)]
 
 
-def metadata_text(name: str) -> str:
+def _metadata_text(name: str) -> str:
     content = read_whole(name)
     if name.endswith((".gz.metadata.json", ".gz")):
         import gzip
@@ -242,7 +242,7 @@ def metadata_text(name: str) -> str:
     return content.decode()
 
 
-def current_metadata(root: str, names: Collection[str]) -> str:
+def _current_metadata(root: str, names: Collection[str]) -> str:
     """Among the `names` in the metadata folder. A catalog knows; without one, the files must leave no doubt."""
     folder = f"{root}/metadata"
 
@@ -264,13 +264,13 @@ def current_metadata(root: str, names: Collection[str]) -> str:
         hint = read_whole(f"{folder}/{_HINT}").decode().strip()
         if hint not in (latest, latest.removesuffix(".metadata.json"), str(max(by_number))):
             raise in_doubt(f"{_HINT} does not name {latest}")
-    head = json.loads(metadata_text(f"{folder}/{latest}"))
+    head = json.loads(_metadata_text(f"{folder}/{latest}"))
     elsewhere = head.get("properties", {}).get("write.metadata.path")
     if elsewhere and elsewhere.rstrip("/") != f"{head['location'].rstrip('/')}/metadata":
         why = f"it keeps its later versions in {elsewhere}. Give the metadata file there that its catalog points to"
         raise unreadable(root, "Iceberg", why)
     for name in _strays(by_number, latest, head):
-        stray = json.loads(metadata_text(f"{folder}/{name}"))
+        stray = json.loads(_metadata_text(f"{folder}/{name}"))
         if stray.get("table-uuid") != head.get("table-uuid"):
             raise in_doubt(f"{name} and {latest} belong to different tables")
         if stray["last-updated-ms"] > head["last-updated-ms"]:

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
+from msgspec.structs import replace
 
 from conformal_cli.core import Array
 from conformal_cli.errors import ConformalError, DataError, quoted
@@ -22,8 +23,7 @@ from conformal_cli.values.arrays import empty_batch, is_list, to_arrow
 EXPORT = "Export the table's rows to Parquet"
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(Struct, frozen=True):
     """A column or nested field as the table now has it, and how to find it in a file of any age."""
 
     name: str
@@ -41,8 +41,7 @@ class Column:
         return pa.field(self.name, self.type)
 
 
-@dataclass(frozen=True)
-class TableFile:
+class TableFile(Struct, frozen=True):
     name: str
     # By partition key, as text. A key may be no column, such as the day of a timestamp.
     partition: Mapping[str, str | None]
@@ -55,8 +54,7 @@ class TableFile:
     deleted: Callable[[], Array] | None = None
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Struct, frozen=True):
     title: str
     columns: list[Column]
     # The oldest first.
@@ -65,9 +63,8 @@ class Table:
     unescape: Callable[[str], str]
 
 
-@dataclass(frozen=True, kw_only=True)
-class TablePart(Part):
-    table: Table = field(repr=False)
+class TablePart(Part, frozen=True, kw_only=True):
+    table: Table
     file: TableFile
 
 
