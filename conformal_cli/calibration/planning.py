@@ -12,7 +12,7 @@ from conformal_cli.io.source import Source
 from conformal_cli.kinds.accepted import RANDOM_TIES, given_flags
 from conformal_cli.kinds.discovery import discover, require_label
 from conformal_cli.kinds.kind import Kind
-from conformal_cli.kinds.table import columns_of, kind_named, require_offered, require_taken, takes, task_of
+from conformal_cli.kinds.table import kind_named, reader_of, require_offered, require_taken, takes, task_of
 from conformal_cli.kinds.task import Task
 from conformal_cli.options import CalibrateOptions, ColumnOptions, require
 from conformal_cli.schema.calibration import ParamValue, Recipe
@@ -38,12 +38,9 @@ class Plan:
     def reader(self, keyed: bool = False) -> RowReader:
         recipe = self.recipe
         labels: Labels = "required" if self.finder.flags.truth is None else "optional"
-        reader = columns_of(recipe).reader(recipe.columns, labels, keyed)
         # A lone probability takes its two classes from the labels, unless --classes names them.
-        binary = recipe.columns.shape == "single" and self.finder.flags.classes is None
-        return replace(
-            reader, target_range=(recipe.min, recipe.max), whole_target=recipe.whole, only_known_labels=binary
-        )
+        strict = recipe.columns.shape != "single" or self.finder.flags.classes is None
+        return replace(reader_of(recipe, recipe.columns, labels, keyed), strict_labels=strict)
 
 
 def plan_calibration(

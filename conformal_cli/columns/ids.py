@@ -28,6 +28,11 @@ def keys_in(chunk: Chunk, names: Sequence[str]) -> Array:
     return reduce(combine, parts)
 
 
+def keys_or_places(chunk: Chunk, names: Sequence[str]) -> Array:
+    """As `keys_in`. With no columns, a row is known by its place in the input."""
+    return keys_in(chunk, names) if names else chunk.selected_numbers.astype(np.uint64)
+
+
 def unchecked_keys(chunk: Chunk, names: Sequence[str]) -> Array:
     """As `keys_in`, where a missing id may count as one more value."""
     return reduce(combine, _key_parts(chunk, names)[0])

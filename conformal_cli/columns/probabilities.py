@@ -15,6 +15,7 @@ from conformal_cli.core.draws import column_keys
 from conformal_cli.core.membership import softmax
 from conformal_cli.core.ties import to_float64
 from conformal_cli.errors import DataError, counted, listed
+from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
 from conformal_cli.layout import Layout
 from conformal_cli.values.arrays import texts
@@ -53,6 +54,14 @@ def sums_to_one(probs: Array) -> Array:
         # A zero can only have been rounded down.
         fine[near] = rounded & (excess[near] <= np.count_nonzero(scaled, axis=0) * 0.5 / scale + 1e-6)
     return fine
+
+
+def probability_request(layout: Layout) -> Request:
+    if layout.shape in ("wide", "single"):
+        return Request(layout.probs, numeric=layout.probs)
+    if layout.probs and layout.candidates is not None:
+        return Request([*layout.probs, layout.candidates])
+    return Request(layout.probs)
 
 
 class ProbabilityReader:

@@ -38,6 +38,7 @@ class Rows:
     # What the draw that breaks a tie follows. With none, ties stay inside.
     tie_keys: Array | None = None
     example: Array | None = None
+    weights: Array | None = None
     # The truth is either a class code or value, or marks on the positive items.
     label: Array = NOT_READ
     marks: Array | None = None

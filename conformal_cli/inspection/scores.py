@@ -12,7 +12,7 @@ from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.binding import bind
 from conformal_cli.kinds.steps.checking import check_calibration, sample_of
-from conformal_cli.kinds.table import columns_of, is_offered
+from conformal_cli.kinds.table import columns_of, is_offered, reader_of
 from conformal_cli.layout import Layout
 from conformal_cli.options import CalibrateOptions, ColumnOptions, as_flags, flag_name
 from conformal_cli.roles import NUMBER_ROLES
@@ -56,7 +56,7 @@ def inspect_scores(
         recipe, layout = bind(threshold, finder, labelled=True)
         models = KnownModels.find(finder, threshold.columns, needed=False)
         layout = replace(layout, model=models.column if models else None)
-    labelled = _check_rows(finder, columns_of(recipe).reader(layout, "optional"), None if threshold else recipe, run)
+    labelled = _check_rows(finder, reader_of(recipe, layout, "optional"), None if threshold else recipe, run)
     to_calibrate = None if threshold else _flags(recipe, typed, options)
     if to_calibrate is not None and not layout.truth_columns and layout.score_column is None:
         run.warn(f"no column of {source.name} is known to hold the label, which calibrate needs. Name it with --label")

@@ -3,18 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any, ClassVar
 
 from conformal_cli import names as known
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.rows import Labels, RowReader, Truth
-from conformal_cli.core.ties import SLACK
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.cells import Cells, class_slots
 from conformal_cli.kinds.scored import Scored
 from conformal_cli.kinds.task import Task
 from conformal_cli.layout import Layout
-from conformal_cli.roles import SCORE, Check, Role
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.schema.strict import must
 
@@ -71,28 +70,11 @@ class TaskColumns(ABC):
         """For arrays: without the columns that may be left out, and are not among those `given`."""
         return layout
 
-    def checks(self) -> dict[Role, Check]:
-        least, most = self.task.method.score_range
-        reason = f"is outside the range of this method's scores, {least:g} to {most:g}. Name the right --method"
-        return {SCORE: Check(lambda scores: (scores >= least) & (scores <= most + SLACK), reason)}
+    def checks(self) -> Any:
+        return self.reader(self.recipe.columns, "unused").checks
 
-    def reader(self, layout: Layout, labels: Labels, keyed: bool = False) -> RowReader:
-        recipe = self.recipe
-        draws = recipe.draws if recipe.randomised else None
-        by = zip(layout.by, recipe.columns.by, strict=False)
-        features = zip(layout.features, recipe.columns.features, strict=False)
-        return RowReader(
-            layout,
-            self.truth,
-            recipe.classes or (),
-            labels,
-            keyed=keyed,
-            draws="output" if self.task.chooses else draws,
-            binned=tuple(name for name, calibrated_as in by if calibrated_as in recipe.bins),
-            categorical=tuple(name for name, calibrated_as in features if calibrated_as in recipe.categories),
-            breaks_ties=recipe.breaks_ties,
-            checks=self.checks(),
-        )
+    def reader(self, layout: Layout, labels: Labels, keyed: bool = False) -> Any:
+        return import_module("conformal_cli.kinds.table").reader_of(self.recipe, layout, labels, keyed)
 
     def completed(self, scored: Scored, finder: Finder, reader: RowReader, run: Run) -> Scored:
         """With whatever can be settled only once all rows are in."""

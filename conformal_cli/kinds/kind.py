@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.rows import RowReader
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Source
 from conformal_cli.kinds.accepted import Accepted
@@ -17,6 +16,7 @@ from conformal_cli.kinds.method import TUNING, Param
 from conformal_cli.kinds.outputs import OutputColumns
 from conformal_cli.kinds.own_pass import OwnPass
 from conformal_cli.kinds.promise import Promise
+from conformal_cli.kinds.reader import Reader
 from conformal_cli.kinds.task import Task
 from conformal_cli.schema.calibration import Calibration, ParamValue, Recipe
 
@@ -31,6 +31,8 @@ class Kind:
     options: Callable[[Recipe], Accepted]
     task: type[Task[Any, Any]]
     columns: type[TaskColumns]
+    # From the recipe, its method, and the columns of the file at hand.
+    reader: Callable[[Recipe, Any, Any], Reader[Any]]
     outputs: type[OutputColumns]
     promise: type[Promise]
     # The columns of each level that `predict` wrote; none in a file of raw scores.
@@ -45,7 +47,7 @@ class Kind:
     # In the place of scoring each row and taking ranks. It gives the keys of the threshold file that it settles.
     own_pass: Callable[[OwnPass, Run], dict[str, Any]] | None = None
     # In the place of adapting row by row under --online. It reads the input, and gives what then predicts it.
-    backtest: Callable[[Fitted, Source, RowReader, Run], Fitted] | None = None
+    backtest: Callable[[Fitted, Source, Reader[Any], Run], Fitted] | None = None
 
     def __post_init__(self) -> None:
         for method in self.methods.values():

@@ -1,6 +1,7 @@
 """The one table of kinds and methods."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -13,7 +14,9 @@ from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.measure import Measure
 from conformal_cli.kinds.method import AUTO_METHOD
 from conformal_cli.kinds.promise import Promise
+from conformal_cli.kinds.reader import Labels, Reader
 from conformal_cli.kinds.task import Task
+from conformal_cli.layout import Layout
 from conformal_cli.schema.calibration import Calibration, Recipe
 from conformal_cli.schema.strict import must
 
@@ -84,6 +87,11 @@ def require_taken(recipe: Recipe, *wanted: str) -> None:
 
 def takes(recipe: Recipe, wanted: str) -> bool:
     return options_of(recipe).get(wanted) is None
+
+
+def reader_of(recipe: Recipe, layout: Layout, labels: Labels, keyed: bool = False) -> Reader[Any]:
+    reader = kind_of(recipe).reader(recipe, task_of(recipe).method, layout)
+    return replace(reader, labels=labels, keyed=keyed)
 
 
 def columns_of(recipe: Recipe) -> TaskColumns:

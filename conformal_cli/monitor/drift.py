@@ -23,7 +23,7 @@ from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.binding import bind
 from conformal_cli.kinds.cells import recipe_groups
-from conformal_cli.kinds.table import columns_of, require_taken, task_of
+from conformal_cli.kinds.table import reader_of, require_taken, task_of
 from conformal_cli.kinds.task import Task
 from conformal_cli.layout import Layout
 from conformal_cli.monitor.counting import Fingerprints, LabelledKeys, Ledger, output_keys
@@ -286,7 +286,7 @@ def _read_series(
     if not threshold.reference.outputs and layout.score_column is None:
         finder.needed("label", "the labels, which a threshold made from ready-made scores needs to see drift")
     task = task_of(bound)
-    reader = columns_of(bound).reader(layout, "optional", keyed=True)
+    reader = reader_of(bound, layout, "optional", keyed=True)
     needs_old_keys = any(ledger.first_release for ledger in ledgers.values())
 
     def extract(chunk: Chunk) -> tuple[Rows, Array | None]:

@@ -25,7 +25,7 @@ from conformal_cli.kinds.columns import TaskColumns
 from conformal_cli.kinds.level_columns import SET, LevelColumns
 from conformal_cli.kinds.read_back import Misses, interval_misses, read_back, set_misses
 from conformal_cli.kinds.steps.checking import note_written_intervals
-from conformal_cli.kinds.table import columns_of, require_taken, takes, task_of
+from conformal_cli.kinds.table import columns_of, reader_of, require_taken, takes, task_of
 from conformal_cli.layout import Layout
 from conformal_cli.monitor.counting import (
     Fingerprints,
@@ -146,12 +146,12 @@ class OutcomeReader:
             threshold, layout = bind(threshold, finder, labelled=True)
         columns = columns_of(threshold)
         if layout is not None:
-            reader = columns.reader(layout, "optional")
+            reader = reader_of(threshold, layout, "optional")
         else:
             without_output = replace(
                 columns.with_truth(finder).without_model_output(), by=group_columns(finder, threshold)
             )
-            reader = replace(columns.reader(without_output, "optional"), draws=None)
+            reader = replace(reader_of(threshold, without_output, "optional"), draws=None)
         return cls(threshold, columns, reader, levels, time, layout is not None)
 
     def scan(self, source: Source, run: Run) -> Iterator[JudgedChunk]:

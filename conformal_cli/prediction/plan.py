@@ -18,7 +18,7 @@ from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.accepted import given_flags
 from conformal_cli.kinds.binding import bind
 from conformal_cli.kinds.level_columns import SET_TYPE
-from conformal_cli.kinds.table import columns_of, fitted_from, kind_of, require_taken
+from conformal_cli.kinds.table import fitted_from, kind_of, reader_of, require_taken
 from conformal_cli.layout import Layout
 from conformal_cli.options import ColumnOptions, PredictOptions, require
 from conformal_cli.prediction.hardest import hardest_rows
@@ -50,7 +50,7 @@ class Prediction:
         fitted = fitted_from(self.threshold)
         kind = kind_of(self.threshold)
         labels: Labels = "optional" if options.online else "unused"
-        reader = columns_of(self.threshold).reader(layout, labels, keyed=options.hardest is not None)
+        reader = reader_of(self.threshold, layout, labels, keyed=options.hardest is not None)
         if options.online and layout.label is None and kind.backtest is not None:
             self.finder.needed("label", "the actual values that a backtest learns from")
         if options.online and kind.backtest is not None:

@@ -18,7 +18,7 @@ from conformal_cli.kinds.binding import bind, group_columns
 from conformal_cli.kinds.gate import no_test
 from conformal_cli.kinds.measure import Measure, Measured
 from conformal_cli.kinds.read_back import read_back
-from conformal_cli.kinds.table import columns_of, fitted_from, kind_of
+from conformal_cli.kinds.table import columns_of, fitted_from, kind_of, reader_of
 from conformal_cli.kinds.unthresholded import measure_by_flags, no_predictions
 from conformal_cli.options import ReportOptions, flag_name, require
 from conformal_cli.reporting.evaluator import Evaluator
@@ -80,7 +80,7 @@ def _measure(finder: Finder, threshold: Threshold, options: ReportOptions) -> Me
     if threshold.columns.example is not None:
         layout = replace(layout, example=finder.needed("example", "the example"))
     measure = kind_of(threshold).measure
-    reader = columns_of(threshold).reader(layout, measure.labels)
+    reader = reader_of(threshold, layout, measure.labels)
     if written:
         reader = replace(reader, draws=None, breaks_ties=False)
     if options.check and (reason := measure.why_no_gate(threshold)):

@@ -13,15 +13,16 @@ from conformal_cli.columns.finder import NO_KEY
 from conformal_cli.columns.numbers import LARGEST
 from conformal_cli.columns.probabilities import sums_to_one
 from conformal_cli.core import Array
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import NumberRows, Rows
 from conformal_cli.core.ties import to_float64
 from conformal_cli.errors import DataError, UsageError, counted, listed, quoted
 from conformal_cli.io.frames import batch_of, refuse_unlike_indexes
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.intervals.bands import Intervals
 from conformal_cli.kinds.intervals.columns import layout_for_arrays
+from conformal_cli.kinds.reader import checks_of
 from conformal_cli.kinds.ready_made.binding import as_intervals, as_sets_of_probabilities
-from conformal_cli.kinds.table import columns_of, fitted_from, require_taken
+from conformal_cli.kinds.table import columns_of, fitted_from, reader_of, require_taken
 from conformal_cli.layout import Layout
 from conformal_cli.listener import LISTENER
 from conformal_cli.options import CalibrateOptions, require, take
@@ -67,7 +68,7 @@ class Applier:
         self._columns = columns_of(threshold)
         if not self.fitted.task.rows_are_items:
             layout = replace(layout, example=None)
-        self.reader = self._columns.reader(layout.with_key(()), "unused")
+        self.reader: Any = reader_of(threshold, layout.with_key(()), "unused")
         self.needs_only_outputs = not _other_columns(layout) and not self.reader.follows_ids
 
     def level(self, alpha: float | None) -> float:
@@ -94,7 +95,7 @@ class Applier:
             batch_of({name: _for_each_row(name, values, count) for name, values in others.items()} | outputs), INPUT
         )
         chunk.offers_rejects = False
-        rows = replace(self.reader, layout=layout).read(chunk)
+        rows = chunk.checked(replace(self.reader, layout=layout).extract)
         if unseen := self.fitted.cells.unseen_rows(self.fitted.cells.placed(rows).first_cells):
             LISTENER.get().warn(unseen_groups_warning(threshold, unseen))
         return rows
@@ -260,11 +261,7 @@ def _plain_rows(applier: Applier, values: Array) -> Rows | None:
     if not values.size or not reader.plainly_valid(stored):
         return None
     reader.refuse_probabilities_as_logits(INPUT, stored)
-    rows = Rows(len(values), probs=reader.converted(stored))
-    if applier.reader.draws == "output":
-        assert rows.probs is not None
-        rows.draw_keys = reader.output_keys(stored, rows.probs)
-    return rows
+    return applier.reader.rows_of(stored, len(values))
 
 
 def _indexed(probs: Any, one_row: bool, ids: Any, columns: Columns) -> dict[str, Any]:
@@ -348,7 +345,7 @@ class _Reading:
         reader = applier.reader
         used = [role for role in reader.layout.roles if role in REGRESSION_ROLES]
         self.roles = [role.name for role in used]
-        self._checks = [(role.name, check) for role in used for check in reader.checks_of(role)]
+        self._checks = [(role.name, check) for role in used for check in checks_of(reader, role)]
 
     def as_numbers(self, values: Any, role: str) -> Array:
         """Refuses a table, or one row of it, whose other values would be taken for the model's."""
@@ -376,7 +373,7 @@ class _Reading:
         return whole
 
     def _plain_part(self, numbers: dict[str, Array], alpha: float) -> Intervals | None:
-        rows = Rows(numbers[self.roles[0]].size, {})
+        rows = NumberRows(numbers[self.roles[0]].size)
         for name, values in numbers.items():
             # One pass finds NaN, infinity, and whatever is too large.
             if not float(np.vdot(values, values)) < LARGEST**2:

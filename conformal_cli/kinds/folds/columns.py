@@ -10,14 +10,12 @@ import numpy as np
 
 from conformal_cli import limits
 from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.rows import Labels, RowReader
 from conformal_cli.columns.target_lists import asks_for_targets
 from conformal_cli.core.ranks import at_rank, conformal_rank, exact
 from conformal_cli.errors import listed, quoted
 from conformal_cli.kinds.accepted import enforce, given_flags
 from conformal_cli.kinds.columns import Discovery
 from conformal_cli.kinds.folds.options import NOT_WITH_FOLDS
-from conformal_cli.kinds.folds.reader import FoldReader
 from conformal_cli.kinds.folds.task import TASK_NAME
 from conformal_cli.kinds.intervals.columns import IntervalColumns, checked_columns
 from conformal_cli.layout import Layout
@@ -53,9 +51,6 @@ class FoldColumns(IntervalColumns):
             )
         _refuse_further_fold(finder, stem, layout.folds)
         return replace(layout, fold=None, fold_preds=tuple(finder.present(wanted))).with_roles({PRED: None})
-
-    def reader(self, layout: Layout, labels: Labels, keyed: bool = False) -> RowReader:
-        return FoldReader(**vars(super().reader(layout, labels, keyed)))
 
     def check_file(self, file: Calibration) -> None:
         super().check_file(file)

@@ -7,6 +7,7 @@ from conformal_cli.kinds.folds.columns import FoldColumns
 from conformal_cli.kinds.folds.fitted import FoldFitted
 from conformal_cli.kinds.folds.options import fold_options
 from conformal_cli.kinds.folds.promise import FoldPromise
+from conformal_cli.kinds.folds.reader import FoldReader
 from conformal_cli.kinds.folds.task import FOLD_METHODS, TASK_NAME, FoldTask
 from conformal_cli.kinds.intervals.bands import Intervals
 from conformal_cli.kinds.intervals.measure import IntervalMeasure
@@ -35,6 +36,7 @@ FOLDS = Kind(
     options=fold_options,
     task=FoldTask,
     columns=FoldColumns,
+    reader=FoldReader.of,
     outputs=FoldOutputs,
     promise=FoldPromise,
     written=written_intervals,

@@ -9,15 +9,13 @@ from conformal_cli import limits
 from conformal_cli import names as known
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.quantiles import quantiles_note
-from conformal_cli.columns.rows import Labels
 from conformal_cli.columns.series import series_columns, time_of_value, wanted_origin
 from conformal_cli.columns.times import ORDINAL, TimeColumn, has_zone
 from conformal_cli.columns.window import flagged_time
 from conformal_cli.errors import pasted, quoted
 from conformal_cli.kinds.columns import Discovery
-from conformal_cli.kinds.forecasts.known_series import KnownSeries
 from conformal_cli.kinds.forecasts.methods import FORECAST_METHODS, TASK_NAME
-from conformal_cli.kinds.forecasts.reader import ForecastReader, time_column
+from conformal_cli.kinds.forecasts.reader import time_column
 from conformal_cli.kinds.forecasts.stored import check_history
 from conformal_cli.kinds.intervals.columns import IntervalColumns, checked_columns, implied_method, interval_columns
 from conformal_cli.layout import Clock, Layout
@@ -137,17 +135,6 @@ class ForecastColumns(IntervalColumns):
         layout = replace(layout, **changes)
         self.require_steps(layout)
         return layout
-
-    def reader(self, layout: Layout, labels: Labels, keyed: bool = False) -> ForecastReader:
-        reader = ForecastReader(**vars(super().reader(layout, labels, keyed)))
-        history = self.recipe.series_history
-        if history is None:
-            return reader
-        # Predictions that are read back may be older than this threshold, so its last labels say nothing of them.
-        known_series = KnownSeries(history) if layout.roles or layout.quantiles else None
-        # Steps that calibration was told may follow a calendar of their own, which skips holidays.
-        checks_steps = not self.recipe.columns.is_told_steps
-        return replace(reader, period=history.period, known=known_series, checks_steps=checks_steps)
 
     def check_file(self, file: Calibration) -> None:
         super().check_file(file)

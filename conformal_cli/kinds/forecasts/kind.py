@@ -9,6 +9,7 @@ from conformal_cli.kinds.forecasts.methods import FORECAST_METHODS, TASK_NAME
 from conformal_cli.kinds.forecasts.options import forecast_options
 from conformal_cli.kinds.forecasts.outputs import ForecastOutputs
 from conformal_cli.kinds.forecasts.promise import ForecastPromise
+from conformal_cli.kinds.forecasts.reader import forecast_reader
 from conformal_cli.kinds.forecasts.task import ForecastTask
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.level_columns import written_intervals
@@ -20,6 +21,7 @@ FORECASTS = Kind(
     options=forecast_options,
     task=ForecastTask,
     columns=ForecastColumns,
+    reader=forecast_reader,
     outputs=ForecastOutputs,
     promise=ForecastPromise,
     written=written_intervals,

@@ -96,7 +96,7 @@ def forecast_measure(finder: Finder, plain: Measure, run: Run) -> ForecastMeasur
     """For intervals that come with no threshold. The period is then found in a pass of its own."""
     require(isinstance(plain, IntervalMeasure), "--series, --origin and --step are for intervals")
     layout = placed(finder, plain.reader.layout)
-    reader = ForecastReader(layout, "number", labels="optional")
+    reader = ForecastReader(layout, labels="optional")
     if layout.origin is not None and not layout.is_told_steps:
         reader = replace(reader, period=_period(finder.source, reader, run))
     return ForecastMeasure(finder, replace(plain.measured, reader=reader))

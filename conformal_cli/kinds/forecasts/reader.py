@@ -2,8 +2,9 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,6 @@ import pyarrow.compute as pc
 
 from conformal_cli import limits
 from conformal_cli.columns.numbers import finite_numbers
-from conformal_cli.columns.rows import RowReader
 from conformal_cli.columns.times import TimeColumn
 from conformal_cli.core import Array
 from conformal_cli.core.codes import Codes
@@ -24,9 +24,11 @@ from conformal_cli.kinds.forecasts.dates import Dates, distinct_rows
 from conformal_cli.kinds.forecasts.known_series import ChunkSeries, KnownSeries
 from conformal_cli.kinds.forecasts.periods import origins_before, steps_between
 from conformal_cli.kinds.forecasts.step_order import rows_out_of_step
+from conformal_cli.kinds.intervals.reader import NumberSettings, number_request, read_numbers
+from conformal_cli.kinds.reader import shared_request
 from conformal_cli.kinds.sums import whole
 from conformal_cli.layout import Layout
-from conformal_cli.schema.calibration import Period
+from conformal_cli.schema.calibration import Period, Recipe
 from conformal_cli.values.arrays import coded, text_parts, to_arrow, to_numpy
 from conformal_cli.values.keys import Categories
 from conformal_cli.values.text import EXACT_WHOLE, decoded
@@ -67,15 +69,16 @@ class ForecastRows(NumberRows):
 
 
 @dataclass(frozen=True)
-class ForecastReader(RowReader):
+class ForecastReader(NumberSettings):
     period: Period | None = None
     known: KnownSeries | None = None
     # Whether a step that the file is told must be the one that its origin and time show.
     checks_steps: bool = False
 
     def request(self, *others: str | None, passed: Collection[str] = ()) -> Request:
-        request = super().request(*others, *self.layout.forecast_columns, passed=passed)
-        return Request(request.columns, request.numeric, {*request.repetitive, *self.layout.series})
+        own = number_request(self)
+        own = replace(own, repetitive=[*own.repetitive, *self.layout.series])
+        return shared_request(self, own, (*others, *self.layout.forecast_columns), passed)
 
     @property
     def has_steps(self) -> bool:
@@ -89,13 +92,14 @@ class ForecastReader(RowReader):
         return (self.period if layout.is_told_steps else self.known) is not None
 
     def extract(self, chunk: Chunk) -> ForecastRows:
-        plain = super().extract(chunk)
+        plain = NumberRows(len(chunk))
+        read_numbers(self, chunk, plain)
         for role, name in self.layout.roles.items():
             _note_too_large(chunk, name, plain.numbers[role.name])
-        if plain.quantiles is not None:
+        if self.layout.quantiles:
             _note_too_large(chunk, self.layout.quantiles[-1], np.abs(plain.quantiles[[0, -1]]).max(axis=0))
-        if plain.label is not None and self.layout.label is not None:
-            _note_too_large(chunk, self.layout.label, plain.label)
+        for name in self.label_columns:
+            _note_too_large(chunk, name, plain.label)
 
         names = self._series_names(chunk)
         series = ChunkSeries(names.keys, self.known)
@@ -183,6 +187,17 @@ class ForecastReader(RowReader):
         chunk.stop_at(steps == 0, name, _STEP_ZERO)
         chunk.fault((steps < 1) | (steps > limits.CELLS), name, reason)
         return np.clip(steps, 1, limits.CELLS)
+
+
+def forecast_reader(recipe: Recipe, method: Any, layout: Layout) -> ForecastReader:
+    reader = ForecastReader.of(recipe, method, layout)
+    history = recipe.series_history
+    if history is None:
+        return reader
+    # Predictions that are read back may be older than this threshold, so its last labels say nothing of them.
+    known = KnownSeries(history) if layout.roles or layout.quantiles else None
+    # Steps that calibration was told may follow a calendar of their own, which skips holidays.
+    return replace(reader, period=history.period, known=known, checks_steps=not recipe.columns.is_told_steps)
 
 
 def _with_few_unused(column: pa.Array) -> pa.Array:

@@ -14,7 +14,7 @@ from conformal_cli.kinds.intervals.methods import INTERVAL_METHODS
 from conformal_cli.kinds.method import AUTO_METHOD
 from conformal_cli.layout import Layout
 from conformal_cli.options import flag_name, require
-from conformal_cli.roles import LOWER, PRED, REGRESSION_ROLES, SCORE, SIGMA, UPPER, Check, Role
+from conformal_cli.roles import LOWER, PRED, REGRESSION_ROLES, SCORE, SIGMA, UPPER, Role
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.schema.strict import must
 
@@ -103,9 +103,6 @@ class IntervalColumns(TaskColumns):
                 must(role in file.columns.roles, f"the method {file.method} needs a {role.name} column")
         if self.task.method.has_features:
             check_tables(file.learned, file.columns.features, file.categories)
-
-    def checks(self) -> dict[Role, Check]:
-        return super().checks() | self.task.method.checks
 
 
 def layout_for_arrays(threshold: Calibration, given: Collection[Role]) -> Layout:

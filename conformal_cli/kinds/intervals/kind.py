@@ -6,6 +6,7 @@ from conformal_cli.kinds.intervals.methods import INTERVAL_METHODS
 from conformal_cli.kinds.intervals.options import interval_options
 from conformal_cli.kinds.intervals.outputs import IntervalOutputs
 from conformal_cli.kinds.intervals.promise import IntervalPromise
+from conformal_cli.kinds.intervals.reader import NumberReader
 from conformal_cli.kinds.intervals.task import IntervalTask
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.level_columns import written_intervals
@@ -18,6 +19,7 @@ INTERVALS = Kind(
     options=interval_options,
     task=IntervalTask,
     columns=IntervalColumns,
+    reader=NumberReader.of,
     outputs=IntervalOutputs,
     promise=IntervalPromise,
     written=written_intervals,

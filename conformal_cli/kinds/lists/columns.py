@@ -1,8 +1,6 @@
 """Lists of candidates as a table."""
 
 from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.read_lists import ListRowReader
-from conformal_cli.columns.rows import Labels, RowReader
 from conformal_cli.kinds.lists.finding import locate_lists
 from conformal_cli.kinds.sets.columns import SetColumns
 from conformal_cli.layout import Layout
@@ -18,6 +16,3 @@ class ListColumns(SetColumns):
         layout = file.columns
         must(layout.has_lists and len(layout.probs) == 1 and not file.classes, "the columns are not those of lists")
         must(layout.weight is None and layout.score_column is None, "lists have no weights or ready-made scores")
-
-    def reader(self, layout: Layout, labels: Labels, keyed: bool = False) -> RowReader:
-        return ListRowReader(**vars(super().reader(layout, labels, keyed)))

@@ -8,6 +8,7 @@ from conformal_cli.kinds.lists.measure import ListMeasure
 from conformal_cli.kinds.lists.options import list_options
 from conformal_cli.kinds.lists.outputs import ListOutputs
 from conformal_cli.kinds.lists.promise import ListPromise
+from conformal_cli.kinds.lists.reader import ListReader
 from conformal_cli.kinds.lists.task import LIST_METHODS, ListTask
 from conformal_cli.kinds.method import TIES, TUNING
 
@@ -18,6 +19,7 @@ LISTS = Kind(
     options=list_options,
     task=ListTask,
     columns=ListColumns,
+    reader=ListReader.of,
     outputs=ListOutputs,
     promise=ListPromise,
     written=written_sets,

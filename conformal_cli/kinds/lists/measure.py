@@ -4,12 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.read_lists import read_candidates, truth_places
 from conformal_cli.columns.vectors import packed_shape
 from conformal_cli.core.rows import Rows
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk
+from conformal_cli.kinds.lists.reader import read_candidates, truth_places
 from conformal_cli.kinds.measure import Measured, Slices, Totals
 from conformal_cli.kinds.sets.measure import SetMeasure, TrueClasses
 from conformal_cli.kinds.sums import whole

@@ -1,1 +1,188 @@
-from conformal_cli.columns.read_lists import ListRows as ListRows
+"""A chunk's candidate lists, checked, and where each row's truth stands in them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from conformal_cli import limits
+from conformal_cli.columns.labels import MISSING, LabelReader
+from conformal_cli.columns.log_probabilities import from_logs
+from conformal_cli.columns.probabilities import HIGHEST, NO_LOG_PROBABILITY, probability_request
+from conformal_cli.columns.vectors import UNPAIRED, Packed, split_names, unpack, unpack_with_names
+from conformal_cli.core import Array
+from conformal_cli.core.membership import Ragged
+from conformal_cli.core.rows import NOT_READ, Rows
+from conformal_cli.errors import quoted
+from conformal_cli.io.formats.pieces import Request
+from conformal_cli.io.source import Chunk
+from conformal_cli.kinds.lists.candidates import Lists
+from conformal_cli.kinds.reader import Settings, check_labels, read_shared, shared_request
+from conformal_cli.layout import Layout
+from conformal_cli.values.arrays import blank, matches, texts, to_arrow, to_numpy
+from conformal_cli.values.keys import Categories, category_keys, integer_keys, match_keys, places_in
+from conformal_cli.values.text import as_text, decoded
+
+_HIGHEST_CODE = 2**31 - 1
+# Leaves room for probabilities that were rounded.
+_HIGHEST_SUM = 1.02
+_SAMPLED_NAMES = 4096
+_NO_LIST = "stands where a list is needed. Write [] if there are no candidates, or remove the row"
+_NO_ID = "is not a plain whole number, as the candidates are. Give the label as their id"
+_ONLY_SPACE = (
+    "is only white space, which no name can be. Give labels and candidates as token ids; leaving such rows out would "
+    "overstate coverage"
+)
+_NO_POSITION = (
+    "is not a position from 0 up, and the lists have no names. Give the label as its position, or name a column that "
+    "lists each row's candidates with --candidates COL"
+)
+
+
+@dataclass(kw_only=True)
+class ListRows(Rows):
+    """With no list of classes to count in, a `label` is a digest of its name."""
+
+    lists: Lists = NOT_READ
+    # The place of each row's truth in its list, or -1.
+    listed_at: Array = NOT_READ
+
+
+@dataclass(frozen=True)
+class ListReader(Settings[Layout]):
+    def request(self, *others: str | None, passed: Collection[str] = ()) -> Request:
+        own = replace(probability_request(self.layout), repetitive=self.layout.truth_columns)
+        return shared_request(self, own, others, passed)
+
+    def extract(self, chunk: Chunk) -> ListRows:
+        rows = ListRows(len(chunk))
+        if self.layout.probs:
+            rows.lists = read_lists(chunk, self.layout)
+            if self.draws == "output":
+                rows.draw_keys = rows.lists.output_keys()
+        read_shared(self, chunk, rows)
+        if self.label_columns:
+            self._read_labels(chunk, rows)
+        return rows
+
+    def _read_labels(self, chunk: Chunk, rows: ListRows) -> None:
+        labels = self.label_names(chunk)
+        rows.labelled = ~blank(labels.keys).take(labels.codes)
+        # 24 bits, which the float32 of a row's fingerprint still tells apart.
+        digests = (category_keys(labels) >> np.uint64(40)).astype(np.int32)
+        rows.label = np.where(rows.labelled, digests, np.int32(MISSING))
+        if self.layout.probs:
+            rows.listed_at = truth_places(chunk, self.layout, rows.lists, labels)
+        check_labels(self, chunk, rows)
+
+    def label_names(self, chunk: Chunk) -> Categories:
+        layout = self.layout
+        reader = LabelReader(layout, layout.order)
+        labels = reader.names(chunk)
+        if not layout.order and blank(labels.keys).any():
+            chunk.fault(matches(as_text(chunk.batch.column(layout.label)), r"^\s+$"), layout.label, _ONLY_SPACE)
+        if layout.order:
+            # Only for its faults, which are the near misses.
+            reader.codes(chunk, labels)
+        if layout.shape == "vector":
+            stray = (integer_keys(labels.keys) < 0) & ~blank(labels.keys)
+            chunk.fault(stray.take(labels.codes), layout.label, _NO_POSITION)
+        return labels
+
+
+def read_lists(chunk: Chunk, layout: Layout) -> Lists:
+    name = layout.probs[0]
+    column = decoded(chunk.batch.column(name))
+    chunk.fault(blank(column), name, _NO_LIST)
+    if layout.candidates is None:
+        packed = unpack(column, layout.shape or "vector")
+    else:
+        packed = unpack_with_names(column, chunk.batch.column(layout.candidates))
+        reason = f"is not as long as the list in {quoted(layout.candidates)}. Give each candidate one score"
+        chunk.fault(packed.lengths == UNPAIRED, name, reason)
+    if packed.places is not None:
+        reason = "is a sparse vector whose indices do not fit it. Correct it, or remove the row"
+        rows = packed.value_rows()
+        chunk.fault(rows[(packed.places < 0) | (packed.places >= packed.lengths[rows])], name, reason)
+    too_long = packed.counts > limits.CLASSES
+    chunk.fault(too_long, name, f"has more than {limits.CLASSES:,} candidates, which is the limit. Keep the likeliest")
+    probs = _checked_probabilities(chunk, name, packed, layout.logits and not packed.were_logs)
+    as_written = _named(packed, probs, layout)
+    lists = as_written.added_up()
+    if lists is not as_written:
+        reason = "names one class several times, with probabilities that add up to more than 1. Give it once"
+        chunk.fault(lists.rows[lists.probs > _HIGHEST_SUM], name, reason)
+    return lists
+
+
+def read_candidates(chunk: Chunk, layout: Layout) -> Lists:
+    """Only to tell what was listed, so a column of names is enough."""
+    if layout.candidates is None:
+        return read_lists(chunk, layout)
+    sizes, spellings = split_names(chunk.batch.column(layout.candidates))
+    unknown = np.zeros(len(spellings), np.float32)
+    return _named(Packed(sizes, unknown, sizes, spellings=spellings), unknown, layout)
+
+
+def truth_places(chunk: Chunk, layout: Layout, lists: Lists, labels: Categories) -> Array:
+    """Among ids, a label such as 1,092 or n/a is a mistake, which must not pass for a truth that was not listed."""
+    if lists.numbered and len(lists.names):
+        stray = ~matches(labels.keys, r"^(0|-?[1-9][0-9]*|)$")
+        chunk.fault(stray.take(labels.codes), layout.label, _NO_ID)
+    return lists.places_of(labels)
+
+
+def _checked_probabilities(chunk: Chunk, name: str, packed: Packed, logs: bool) -> Array:
+    probs = from_logs(packed.values) if logs else packed.values
+    # A NaN fails this comparison too.
+    if not len(probs) or 0 <= float(probs.min()) <= float(probs.max()) <= HIGHEST:
+        return probs
+    rows = packed.value_rows()
+    missing = np.isnan(probs)
+    wrong = (probs < 0) | (probs > np.float64(HIGHEST))
+    reason = (
+        "is not a list of probabilities from 0 to 1. Correct it or, if these are their logarithms, pass --logits. A "
+        "retriever's scores need a row for each item, and --method hit"
+    )
+    if logs:
+        reason = NO_LOG_PROBABILITY
+    elif packed.were_logs:
+        reason = "has a log-probability above 0. Correct it, or remove the row"
+    chunk.fault(rows[missing], name, "lacks a number. Fill it in, or remove the row")
+    chunk.fault(rows[wrong], name, reason)
+    return np.where(missing | wrong, 0, probs)
+
+
+def _named(packed: Packed, probs: Array, layout: Layout) -> Lists:
+    """Without the candidates that no label could be: those with a blank name, and those outside --classes."""
+    sizes = packed.counts
+    if packed.spellings is None:
+        places = Ragged(sizes).places if packed.places is None else packed.places
+        return Lists(sizes, probs, to_arrow(places.clip(0, _HIGHEST_CODE).astype(np.int32)))
+    if not layout.order and (numbers := _plain_numbers(packed.spellings)) is not None:
+        return Lists(sizes, probs, to_arrow(numbers))
+    names = _as_keys(packed.spellings)
+    if not layout.order:
+        return Lists(sizes, probs, names).where(~blank(names))
+    classes = match_keys(texts(layout.order))
+    return Lists(sizes, probs, names, classes).where(places_in(names, classes) >= 0)
+
+
+def _as_keys(spellings: pa.Array) -> pa.Array:
+    """Both ways give the same keys. Respelling each distinct name once pays only if names repeat."""
+    sample = as_text(spellings.slice(0, _SAMPLED_NAMES))
+    if len(sample.unique()) > 0.9 * len(sample):
+        return match_keys(spellings)
+    names = Categories.of(spellings)
+    return names.keys.take(to_arrow(names.codes))
+
+
+def _plain_numbers(spellings: pa.Array) -> Array | None:
+    """Names such as token ids, which need not become text until they are written."""
+    if not pa.types.is_integer(spellings.type) or spellings.null_count:
+        return None
+    numbers = to_numpy(spellings)
+    if numbers.min(initial=0) < 0 or int(numbers.max(initial=0)) > _HIGHEST_CODE:
+        return None
+    return numbers.astype(np.int32, copy=False)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conformal_cli.columns.lists import Lists
 from conformal_cli.core import Array
 from conformal_cli.core.lazy import lazy
 from conformal_cli.core.limits import Limits
 from conformal_cli.core.membership import Ragged, Sets
+from conformal_cli.kinds.lists.candidates import Lists
 from conformal_cli.kinds.sets.candidates import BLOCK_ROWS, Candidates
 from conformal_cli.kinds.sets.methods import SetMethod, Settings
 from conformal_cli.kinds.sets.regions import within_limits

@@ -7,6 +7,7 @@ from conformal_cli.kinds.outliers.measure import OutlierMeasure, written_flags
 from conformal_cli.kinds.outliers.options import outlier_options
 from conformal_cli.kinds.outliers.outputs import OutlierOutputs
 from conformal_cli.kinds.outliers.promise import OutlierPromise
+from conformal_cli.kinds.outliers.reader import ScoreReader
 from conformal_cli.kinds.outliers.task import DIRECTION, OUTLIER_METHODS, OutlierTask
 
 OUTLIERS = Kind(
@@ -16,6 +17,7 @@ OUTLIERS = Kind(
     options=outlier_options,
     task=OutlierTask,
     columns=OutlierColumns,
+    reader=ScoreReader.of,
     outputs=OutlierOutputs,
     promise=OutlierPromise,
     written=written_flags,

@@ -16,6 +16,7 @@ from conformal_cli.kinds.scored import Scored
 from conformal_cli.kinds.sets.columns import SetColumns
 from conformal_cli.kinds.sets.kind import SETS
 from conformal_cli.kinds.sets.promise import SetPromise
+from conformal_cli.kinds.sets.reader import ClassReader
 from conformal_cli.kinds.task import Task
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.roles import SCORE
@@ -66,6 +67,7 @@ READY_MADE = Kind(
     options=undecided_options,
     task=UndecidedTask,
     columns=UndecidedColumns,
+    reader=ClassReader.of,
     outputs=SETS.outputs,
     promise=UndecidedPromise,
     written=_written_sets_or_intervals,

@@ -9,6 +9,7 @@ from conformal_cli.kinds.retrieval.outputs import HitOutputs
 from conformal_cli.kinds.retrieval.promise import HitPromise
 from conformal_cli.kinds.retrieval.task import HitTask
 from conformal_cli.kinds.risk.measure import written_items
+from conformal_cli.kinds.risk.reader import ItemReader
 
 RETRIEVAL = Kind(
     name=NAME,
@@ -17,6 +18,7 @@ RETRIEVAL = Kind(
     options=hit_options,
     task=HitTask,
     columns=HitColumns,
+    reader=ItemReader.of,
     outputs=HitOutputs,
     promise=HitPromise,
     written=written_items,

@@ -8,6 +8,7 @@ from conformal_cli.kinds.risk.methods import RISK_METHODS
 from conformal_cli.kinds.risk.options import risk_options
 from conformal_cli.kinds.risk.outputs import RiskOutputs
 from conformal_cli.kinds.risk.promise import RiskPromise
+from conformal_cli.kinds.risk.reader import ItemReader
 from conformal_cli.kinds.risk.task import RiskTask
 
 RISK = Kind(
@@ -17,6 +18,7 @@ RISK = Kind(
     options=risk_options,
     task=RiskTask,
     columns=RiskColumns,
+    reader=ItemReader.of,
     outputs=RiskOutputs,
     promise=RiskPromise,
     written=written_items,

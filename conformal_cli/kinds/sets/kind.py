@@ -10,6 +10,7 @@ from conformal_cli.kinds.sets.methods import SET_METHODS
 from conformal_cli.kinds.sets.options import set_options
 from conformal_cli.kinds.sets.outputs import SetOutputs
 from conformal_cli.kinds.sets.promise import SetPromise
+from conformal_cli.kinds.sets.reader import ClassReader
 from conformal_cli.kinds.sets.task import CLUSTERS, TEMPERATURE, SetTask
 
 SETS = Kind(
@@ -19,6 +20,7 @@ SETS = Kind(
     options=set_options,
     task=SetTask,
     columns=SetColumns,
+    reader=ClassReader.of,
     outputs=SetOutputs,
     promise=SetPromise,
     written=written_sets,

@@ -5,18 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.rows import Labels, RowReader
 from conformal_cli.columns.target_lists import target_names
 from conformal_cli.kinds.columns import Discovery, TaskColumns
 from conformal_cli.kinds.intervals.columns import IntervalColumns
 from conformal_cli.kinds.targets.finding import discover_targets, later_columns
-from conformal_cli.kinds.targets.reader import TargetsReader
 from conformal_cli.kinds.targets.rows import LABEL, ROLE_NAMES
 from conformal_cli.kinds.targets.stored import check_keys, check_scalings
 from conformal_cli.kinds.targets.task import TargetsTask
 from conformal_cli.layout import Layout
 from conformal_cli.names import plain
-from conformal_cli.roles import Check, Role
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.schema.strict import must
 
@@ -56,12 +53,6 @@ class TargetsColumns(TaskColumns):
             own = task.recipe
             must(own.all_learned or not task.method_learns, f"the method {file.method} needs what it learned")
             IntervalColumns(task).check_file(file.changed(columns=own.columns, learned=own.learned))
-
-    def checks(self) -> dict[Role, Check]:
-        return IntervalColumns(self.task.targets[0]).checks()
-
-    def reader(self, layout: Layout, labels: Labels, keyed: bool = False) -> RowReader:
-        return TargetsReader(**vars(super().reader(layout, labels, keyed)))
 
 
 def _with_lists(layout: Layout, lists: Mapping[str, Sequence[str]]) -> Layout:

@@ -9,6 +9,7 @@ from conformal_cli.kinds.targets.measure import TargetsMeasure, written_boxes
 from conformal_cli.kinds.targets.options import targets_options
 from conformal_cli.kinds.targets.outputs import TargetsOutputs
 from conformal_cli.kinds.targets.promise import TargetsPromise
+from conformal_cli.kinds.targets.reader import TargetsReader
 from conformal_cli.kinds.targets.task import TargetsTask
 
 # The methods and their parameters are those of one target.
@@ -19,6 +20,7 @@ TARGETS = replace(
     options=targets_options,
     task=TargetsTask,
     columns=TargetsColumns,
+    reader=TargetsReader.of,
     outputs=TargetsOutputs,
     promise=TargetsPromise,
     written=written_boxes,

@@ -5,6 +5,7 @@ from conformal_cli.core.rows import Rows
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.level_columns import written_sets
 from conformal_cli.kinds.sets.measure import SetMeasure
+from conformal_cli.kinds.sets.reader import ClassReader
 from conformal_cli.kinds.venn_abers.columns import VennAbersColumns
 from conformal_cli.kinds.venn_abers.fitted import VennAbersFitted
 from conformal_cli.kinds.venn_abers.options import venn_abers_options
@@ -27,6 +28,7 @@ VENN_ABERS = Kind(
     options=venn_abers_options,
     task=VennAbersTask,
     columns=VennAbersColumns,
+    reader=ClassReader.of,
     outputs=VennAbersOutputs,
     promise=VennAbersPromise,
     written=written_sets,
