@@ -48,6 +48,23 @@ def predict(bench):
     print(f"on the large workloads, {geometric_mean(large):.2f}x the faster of Polars and DuckDB.")
 
 
+LIBRARIES = "import msgspec, numpy, typer; from pyarrow import compute, csv"
+# `import pydantic` loads next to nothing. Typer needs its validators as soon as it parses a flag.
+FLOORS = {
+    "The libraries, with pydantic's validators": f"{LIBRARIES}; import pydantic; pydantic.TypeAdapter(str)",
+    "The libraries, with `import pydantic` alone": f"{LIBRARIES}; import pydantic",
+}
+
+
+def start_up(bench):
+    header("Start-up: predict on 1,000 x 10, CSV", "A process that only imports", "Its time", "predict", "Ours over it")
+    line = bench.line("small.csv", "predict small.csv -o out.csv")
+    # The runs are short and the differences small.
+    ours, *floors = bench.side_by_side(line, *(f"python -c '{code}'" for code in FLOORS.values()), times_the_runs=7)
+    for name, floor in zip(FLOORS, floors, strict=True):
+        row(name, f"{floor.seconds:.3f} s", f"{ours.seconds:.3f} s", f"{ours.seconds / floor.seconds:.2f}x")
+
+
 def chain(bench):
     header(
         "calibrate and report",
@@ -156,11 +173,12 @@ def spark(bench):
 
 
 # How many of them run unless others are named.
-USUAL = 6
+USUAL = 7
 SUITES = {
     suite.__name__: suite
     for suite in (
         predict,
+        start_up,
         chain,
         forecasts,
         lists,

@@ -74,12 +74,12 @@ class Bench:
         sys.stdout.flush()
         subprocess.run([sys.executable, "-m", f"benchmarks.{module}", *arguments], env=self._environment, check=True)
 
-    def side_by_side(self, *lines):
+    def side_by_side(self, *lines, times_the_runs=1):
         """Median times and highest peaks. The lines take turns, so that a slow spell falls on all of them."""
         inputs = [name for name in _FILE.findall(" ".join(lines)) if not name.startswith("out")]
         # So that no line pays for bringing the files into the page cache.
         self.run(f"find {' '.join(set(inputs))} -type f -exec cat {{}} +")
-        rounds = [[self.run(line) for line in lines] for _ in range(self.runs)]
+        rounds = [[self.run(line) for line in lines] for _ in range(self.runs * times_the_runs)]
         return [
             Timing(statistics.median(one.seconds for one in own), max(one.megabytes for one in own))
             for own in zip(*rounds, strict=True)

@@ -10,9 +10,9 @@ import math
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from conformal_cli.core import Array
 from conformal_cli.core.bets import to_float32
@@ -64,8 +64,7 @@ def spread_places(count: int, most: int) -> Array:
 # too-good
 
 
-@dataclass(frozen=True)
-class Agreement:
+class Agreement(Struct, frozen=True):
     """In how many rows the label is not the model's own answer. Only probabilities have an `expected` number."""
 
     rows: int

@@ -1,24 +1,23 @@
 """The parts that a column of numbers can play. Each gives a flag, a keyword, a key of the layout, and a check."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from conformal_cli.core import Array
 
 Record = TypeVar("Record")
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(Struct, frozen=True):
     """`passes` gives a boolean for each number. `reason` follows a failing value, and ends with the remedy."""
 
     passes: Callable[[Array], Array]
     reason: str
 
 
-@dataclass(frozen=True)
-class Role:
+class Role(Struct, frozen=True):
     name: str
     help: str
     # What the column holds, as in "no column holds ...".

@@ -126,8 +126,10 @@ COMMANDS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(init=False, eq=False, repr=False)
 class TerminalOptions:
+    """Only declares flags, which the command line reads itself."""
+
     quiet: bool = flag(False, "Drop warnings and the summary.", group=RUNNING)
     verbose: bool = flag(False, "Print the summary as plain text, off a terminal too.", group=RUNNING)
     debug: bool = flag(False, "Show the traceback of an error.", group=RUNNING)

@@ -1,6 +1,6 @@
 """The column that says which model made each row, and whether that is a model that calibration saw."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from conformal_cli.columns.finder import Finder
 from conformal_cli.core import Array
@@ -22,8 +22,7 @@ def model_column(finder: Finder) -> str | None:
     return finder.role("model", MODELS)
 
 
-@dataclass(frozen=True)
-class KnownModels:
+class KnownModels(Struct, frozen=True):
     column: str
     values: tuple[str, ...]
 

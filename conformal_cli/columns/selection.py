@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from conformal_cli.columns.models import KnownModels
 from conformal_cli.columns.window import Window
@@ -13,8 +13,7 @@ from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
 
 
-@dataclass(frozen=True)
-class RowSelection:
+class RowSelection(Struct, frozen=True):
     """Holds nothing of the source, so that it can be sent to another machine."""
 
     window: Window | None = None

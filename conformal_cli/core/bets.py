@@ -12,20 +12,47 @@ from conformal_cli.core import Array
 from conformal_cli.core.draws import Purpose, uniform
 from conformal_cli.core.ranks import evenly_ranked
 
-# The wealth of bets that each get a new stake at every row: wealth = (wealth + stake) * payoff, without a loop.
-#
-# Wealth is multiplied within a block of rows, and carried between blocks in logarithms.
-
-
 # Within a block, wealth may grow or shrink by the exponential of this, whose square still fits in float64.
 _LOG_RANGE = 300
 # NumPy takes a step for all blocks at once, and Python steps through a block's rows.
 _LONGEST_BLOCK = 64
 
+BINS = 32
+# One kind of bet pays 1 + slope * (p - 1/2).
+_SLOPES = np.array([-1.2, -0.4, -0.1, 0.1, 0.4, 1.2])
+# Another stakes a share on p falling in the lowest tail. For each share, its payoff outside the tail and inside.
+_TAIL = 0.1
+_TAIL_SHARES = np.array([0.15, 0.3])
+_TAIL_PAYOFFS = np.column_stack([(1 - _TAIL_SHARES) / (1 - _TAIL), _TAIL_SHARES / _TAIL])
+# The last stakes a share on p avoiding both tails, as when a model's outputs collapse towards their middle.
+_MIDDLE_SHARE = 0.9
+_MIDDLE_PAYOFFS = np.array([(1 - _MIDDLE_SHARE) / (2 * _TAIL), _MIDDLE_SHARE / (1 - 2 * _TAIL)])
+
+Direction: TypeAlias = Literal["up", "down", "inward"]
+# How the values have moved if each bet wins. Values that rise make p-values small.
+DIRECTIONS: list[Direction] = ["up" if slope < 0 else "down" for slope in _SLOPES]
+DIRECTIONS += ["up" for _ in _TAIL_SHARES]
+DIRECTIONS += ["inward"]
+_EQUAL_SHARES = np.full(len(DIRECTIONS), 1 / len(DIRECTIONS))
+# Counters of 16 bits can count this many.
+STEP_ROWS = 2**16 - 1
+# Column b adds one to the counters of bins 0 to b. Four 16-bit counters share a word, so one sum advances all four.
+_STEPS = np.tri(BINS, BINS + 4, dtype=np.uint16).view(np.uint64).T.copy()
+
+# What share of its wealth each bet would lose on an observation with no miss, and what share it starts with.
+_STAKES = np.array([0.99, 0.6, 0.25, 0.08, 0.02])
+_SHARES = np.array([0.6, 0.15, 0.1, 0.1, 0.05])
+# Half of the wealth is kept for bets that start after this many observations.
+_HORIZON = 365
+_PART = 2**15
+
 
 class Restarts:
-    """`values` and `stakes` have one for each row, and `log_opening` is each bet's wealth so far.
+    """The wealth of bets that each get a new stake at every row: wealth = (wealth + stake) * payoff, without a loop.
 
+    Wealth is multiplied within a block of rows, and carried between blocks in logarithms.
+
+    `values` and `stakes` have one for each row, and `log_opening` is each bet's wealth so far.
     `payoffs_of` takes the values in blocks, and fills their middle axis with each bet's payoff.
     """
 
@@ -91,29 +118,6 @@ def _accumulate(operation: np.ufunc, values: Array, out: Array) -> None:
     out[0] = values[0]
     for so_far, value, result in zip(out, values[1:], out[1:], strict=False):
         operation(so_far, value, out=result)
-
-
-BINS = 32
-# One kind of bet pays 1 + slope * (p - 1/2).
-_SLOPES = np.array([-1.2, -0.4, -0.1, 0.1, 0.4, 1.2])
-# Another stakes a share on p falling in the lowest tail. For each share, its payoff outside the tail and inside.
-_TAIL = 0.1
-_TAIL_SHARES = np.array([0.15, 0.3])
-_TAIL_PAYOFFS = np.column_stack([(1 - _TAIL_SHARES) / (1 - _TAIL), _TAIL_SHARES / _TAIL])
-# The last stakes a share on p avoiding both tails, as when a model's outputs collapse towards their middle.
-_MIDDLE_SHARE = 0.9
-_MIDDLE_PAYOFFS = np.array([(1 - _MIDDLE_SHARE) / (2 * _TAIL), _MIDDLE_SHARE / (1 - 2 * _TAIL)])
-
-Direction: TypeAlias = Literal["up", "down", "inward"]
-# How the values have moved if each bet wins. Values that rise make p-values small.
-DIRECTIONS: list[Direction] = ["up" if slope < 0 else "down" for slope in _SLOPES]
-DIRECTIONS += ["up" for _ in _TAIL_SHARES]
-DIRECTIONS += ["inward"]
-_EQUAL_SHARES = np.full(len(DIRECTIONS), 1 / len(DIRECTIONS))
-# Counters of 16 bits can count this many.
-STEP_ROWS = 2**16 - 1
-# Column b adds one to the counters of bins 0 to b. Four 16-bit counters share a word, so one sum advances all four.
-_STEPS = np.tri(BINS, BINS + 4, dtype=np.uint16).view(np.uint64).T.copy()
 
 
 def to_float32(values: Array) -> Array:
@@ -216,14 +220,6 @@ def _payoffs(p: Array) -> Array:
         payoffs[:, place] = own.take(in_tail)
     payoffs[:, -1] = _MIDDLE_PAYOFFS.take(np.abs(p[:, 0] - 0.5) < 0.5 - _TAIL)
     return payoffs
-
-
-# What share of its wealth each bet would lose on an observation with no miss, and what share it starts with.
-_STAKES = np.array([0.99, 0.6, 0.25, 0.08, 0.02])
-_SHARES = np.array([0.6, 0.15, 0.1, 0.1, 0.05])
-# Half of the wealth is kept for bets that start after this many observations.
-_HORIZON = 365
-_PART = 2**15
 
 
 class LossEvidence(Struct, frozen=True):
