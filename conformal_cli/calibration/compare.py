@@ -15,10 +15,9 @@ from conformal_cli.core.evidence import clear_winner
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Source
 from conformal_cli.kinds.method import AUTO_METHOD
+from conformal_cli.kinds.plan import Comparable
 from conformal_cli.kinds.sample import Candidate
 from conformal_cli.kinds.steps.models import review_models
-from conformal_cli.kinds.table import task_of
-from conformal_cli.kinds.task import Task
 from conformal_cli.options import CalibrateOptions, ColumnOptions, CompareOptions
 from conformal_cli.schema.document import FORMAT_VERSION
 from conformal_cli.threads import in_order
@@ -56,9 +55,9 @@ def compare_methods(
     contests = [Contest.of(plan, *sample, options) for plan, sample in zip(plans, samples, strict=True)]
     entrants = _entrants(contests, comparing.repeats, run)
 
-    task = task_of(plans[0].recipe)
+    methods = contests[0].methods
     names = [source.name for source, _ in inputs] if len(inputs) > 1 else []
-    costs = np.array([entrant.costs(task.cost_figure) for entrant in entrants])
+    costs = np.array([entrant.costs(methods.cost_figure) for entrant in entrants])
     best = clear_winner(costs)
     best_first = [entrants[place] for place in np.argsort(costs.mean(axis=1), kind="stable")]
     levels = [
@@ -71,7 +70,7 @@ def compare_methods(
         "repeats": comparing.repeats,
         **levels[0],
         "best": entrants[best].candidate.name,
-        "why": " ".join(_reasons(entrants, costs, best, names, task)),
+        "why": " ".join(_reasons(entrants, costs, best, names, methods)),
     }
     if names:
         content["best_model"] = names[entrants[best].model]
@@ -99,7 +98,7 @@ def _result(entrant: Entrant, level: int, names: Sequence[str]) -> dict[str, Any
 
 
 def _reasons(
-    entrants: Sequence[Entrant], costs: Array, best: int, names: Sequence[str], task: Task[Any, Any]
+    entrants: Sequence[Entrant], costs: Array, best: int, names: Sequence[str], methods: Comparable
 ) -> Iterator[str]:
     means = costs.mean(axis=1)
 
@@ -110,7 +109,7 @@ def _reasons(
     def margin(better: int, worse: int) -> str:
         wins = int(np.count_nonzero(costs[better] < costs[worse]))
         gain = f"{1 - means[better] / means[worse]:.1%} " if np.isfinite(means[worse]) and means[worse] else ""
-        return f"a {task.cost_name} {gain}lower than {called(worse)}, and wins {wins} of {costs.shape[1]} splits"
+        return f"a {methods.cost_name} {gain}lower than {called(worse)}, and wins {wins} of {costs.shape[1]} splits"
 
     lowest = int(np.argmin(means))
     if best:
@@ -118,9 +117,9 @@ def _reasons(
     elif lowest:
         yield f"The default stays: {called(lowest)} has {margin(lowest, 0)}, which is no clear gain."
     else:
-        yield f"The default, {called(0)}, has the lowest {task.cost_name}."
+        yield f"The default, {called(0)}, has the lowest {methods.cost_name}."
     rivals = [place for place, entrant in enumerate(entrants) if entrant.model != entrants[lowest].model]
     if rivals and (rival := min(rivals, key=means.__getitem__)):
         yield f"With each model at its best, {called(lowest)} has {margin(lowest, rival)}."
-    if missing := task.not_tried():
+    if missing := methods.not_tried:
         yield f"The method {missing}."

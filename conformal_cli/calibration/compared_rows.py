@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformal_cli.calibration.planning import Plan
 from conformal_cli.columns.ids import count_repeats, dependent_rows, if_independent, present_keys
 from conformal_cli.core import Array
 from conformal_cli.core.draws import value_keys
@@ -15,9 +14,10 @@ from conformal_cli.errors import DataError, counted, listed
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
+from conformal_cli.kinds.plan import Plan
 from conformal_cli.kinds.sample import Sample
 from conformal_cli.kinds.steps.checking import check_calibration
-from conformal_cli.kinds.steps.tuning import draw_sample
+from conformal_cli.kinds.steps.tuning import calibration_reader, draw_sample
 from conformal_cli.kinds.table import kind_of
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Recipe
@@ -32,7 +32,7 @@ def compared_rows(plan: Plan, options: CalibrateOptions, run: Run, size: int | N
     """A sample of whole ids, and the number of each row's id, rising from 0. A row with no id is its own unit."""
     source, recipe = plan.finder.source, plan.recipe
     key = recipe.columns.key
-    reader = plan.reader(keyed=True)
+    reader = calibration_reader(plan, keyed=True)
     repeats = _repeats(source, key, run) if key else 0
     if repeats and options.delta:
         raise dependent_rows(source.name, key, repeats, "--delta", joined=bool(source.join.key))

@@ -1,21 +1,20 @@
 """Trying each method on one model's rows, over repeated random splits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from conformal_cli.calibration.compared_rows import refuse_starved_groups
-from conformal_cli.calibration.planning import Plan
 from conformal_cli.core import Array
 from conformal_cli.core.draws import Purpose, combine, shuffled
 from conformal_cli.core.rows import Rows
 from conformal_cli.kinds.cells import recipe_groups
+from conformal_cli.kinds.plan import Comparable, Plan
 from conformal_cli.kinds.sample import Candidate, Sample
-from conformal_cli.kinds.steps.fitting import trial_fit
 from conformal_cli.kinds.steps.tuning import learned_bins
-from conformal_cli.kinds.table import task_of
+from conformal_cli.kinds.table import kind_of
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.values.keys import Categories, split_key
 
@@ -39,6 +38,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Contest:
+    methods: Comparable
     candidates: list[Candidate]
     rows: Rows
     units: Array
@@ -48,27 +48,28 @@ class Contest:
 
     @classmethod
     def of(cls, plan: Plan, sample: Sample, units: Array, options: CalibrateOptions) -> "Contest":
-        task = task_of(plan.recipe)
-        task.check_comparable(sample.rows, min(options.alpha), plan.finder.source.name)
-        candidates = task.candidates(sample, with_distribution=False)
-        return cls(candidates, sample.rows, units, _slicings(plan, sample.rows, options), plan.bins, options)
+        comparable = kind_of(plan.recipe).comparable
+        # Only the kinds that have one can be planned with `auto`.
+        assert comparable is not None
+        methods = comparable(plan, sample, replace(options, keep_scores=False))
+        candidates = methods.candidates(plan.recipe, sample)
+        return cls(methods, candidates, sample.rows, units, _slicings(plan, sample.rows, options), plan.bins, options)
 
     def repeat(self, number: int) -> list[list[Trial]]:
         """For each candidate and level. Half the units calibrate, less any that the method tunes on, and half test."""
-        options = self.options
+        methods, options = self.methods, self.options
         trials = []
         for candidate in self.candidates:
-            task = task_of(candidate.recipe)
-            share = task.tuning_share if task.needs_tuning(options) else 0
+            share = methods.tuning_share(candidate.recipe)
             places = halves(self.units, options.seed, number, share)
             tuning, calibration, test = map(self.rows.take, places)
             recipe = candidate.recipe
             if share:
-                recipe = task_of(learned_bins(recipe, self.bins, tuning)).tuned(tuning, options)
-            fitted = trial_fit(recipe, calibration, options.alpha, tuning)
+                recipe = methods.learn(learned_bins(recipe, self.bins, tuning), tuning)
+            fitted = methods.fit(recipe, calibration, options.alpha, tuning)
             regions = zip(fitted.predict(fitted.cells.placed(test)), fitted.alphas, strict=True)
             trials.append(
-                [self._trial(fitted.task.trial(region, test, alpha), places[-1]) for region, alpha in regions]
+                [self._trial(methods.figures(recipe, region, test, alpha), places[-1]) for region, alpha in regions]
             )
         return trials
 

@@ -1,18 +1,17 @@
 """From options and a file's layout to a recipe. A combination that has no guarantee is refused here."""
 
 import json
-from dataclasses import dataclass, replace
 from typing import Any
 
 from conformal_cli.columns.finder import Finder, split_list
-from conformal_cli.columns.rows import Labels, RowReader
 from conformal_cli.errors import UsageError, quoted
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Source
 from conformal_cli.kinds.accepted import RANDOM_TIES, given_flags
 from conformal_cli.kinds.discovery import discover, require_label
 from conformal_cli.kinds.kind import Kind
-from conformal_cli.kinds.table import kind_named, reader_of, require_offered, require_taken, takes, task_of
+from conformal_cli.kinds.plan import Plan
+from conformal_cli.kinds.table import kind_named, require_offered, require_taken, takes, task_of
 from conformal_cli.kinds.task import Task
 from conformal_cli.options import CalibrateOptions, ColumnOptions, require
 from conformal_cli.schema.calibration import ParamValue, Recipe
@@ -25,22 +24,6 @@ _APART = {
     "--example": ("--delta", *_WEIGHTED_OR_KEPT, "--max-auto-error", RANDOM_TIES),
     RANDOM_TIES: _WEIGHTED_OR_KEPT,
 }
-
-
-@dataclass(frozen=True)
-class Plan:
-    """The recipe before anything is learned, and how many bins each binned column is to have."""
-
-    recipe: Recipe
-    bins: dict[str, int]
-    finder: Finder
-
-    def reader(self, keyed: bool = False) -> RowReader:
-        recipe = self.recipe
-        labels: Labels = "required" if self.finder.flags.truth is None else "optional"
-        # A lone probability takes its two classes from the labels, unless --classes names them.
-        strict = recipe.columns.shape != "single" or self.finder.flags.classes is None
-        return replace(reader_of(recipe, recipe.columns, labels, keyed), strict_labels=strict)
 
 
 def plan_calibration(

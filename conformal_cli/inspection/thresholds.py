@@ -3,7 +3,7 @@
 from typing import Any
 
 from conformal_cli.kinds.cells import describe
-from conformal_cli.kinds.table import promise_of
+from conformal_cli.kinds.table import kind_of
 from conformal_cli.schema.calibration import Entry
 from conformal_cli.schema.document import FORMAT_VERSION
 from conformal_cli.threshold import Threshold
@@ -50,8 +50,8 @@ def inspect_threshold(threshold: Threshold) -> dict[str, Any]:
         "task": settings.pop("task"),
         "method": settings.pop("method"),
         "guarantee": settings.pop("guarantee"),
-        "summary": promise_of(threshold).summary(threshold),
-        "widening": promise_of(threshold).widening(),
+        "summary": kind_of(threshold).summary(threshold),
+        "widening": kind_of(threshold).widening(threshold),
         "settings": settings,
         "cells": cells,
     }

@@ -8,10 +8,8 @@ from typing import Any, ClassVar
 
 from conformal_cli import names as known
 from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.rows import Labels, RowReader, Truth
-from conformal_cli.io.scan import Run
+from conformal_cli.columns.rows import Labels, Truth
 from conformal_cli.kinds.cells import Cells, class_slots
-from conformal_cli.kinds.scored import Scored
 from conformal_cli.kinds.task import Task
 from conformal_cli.layout import Layout
 from conformal_cli.schema.calibration import Calibration
@@ -70,12 +68,5 @@ class TaskColumns(ABC):
         """For arrays: without the columns that may be left out, and are not among those `given`."""
         return layout
 
-    def checks(self) -> Any:
-        return self.reader(self.recipe.columns, "unused").checks
-
     def reader(self, layout: Layout, labels: Labels, keyed: bool = False) -> Any:
         return import_module("conformal_cli.kinds.table").reader_of(self.recipe, layout, labels, keyed)
-
-    def completed(self, scored: Scored, finder: Finder, reader: RowReader, run: Run) -> Scored:
-        """With whatever can be settled only once all rows are in."""
-        return scored

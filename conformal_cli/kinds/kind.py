@@ -14,10 +14,12 @@ from conformal_cli.kinds.level_columns import LevelColumns
 from conformal_cli.kinds.measure import Measure
 from conformal_cli.kinds.method import TUNING, Param
 from conformal_cli.kinds.outputs import OutputColumns
-from conformal_cli.kinds.own_pass import OwnPass
-from conformal_cli.kinds.promise import Promise
+from conformal_cli.kinds.plan import Comparable, Plan
+from conformal_cli.kinds.promise import EACH_GROUP, coverage_summary
 from conformal_cli.kinds.reader import Reader
+from conformal_cli.kinds.sample import Sample
 from conformal_cli.kinds.task import Task
+from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration, ParamValue, Recipe
 
 
@@ -34,7 +36,11 @@ class Kind:
     # From the recipe, its method, and the columns of the file at hand.
     reader: Callable[[Recipe, Any, Any], Reader[Any]]
     outputs: type[OutputColumns]
-    promise: type[Promise]
+    calibrate: Callable[[Plan, CalibrateOptions, Run], Calibration]
+    # The promise in words. Its second argument says whether the limits adapt.
+    guarantee: Callable[[Calibration, bool], str]
+    # What the rows of a group that calibration never saw are given.
+    unseen_effect: Callable[[Calibration], str]
     # The columns of each level that `predict` wrote; none in a file of raw scores.
     written: Callable[[Finder, Calibration], list[LevelColumns]]
     measure: type[Measure]
@@ -42,10 +48,14 @@ class Kind:
     report_kinds: tuple[str, ...]
     # Parameters that any of its methods takes. They are written to the file only when given.
     params: tuple[Param, ...] = (TUNING,)
-    offers_auto: bool = False
+    # What is promised only on average, where there are no cells: "not for each ...".
+    averaged_over: str = EACH_GROUP
+    # Sentences for the summary of `calibrate`, and for `inspect` the features that widen the result.
+    summary: Callable[[Calibration], list[str]] = coverage_summary
+    widening: Callable[[Calibration], list[dict[str, Any]]] = lambda threshold: []
+    # For kinds that offer `compare` and `auto`.
+    comparable: Callable[[Plan, Sample, CalibrateOptions], Comparable] | None = None
     fitted: Callable[[Calibration, Any], Fitted] = Fitted
-    # In the place of scoring each row and taking ranks. It gives the keys of the threshold file that it settles.
-    own_pass: Callable[[OwnPass, Run], dict[str, Any]] | None = None
     # In the place of adapting row by row under --online. It reads the input, and gives what then predicts it.
     backtest: Callable[[Fitted, Source, Reader[Any], Run], Fitted] | None = None
 
@@ -55,6 +65,10 @@ class Kind:
                 raise TypeError(
                     f"{method.name} is not a method of {self.name}: make it a {self.task.method_type.__name__}"
                 )
+
+    @property
+    def offers_auto(self) -> bool:
+        return self.comparable is not None
 
     @property
     def default_method(self) -> str:

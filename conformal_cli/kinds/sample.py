@@ -25,6 +25,8 @@ class Candidate:
 
     name: str
     recipe: Recipe
+    # Whether what it learns would flatter it on the rows that it was learned from.
+    overfits: bool = False
 
     @classmethod
     def of(cls, recipe: Recipe, method: Method, params: Mapping[str, ParamValue]) -> "Candidate":

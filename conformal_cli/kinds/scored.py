@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from conformal_cli import limits
+from conformal_cli.checks import Agreement
 from conformal_cli.core import Array
 from conformal_cli.core.calibrators import Scores
 from conformal_cli.core.rows import Rows
@@ -20,40 +21,44 @@ _MOST_UNKNOWN_LABELS = 10_000
 
 @dataclass(frozen=True)
 class Scored:
-    """`scores` and `notes` have a row on their last axis; the other fields are about the rows as they were read."""
+    """`scores` and `extras` have a row on their last axis; the other fields are about the rows as they were read."""
 
     count: int
     scores: Scores
-    notes: dict[str, Array]
+    extras: dict[str, Array]
     groups: Categories | None
     unknown_labels: Counter[str] = field(default_factory=Counter)
     # A few whole rows, on which to try the finished threshold.
-    probe: Rows | None = None
+    preview: Rows | None = None
     # A chunk at a time: the rows' keys, and a sample of them for the checks.
     ids: list[Array | range] = field(default_factory=list)
     samples: list[Rows] = field(default_factory=list)
     has_negative_labels: bool = False
+    # Once the pass is over: the input's name, how many rows repeat an id, and how the sample agrees with the model.
+    name: str = ""
+    repeated_ids: int = 0
+    agreement: Agreement | None = None
 
     def take(self, chosen: Array) -> "Scored":
         return replace(
             self,
             count=len(chosen),
             scores={name: array[..., chosen] for name, array in self.scores.items()},
-            notes={name: array[chosen] for name, array in self.notes.items()},
+            extras={name: array[chosen] for name, array in self.extras.items()},
             groups=self.groups and self.groups[chosen],
         )
 
     @classmethod
     def gathered(cls, parts: Iterable["Scored"], by: Sequence[str]) -> "Scored":
         scores: dict[str | None, list[Array]] = defaultdict(list)
-        notes: dict[str, list[Array]] = defaultdict(list)
+        extras: dict[str, list[Array]] = defaultdict(list)
         vocabulary, codes = Vocabulary(), []
         whole = cls(0, {}, {}, None)
         for part in parts:
             for name, array in part.scores.items():
                 scores[name].append(array)
-            for name, array in part.notes.items():
-                notes[name].append(array)
+            for name, array in part.extras.items():
+                extras[name].append(array)
             if part.groups is not None:
                 codes.append(vocabulary.add(part.groups.keys)[part.groups.codes])
             if len(vocabulary.keys) > limits.CELLS:
@@ -63,9 +68,9 @@ class Scored:
             whole.ids.extend(part.ids)
             whole.samples.extend(part.samples)
             whole = replace(whole, has_negative_labels=whole.has_negative_labels or part.has_negative_labels)
-            whole = replace(whole, count=whole.count + part.count, probe=whole.probe or part.probe)
+            whole = replace(whole, count=whole.count + part.count, preview=whole.preview or part.preview)
         groups = Categories(np.concatenate(codes), vocabulary.keys) if codes else None
-        return replace(whole, scores=_joined(scores), notes=_joined(notes), groups=groups)
+        return replace(whole, scores=_joined(scores), extras=_joined(extras), groups=groups)
 
 
 def _joined(columns: dict[Any, list[Array]]) -> dict[Any, Array]:

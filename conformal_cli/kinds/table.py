@@ -13,7 +13,6 @@ from conformal_cli.kinds.fitted import Fitted
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.measure import Measure
 from conformal_cli.kinds.method import AUTO_METHOD
-from conformal_cli.kinds.promise import Promise
 from conformal_cli.kinds.reader import Labels, Reader
 from conformal_cli.kinds.task import Task
 from conformal_cli.layout import Layout
@@ -70,10 +69,15 @@ def kind_of(recipe: Recipe) -> Kind:
     return kind_named(recipe.task)
 
 
-def task_of(recipe: Recipe) -> Task[Any, Any]:
+def method_of(recipe: Recipe) -> Any:
+    """While the method is still to be chosen, the kind's default."""
     kind = kind_of(recipe)
     still_to_choose = kind.offers_auto and recipe.method == AUTO_METHOD
-    return kind.task(recipe, kind.methods[kind.default_method if still_to_choose else recipe.method])
+    return kind.methods[kind.default_method if still_to_choose else recipe.method]
+
+
+def task_of(recipe: Recipe) -> Task[Any, Any]:
+    return kind_of(recipe).task(recipe, method_of(recipe))
 
 
 def options_of(recipe: Recipe) -> Accepted:
@@ -96,10 +100,6 @@ def reader_of(recipe: Recipe, layout: Layout, labels: Labels, keyed: bool = Fals
 
 def columns_of(recipe: Recipe) -> TaskColumns:
     return kind_of(recipe).columns(task_of(recipe))
-
-
-def promise_of(recipe: Recipe) -> Promise:
-    return kind_of(recipe).promise(task_of(recipe))
 
 
 def measure_of(report: Mapping[str, Any]) -> type[Measure]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from conformal_cli.errors import abridged, counted
 from conformal_cli.kinds.cells import describe
-from conformal_cli.kinds.table import promise_of
+from conformal_cli.kinds.table import kind_of
 from conformal_cli.render.report import auto_errors_by_class
 from conformal_cli.render.view import Note, Row, Table, View, number, percentage
 from conformal_cli.roles import NUMBER_ROLES
@@ -38,7 +38,7 @@ def threshold_view(threshold: Threshold) -> View:
     params = "".join(f", {name}={str(value).lower()}" for name, value in threshold.params.items())
     notes = [f"Read {counted(made.rows or 0, 'row')}{tuning}{effective}. Columns: {'; '.join(columns)}."]
     notes += [f"Method: {threshold.method}{params}." + (f" Auto {made.choice}." if made.choice else "")]
-    notes += promise_of(threshold).summary(threshold) + made.hints
+    notes += kind_of(threshold).summary(threshold) + made.hints
     entries = threshold.thresholds
     if len(entries) > _SHOWN_THRESHOLDS:
         values = [entry.threshold for entry in entries]

@@ -480,12 +480,12 @@ def test_the_other_sentences_hold(name):
     assert SIMULATIONS[name]()
 
 
-def phrases(function, owner=None):
+def phrases(function):
     """The texts in a function, and in those of the package that it calls for a text."""
     code_objects = [function.__code__]
     for code in code_objects:
         code_objects += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-        named = [function.__globals__.get(name, getattr(owner, name, None)) for name in code.co_names]
+        named = [function.__globals__.get(name) for name in code.co_names]
         for value in [*code.co_consts, *named]:
             if isinstance(value, str) and value != function.__doc__:
                 yield value
@@ -493,15 +493,13 @@ def phrases(function, owner=None):
                 yield from (text for text in value.values() if isinstance(text, str))
             elif inspect.isfunction(value) and value.__name__ != function.__name__:
                 gives_text = value.__annotations__.get("return") in (str, str | None)
-                yield from phrases(value, owner) if gives_text else ()
+                yield from phrases(value) if gives_text else ()
 
 
 def test_every_sentence_has_a_case():
     wording = {*phrases(guarantee), *phrases(promise_of_run)}
     for kind in map(table.kind_named, table.FOLDERS):
-        for owner in kind.promise.__mro__:
-            for name in {"claim", "sentences", "further_claim"} & set(vars(owner)):
-                wording.update(phrases(vars(owner)[name], kind.promise))
+        wording.update(phrases(kind.guarantee))
         for method in kind.methods.values():
             for name in ("claim", "claim_for_rows"):
                 wording.update(re.split(r"{\w+}", getattr(method, name, None) or ""))

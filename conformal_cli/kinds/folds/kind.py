@@ -3,17 +3,22 @@
 from collections.abc import Sequence
 
 from conformal_cli.core import Array
+from conformal_cli.io.scan import Run
 from conformal_cli.kinds.folds.columns import FoldColumns
 from conformal_cli.kinds.folds.fitted import FoldFitted
 from conformal_cli.kinds.folds.options import fold_options
-from conformal_cli.kinds.folds.promise import FoldPromise
+from conformal_cli.kinds.folds.promise import folds_guarantee, folds_summary
 from conformal_cli.kinds.folds.reader import FoldReader
-from conformal_cli.kinds.folds.task import FOLD_METHODS, TASK_NAME, FoldTask
+from conformal_cli.kinds.folds.task import FOLD_METHODS, TASK_NAME
 from conformal_cli.kinds.intervals.bands import Intervals
 from conformal_cli.kinds.intervals.measure import IntervalMeasure
 from conformal_cli.kinds.intervals.outputs import IntervalOutputs
+from conformal_cli.kinds.intervals.promise import UNBOUNDED
+from conformal_cli.kinds.intervals.task import IntervalTask
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.level_columns import written_intervals
+from conformal_cli.kinds.plan import Plan
+from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration
 
 
@@ -29,16 +34,25 @@ class FoldMeasure(IntervalMeasure):
         return "the errors of cv+ are not independent, so its coverage follows no known distribution"
 
 
+def _calibrate(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
+    from conformal_cli.kinds.folds.calibrating import calibrate_folds
+
+    return calibrate_folds(plan, options, run)
+
+
 FOLDS = Kind(
     name=TASK_NAME,
     title="The method for cross-validation",
     methods=FOLD_METHODS,
     options=fold_options,
-    task=FoldTask,
+    task=IntervalTask,
     columns=FoldColumns,
     reader=FoldReader.of,
     outputs=FoldOutputs,
-    promise=FoldPromise,
+    calibrate=_calibrate,
+    guarantee=folds_guarantee,
+    unseen_effect=lambda threshold: UNBOUNDED,
+    summary=folds_summary,
     written=written_intervals,
     measure=FoldMeasure,
     report_kinds=(),

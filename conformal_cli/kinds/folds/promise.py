@@ -1,9 +1,13 @@
 """What CV+ promises: less than its level, which it nevertheless tends to reach."""
 
 import math
-from collections.abc import Sequence
 
-from conformal_cli.kinds.intervals.promise import IntervalPromise
+from conformal_cli.kinds.intervals.promise import SUBJECTS
+from conformal_cli.kinds.promise import (
+    EACH_GROUP,
+    population,
+    promised_levels,
+)
 from conformal_cli.schema.calibration import Calibration, Entry
 
 
@@ -18,34 +22,28 @@ def proven_coverage(threshold: Calibration, entry: Entry) -> float:
     return max(1 - 2 * entry.alpha - loss, 0.0)
 
 
-class FoldPromise(IntervalPromise):
-    def sentences(self, levels: str, population: str) -> Sequence[str]:
-        threshold = self.recipe
-        assert isinstance(threshold, Calibration)
-        proven = " and ".join(_least_proven(threshold, alpha) for alpha in threshold.alphas)
-        assumption = (
-            "This assumes that new rows are exchangeable with the calibration rows, that the folds were drawn at "
-            f"random, and that {threshold.columns.pred}_<fold> comes from the model that predicted that fold and never "
-            "trained on it."
-        )
-        if threshold.provenance.repeated_ids:
-            assumption += " Some calibration rows share an id; if such rows are related, the promise is approximate."
-        return [
-            f"{self.claim(proven, 'at least')}, {population}, on average over calibration sets.",
-            f"It aims at {levels}, and usually comes close, but that is not promised.",
-            assumption,
-        ]
+def folds_guarantee(threshold: Calibration, adapting: bool) -> str:
+    proven = " and ".join(_least_proven(threshold, alpha) for alpha in threshold.alphas)
+    assumption = (
+        "This assumes that new rows are exchangeable with the calibration rows, that the folds were drawn at "
+        f"random, and that {threshold.columns.pred}_<fold> comes from the model that predicted that fold and never "
+        "trained on it."
+    )
+    if threshold.provenance.repeated_ids:
+        assumption += " Some calibration rows share an id; if such rows are related, the promise is approximate."
+    claim = f"{SUBJECTS[threshold.side]} for at least {proven} of new rows, {population(threshold, EACH_GROUP)}"
+    return (
+        f"{claim}, on average over calibration sets. "
+        f"It aims at {promised_levels(threshold)}, and usually comes close, but that is not promised. {assumption}"
+    )
 
-    def summary(self, threshold: Calibration) -> list[str]:
-        folds, pred = threshold.columns.folds, threshold.columns.pred
-        return [
-            f"There are {len(folds):,} folds, so new rows need the columns {pred}_{folds[0]} to {pred}_{folds[-1]}. "
-            "A threshold is how far an end lies from their predictions where these agree."
-        ]
 
-    @property
-    def _could_pool(self) -> bool:
-        return False
+def folds_summary(threshold: Calibration) -> list[str]:
+    folds, pred = threshold.columns.folds, threshold.columns.pred
+    return [
+        f"There are {len(folds):,} folds, so new rows need the columns {pred}_{folds[0]} to {pred}_{folds[-1]}. "
+        "A threshold is how far an end lies from their predictions where these agree."
+    ]
 
 
 def _least_proven(threshold: Calibration, alpha: float) -> str:

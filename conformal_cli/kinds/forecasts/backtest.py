@@ -23,7 +23,6 @@ from conformal_cli.kinds.forecasts.repeats import refuse_repeated_forecasts
 from conformal_cli.kinds.forecasts.scales import BEFORE_ALL
 from conformal_cli.kinds.forecasts.series import keys_of_series
 from conformal_cli.kinds.forecasts.stored import loaded_history
-from conformal_cli.kinds.own_pass import OwnPass, Watch
 from conformal_cli.options import require
 from conformal_cli.schema.calibration import ForecastHistory
 from conformal_cli.values.arrays import texts
@@ -132,7 +131,15 @@ def backtest(fitted: Fitted, source: Source, reader: RowReader, run: Run) -> Fit
         "a backtest must know when each forecast was made. Name that with --origin COL or --step COL",
     )
     earlier = texts(fitted.threshold.series_history.series.names)
-    past = Past.read(OwnPass(source, fitted.task, reader, fitted.alphas, Watch()), run.preliminary(), earlier)
+    past = Past.read(
+        source,
+        reader.request(),
+        lambda chunk: chunk.checked(reader.extract),
+        fitted.task,
+        fitted.alphas,
+        run.preliminary(),
+        earlier,
+    )
     if not past.rows:
         return fitted
     refuse_repeated_forecasts(past, layout, source.name)

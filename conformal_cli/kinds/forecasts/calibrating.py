@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from conformal_cli.columns.models import model_column
 from conformal_cli.core import Array
 from conformal_cli.core.ranks import exact, numbered, rows_needed
+from conformal_cli.core.rows import Rows
 from conformal_cli.errors import DataError, abridged
 from conformal_cli.io.scan import Run
+from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.cells import describe
 from conformal_cli.kinds.forecasts.grid import StepGrid
 from conformal_cli.kinds.forecasts.history import History
@@ -23,26 +26,31 @@ from conformal_cli.kinds.forecasts.periods import (
     period_of_forecasts,
     steps_between,
 )
-from conformal_cli.kinds.forecasts.reader import ForecastReader
+from conformal_cli.kinds.forecasts.reader import ForecastReader, ForecastRows
 from conformal_cli.kinds.forecasts.repeats import refuse_repeated_forecasts
 from conformal_cli.kinds.forecasts.stored import Counted, stored_history
 from conformal_cli.kinds.forecasts.task import ForecastTask
-from conformal_cli.kinds.own_pass import OwnPass
+from conformal_cli.kinds.plan import Plan
+from conformal_cli.kinds.steps.checking import check_calibration, sample_of
+from conformal_cli.kinds.steps.models import count_models
+from conformal_cli.kinds.steps.provenance import provenance
+from conformal_cli.kinds.steps.tuning import MOST_TUNING_ROWS, calibration_reader, draw_sample, learned_bins
+from conformal_cli.kinds.steps.writing import as_threshold
+from conformal_cli.kinds.table import method_of
 from conformal_cli.kinds.task import Task
 from conformal_cli.layout import Layout
-from conformal_cli.schema.calibration import Cell, Entry, Period
+from conformal_cli.options import CalibrateOptions
+from conformal_cli.schema.calibration import Calibration, Cell, Entry, Period, Recipe
 from conformal_cli.values.arrays import texts
 
 # The last labels stay apart in the file, so that a backtest can start before them, unless they are more than this.
 _MOST_ROWS_APART = 250_000
 
 
-def calibrate_forecasts(request: OwnPass, run: Run) -> dict[str, Any]:
-    source, task, reader = request.source, request.task, request.reader
-    recipe = task.recipe
-    assert isinstance(task, ForecastTask) and isinstance(reader, ForecastReader)
-    layout = recipe.columns
-    everything = Past.read(replace(request, reader=replace(reader, labels="optional")), run, texts([]))
+def calibrate_forecasts(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
+    source, recipe = plan.finder.source, _with_bins(plan, run)
+    task, layout = ForecastTask(recipe, method_of(recipe)), recipe.columns
+    everything, samples = _read_history(plan, task, options.alpha, run)
     if not everything.rows:
         raise _no_labels(source.name)
     everything, period, period_gives_steps = _with_steps_and_origins(everything, layout)
@@ -66,14 +74,46 @@ def calibrate_forecasts(request: OwnPass, run: Run) -> dict[str, Any]:
     counted = Counted.of(past)
     # The rows take most of the memory, and are done with.
     del past
-    entries = _entries(task, history, grid, last_time, request.alphas)
+    entries = _entries(task, history, grid, last_time, options.alpha)
     _check_enough_rows(entries, len(task.sides), source.name, _about_the_period(period, layout), run)
     bounds = [_entries(own, history, grid, last_time, alphas) for own, alphas in task.quantile_tasks()]
 
     # A backtest gives no quantiles, so their scores need not be kept.
-    history = replace(history, pools={name: history.pools[name] for name in task.score_names(request.alphas)})
+    history = replace(history, pools={name: history.pools[name] for name in task.score_names(options.alpha)})
     stored = stored_history(history, counted, grid, period, summed_until).changed(period_gives_steps=period_gives_steps)
-    return {"thresholds": entries, "quantile_bounds": list(chain(*bounds)), "series_history": stored}
+    check_calibration(source.name, recipe, samples, run)
+    origin = provenance(plan.finder, layout, run.tally).changed(first_rows=None, digests={})
+    return as_threshold(recipe, entries).changed(
+        quantile_bounds=list(chain(*bounds)), series_history=stored, provenance=origin
+    )
+
+
+def _with_bins(plan: Plan, run: Run) -> Recipe:
+    """Edges follow the column alone, so no row need be set aside for them."""
+    recipe = plan.recipe
+    if not plan.bins:
+        return recipe
+    reader = replace(calibration_reader(plan, keyed=True), layout=recipe.columns.with_key(()), labels="optional")
+    sample = draw_sample(plan.finder.source, reader, recipe.seed, 1.0, MOST_TUNING_ROWS, run.preliminary())
+    return learned_bins(recipe, plan.bins, sample.rows)
+
+
+def _read_history(plan: Plan, task: ForecastTask, alphas: Sequence[float], run: Run) -> tuple[Past, list[Rows]]:
+    """Also a sample of each chunk for the checks. The models are counted on the way."""
+    reader = replace(calibration_reader(plan), labels="optional")
+    assert isinstance(reader, ForecastReader)
+    model = model_column(plan.finder)
+    samples: dict[int, Rows] = {}
+
+    def extract(chunk: Chunk) -> ForecastRows:
+        rows = chunk.checked(reader.extract)
+        samples[chunk.start] = sample_of(rows, chunk)
+        if model is not None:
+            count_models(chunk, model, rows.labelled)
+        return rows
+
+    past = Past.read(plan.finder.source, reader.request(model), extract, task, alphas, run, texts([]))
+    return past, [samples[start] for start in sorted(samples)]
 
 
 def _no_labels(name: str) -> DataError:
@@ -135,11 +175,11 @@ def _check_enough_rows(entries: list[Entry], sides: int, name: str, about_period
         most[step] = max(most.get(step, 0), entry.n if entry.history != "flat" else 0)
     needed = rows_needed(exact(alpha) / sides)
     need = f"{needed:,} past forecasts are needed for each step at alpha {alpha:g}"
-    starved = [f"{step} ({rows:,})" for step, rows in most.items() if rows < needed]
-    if len(starved) == len(most):
+    too_small = [f"{step} ({rows:,})" for step, rows in most.items() if rows < needed]
+    if len(too_small) == len(most):
         raise DataError(
             f"{name}: {need}, but no step has more than {max(most.values()):,} that are alike. Add origins or series, "
             "or raise --alpha"
         )
-    if starved:
-        run.warn(f"{need}; with too few, intervals are unbounded for {abridged(starved)}{about_period}")
+    if too_small:
+        run.warn(f"{need}; with too few, intervals are unbounded for {abridged(too_small)}{about_period}")

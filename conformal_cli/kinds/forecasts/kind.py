@@ -1,18 +1,29 @@
 """Forecasts, as the table of kinds lists them."""
 
+from conformal_cli.io.scan import Run
 from conformal_cli.kinds.forecasts.backtest import backtest
-from conformal_cli.kinds.forecasts.calibrating import calibrate_forecasts
 from conformal_cli.kinds.forecasts.columns import ForecastColumns
 from conformal_cli.kinds.forecasts.fitted import ForecastFitted
 from conformal_cli.kinds.forecasts.measure import ForecastMeasure
 from conformal_cli.kinds.forecasts.methods import FORECAST_METHODS, TASK_NAME
 from conformal_cli.kinds.forecasts.options import forecast_options
 from conformal_cli.kinds.forecasts.outputs import ForecastOutputs
-from conformal_cli.kinds.forecasts.promise import ForecastPromise
+from conformal_cli.kinds.forecasts.promise import EACH_SERIES, forecasts_guarantee, forecasts_summary
 from conformal_cli.kinds.forecasts.reader import forecast_reader
 from conformal_cli.kinds.forecasts.task import ForecastTask
+from conformal_cli.kinds.intervals.promise import UNBOUNDED
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.level_columns import written_intervals
+from conformal_cli.kinds.plan import Plan
+from conformal_cli.options import CalibrateOptions
+from conformal_cli.schema.calibration import Calibration
+
+
+def _calibrate(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
+    from conformal_cli.kinds.forecasts.calibrating import calibrate_forecasts
+
+    return calibrate_forecasts(plan, options, run)
+
 
 FORECASTS = Kind(
     name=TASK_NAME,
@@ -23,12 +34,15 @@ FORECASTS = Kind(
     columns=ForecastColumns,
     reader=forecast_reader,
     outputs=ForecastOutputs,
-    promise=ForecastPromise,
+    calibrate=_calibrate,
+    guarantee=forecasts_guarantee,
+    unseen_effect=lambda threshold: UNBOUNDED,
+    averaged_over=EACH_SERIES,
+    summary=forecasts_summary,
     written=written_intervals,
     measure=ForecastMeasure,
     report_kinds=(),
     params=(),
     fitted=ForecastFitted,
-    own_pass=calibrate_forecasts,
     backtest=backtest,
 )

@@ -12,15 +12,15 @@ import pyarrow.compute as pc
 from conformal_cli.core import Array
 from conformal_cli.core.calibrators import Scores
 from conformal_cli.core.lazy import lazy
+from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import Run, scan
-from conformal_cli.io.source import Chunk
+from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.cells import group_order, recipe_groups
 from conformal_cli.kinds.forecasts.dates import Dates
 from conformal_cli.kinds.forecasts.placed import Placed
-from conformal_cli.kinds.forecasts.reader import ForecastReader, ForecastRows
+from conformal_cli.kinds.forecasts.reader import ForecastRows
 from conformal_cli.kinds.forecasts.series import SeriesNumbers
 from conformal_cli.kinds.forecasts.task import ForecastTask
-from conformal_cli.kinds.own_pass import OwnPass
 from conformal_cli.threads import in_order
 from conformal_cli.values.arrays import to_arrow
 from conformal_cli.values.keys import Categories
@@ -88,22 +88,27 @@ class Past:
     threads: int
 
     @classmethod
-    def read(cls, request: OwnPass, run: Run, earlier: pa.Array) -> "Past":
+    def read(
+        cls,
+        source: Source,
+        request: Request,
+        extract: Callable[[Chunk], ForecastRows],
+        task: ForecastTask,
+        alphas: Sequence[float],
+        run: Run,
+        earlier: pa.Array,
+    ) -> "Past":
         """The `earlier` series keep their places among the names."""
-        task, reader, watch = request.task, request.reader, request.watch
-        assert isinstance(task, ForecastTask) and isinstance(reader, ForecastReader)
-
         series = SeriesNumbers(earlier)
 
         def read(chunk: Chunk) -> tuple[Part, Dates, pa.Array, Array]:
-            rows = chunk.checked(reader.extract)
-            watch.see(chunk, rows)
-            part = Part.of(task, request.alphas, rows, series.find(rows.series.keys))
+            rows = extract(chunk)
+            part = Part.of(task, alphas, rows, series.find(rows.series.keys))
             is_new = part.series_of_code < 0
             return part, rows.dates, pc.filter(rows.series.names, to_arrow(is_new)), rows.series.keys[is_new]
 
         parts, own_dates, new_keys = [], [], []
-        for part, dates, names, keys in scan(request.source, reader.request(*watch.columns), read, run):
+        for part, dates, names, keys in scan(source, request, read, run):
             series.add(names, keys)
             parts.append(part)
             own_dates.append(dates)

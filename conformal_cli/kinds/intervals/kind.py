@@ -1,16 +1,34 @@
 """Intervals, as the table of kinds lists them."""
 
+from conformal_cli.io.scan import Run
 from conformal_cli.kinds.intervals.columns import IntervalColumns
 from conformal_cli.kinds.intervals.measure import IntervalMeasure
 from conformal_cli.kinds.intervals.methods import INTERVAL_METHODS
 from conformal_cli.kinds.intervals.options import interval_options
 from conformal_cli.kinds.intervals.outputs import IntervalOutputs
-from conformal_cli.kinds.intervals.promise import IntervalPromise
+from conformal_cli.kinds.intervals.promise import UNBOUNDED, intervals_guarantee, intervals_widening
 from conformal_cli.kinds.intervals.reader import NumberReader
 from conformal_cli.kinds.intervals.task import IntervalTask
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.level_columns import written_intervals
 from conformal_cli.kinds.method import TIES, TUNING
+from conformal_cli.kinds.plan import Comparable, Plan
+from conformal_cli.kinds.sample import Sample
+from conformal_cli.options import CalibrateOptions
+from conformal_cli.schema.calibration import Calibration
+
+
+def _calibrate(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
+    from conformal_cli.kinds.intervals.calibrating import calibrate_intervals
+
+    return calibrate_intervals(plan, options, run)
+
+
+def _comparable(plan: Plan, sample: Sample, options: CalibrateOptions) -> Comparable:
+    from conformal_cli.kinds.intervals.calibrating import IntervalComparison
+
+    return IntervalComparison(plan.recipe, options)
+
 
 INTERVALS = Kind(
     name="regression",
@@ -21,10 +39,13 @@ INTERVALS = Kind(
     columns=IntervalColumns,
     reader=NumberReader.of,
     outputs=IntervalOutputs,
-    promise=IntervalPromise,
+    calibrate=_calibrate,
+    guarantee=intervals_guarantee,
+    unseen_effect=lambda threshold: UNBOUNDED,
+    widening=intervals_widening,
+    comparable=_comparable,
     written=written_intervals,
     measure=IntervalMeasure,
     report_kinds=("intervals",),
     params=(TUNING, TIES),
-    offers_auto=True,
 )

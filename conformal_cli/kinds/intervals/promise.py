@@ -2,37 +2,28 @@
 
 from typing import Any
 
-import numpy as np
-
 from conformal_cli.kinds.intervals.additive import widening
-from conformal_cli.kinds.promise import Calibrating, Promise
+from conformal_cli.kinds.intervals.methods import INTERVAL_METHODS
+from conformal_cli.kinds.promise import (
+    EACH_GROUP,
+    each_example_counts_once,
+    promised_share,
+    usual_guarantee,
+)
+from conformal_cli.schema.calibration import Calibration, Recipe
 
-_MANY = 0.05
-_SUBJECTS = {
+UNBOUNDED = "unbounded intervals"
+SUBJECTS = {
     None: "The interval holds the true value",
     "upper": "The true value is at most the upper bound",
     "lower": "The true value is at least the lower bound",
 }
 
 
-class IntervalPromise(Promise):
-    unseen_effect = "unbounded intervals"
-    starved_effect = "Their intervals are unbounded"
+def intervals_guarantee(threshold: Calibration, adapting: bool) -> str:
+    claim = f"{SUBJECTS[threshold.side]} for {promised_share(threshold, adapting)} of new rows"
+    return usual_guarantee(threshold, adapting, claim, EACH_GROUP, each_example_counts_once(threshold))
 
-    def claim(self, levels: str, bound: str) -> str:
-        return f"{_SUBJECTS[self.recipe.side]} for {bound} {levels} of new rows"
 
-    def widening(self) -> list[dict[str, Any]]:
-        return widening(self.recipe.learned, self.recipe.categories) if self.task.method.has_features else []
-
-    def hints(self, calibrating: Calibrating) -> list[str]:
-        fitted, scored = calibrating.fitted, calibrating.scored
-        if self.recipe.min is not None or self.recipe.side == "upper" or scored.probe is None or self.task.ready_made:
-            return []
-        lower = fitted.predict(fitted.cells.placed(scored.probe))[-1].lower
-        below_zero = np.mean((lower < 0) & np.isfinite(lower))
-        if scored.has_negative_labels or below_zero < _MANY:
-            return []
-        return [
-            f"No label is negative, but about {below_zero:.0%} of the lower ends are. If none can be, pass --min 0."
-        ]
+def intervals_widening(recipe: Recipe) -> list[dict[str, Any]]:
+    return widening(recipe.learned, recipe.categories) if INTERVAL_METHODS[recipe.method].has_features else []

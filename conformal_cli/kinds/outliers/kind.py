@@ -1,14 +1,25 @@
 """Outliers, as the table of kinds lists them."""
 
+from conformal_cli.io.scan import Run
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.method import TUNING
 from conformal_cli.kinds.outliers.columns import OutlierColumns
 from conformal_cli.kinds.outliers.measure import OutlierMeasure, written_flags
 from conformal_cli.kinds.outliers.options import outlier_options
 from conformal_cli.kinds.outliers.outputs import OutlierOutputs
-from conformal_cli.kinds.outliers.promise import OutlierPromise
+from conformal_cli.kinds.outliers.promise import outliers_guarantee, outliers_summary
 from conformal_cli.kinds.outliers.reader import ScoreReader
 from conformal_cli.kinds.outliers.task import DIRECTION, OUTLIER_METHODS, OutlierTask
+from conformal_cli.kinds.plan import Plan
+from conformal_cli.options import CalibrateOptions
+from conformal_cli.schema.calibration import Calibration
+
+
+def _calibrate(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
+    from conformal_cli.kinds.outliers.calibrating import calibrate_outliers
+
+    return calibrate_outliers(plan, options, run)
+
 
 OUTLIERS = Kind(
     name="outlier",
@@ -19,7 +30,10 @@ OUTLIERS = Kind(
     columns=OutlierColumns,
     reader=ScoreReader.of,
     outputs=OutlierOutputs,
-    promise=OutlierPromise,
+    calibrate=_calibrate,
+    guarantee=outliers_guarantee,
+    unseen_effect=lambda threshold: "nothing kept or flagged",
+    summary=outliers_summary,
     written=written_flags,
     measure=OutlierMeasure,
     report_kinds=("outlier",),

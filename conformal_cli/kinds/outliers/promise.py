@@ -1,13 +1,23 @@
 """What outlier flags promise."""
 
-from conformal_cli.kinds.promise import Promise
+from conformal_cli.kinds.promise import (
+    EACH_GROUP,
+    coverage_summary,
+    each_example_counts_once,
+    promised_levels,
+    units_of,
+    usual_guarantee,
+)
+from conformal_cli.schema.calibration import Calibration
 
 
-class OutlierPromise(Promise):
-    units = "normal rows"
+def outliers_guarantee(threshold: Calibration, adapting: bool) -> str:
+    claim = f"At least {promised_levels(threshold)} of new normal rows are not flagged"
+    return usual_guarantee(threshold, adapting, claim, EACH_GROUP, each_example_counts_once(threshold))
 
-    def claim(self, levels: str, bound: str) -> str:
-        return f"At least {levels} of new normal rows are not flagged"
+
+def outliers_summary(threshold: Calibration) -> list[str]:
+    return coverage_summary(threshold, units_of(threshold, "normal rows"))
 
 
 def discovery_guarantee(rate: float | None) -> str:

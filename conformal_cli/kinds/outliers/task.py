@@ -27,8 +27,6 @@ OUTLIER_METHODS = by_name(
 class OutlierTask(Task[Array, Method]):
     """The region is a flag for each row."""
 
-    stores_scores = True
-
     def __init__(self, recipe: Recipe, method: Method) -> None:
         super().__init__(recipe, method)
         # An anomaly score is the model's own output, and a later file has the same column.
@@ -48,7 +46,3 @@ class OutlierTask(Task[Array, Method]):
 
     def region(self, rows: Rows, limits: LevelLimits) -> Array:
         return self.least_oddness(rows) > limits[None].loosest[cells_of_rows(rows)]
-
-    def calibration_rows(self, rows: Rows) -> Rows:
-        rows = rows.with_labels()
-        return rows if rows.marks is None else rows.take(~rows.marks[0])

@@ -1,41 +1,21 @@
 """Ready-made scores with no method. They can be calibrated; a later file decides what they predict."""
 
-from typing import Any
-
 from conformal_cli.columns.finder import Finder
-from conformal_cli.core.calibrators import Scores
-from conformal_cli.core.conformal import LevelLimits
-from conformal_cli.core.draws import Purpose
-from conformal_cli.core.rows import Rows
+from conformal_cli.io.scan import Run
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.level_columns import INTERVAL_LOWER, SET, LevelColumns, calibrated_levels, find_levels
 from conformal_cli.kinds.method import Method, by_name
+from conformal_cli.kinds.plan import Plan
+from conformal_cli.kinds.promise import EACH_GROUP, promised_share, usual_guarantee
 from conformal_cli.kinds.ready_made.binding import GIVEN, UNDECIDED_TASK
 from conformal_cli.kinds.ready_made.options import undecided_options
-from conformal_cli.kinds.scored import Scored
+from conformal_cli.kinds.ready_made.task import UndecidedTask
 from conformal_cli.kinds.sets.columns import SetColumns
 from conformal_cli.kinds.sets.kind import SETS
-from conformal_cli.kinds.sets.promise import SetPromise
 from conformal_cli.kinds.sets.reader import ClassReader
-from conformal_cli.kinds.task import Task
 from conformal_cli.options import CalibrateOptions
-from conformal_cli.roles import SCORE
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.schema.strict import must
-
-_UNDECIDED = "a file of the model's output must first decide between sets and intervals"
-
-
-class UndecidedTask(Task[None, Method]):
-    def scores(self, rows: Rows, stage: Purpose) -> Scores:
-        return {None: rows.numbers[SCORE.name]}
-
-    def region(self, rows: Rows, limits: LevelLimits) -> None:
-        raise NotImplementedError(_UNDECIDED)
-
-    def file_fields(self, scored: Scored, tuning: Rows | None, options: CalibrateOptions, name: str) -> dict[str, Any]:
-        scores = scored.scores[None]
-        return {"score_range": (float(scores.min()), float(scores.max()))}
 
 
 class UndecidedColumns(SetColumns):
@@ -47,11 +27,15 @@ def _written_sets_or_intervals(finder: Finder, threshold: Calibration) -> list[L
     return calibrated_levels(finder, threshold, find_levels(finder, (SET, INTERVAL_LOWER)))
 
 
-class UndecidedPromise(SetPromise):
-    averaged_over = "group or row"
+def _undecided_guarantee(threshold: Calibration, adapting: bool) -> str:
+    claim = f"The set or interval holds the truth for {promised_share(threshold, adapting)} of new rows"
+    return usual_guarantee(threshold, adapting, claim, EACH_GROUP)
 
-    def claim(self, levels: str, bound: str) -> str:
-        return f"The set or interval holds the truth for {bound} {levels} of new rows"
+
+def _calibrate(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
+    from conformal_cli.kinds.ready_made.calibrating import calibrate_ready_made
+
+    return calibrate_ready_made(plan, options, run)
 
 
 READY_MADE = Kind(
@@ -69,7 +53,9 @@ READY_MADE = Kind(
     columns=UndecidedColumns,
     reader=ClassReader.of,
     outputs=SETS.outputs,
-    promise=UndecidedPromise,
+    calibrate=_calibrate,
+    guarantee=_undecided_guarantee,
+    unseen_effect=lambda threshold: "every class",
     written=_written_sets_or_intervals,
     measure=SETS.measure,
     report_kinds=(),

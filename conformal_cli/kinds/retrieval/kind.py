@@ -1,15 +1,27 @@
 """Retrieval, as the table of kinds lists it."""
 
+from conformal_cli.io.scan import Run
 from conformal_cli.kinds.kind import Kind
+from conformal_cli.kinds.plan import Plan
+from conformal_cli.kinds.promise import WHOLE_LIST
 from conformal_cli.kinds.retrieval.columns import NAME, HitColumns
 from conformal_cli.kinds.retrieval.measure import REPORT_KIND, HitMeasure
 from conformal_cli.kinds.retrieval.methods import HIT_METHODS
 from conformal_cli.kinds.retrieval.options import hit_options
 from conformal_cli.kinds.retrieval.outputs import HitOutputs
-from conformal_cli.kinds.retrieval.promise import HitPromise
+from conformal_cli.kinds.retrieval.promise import EACH_EXAMPLE, retrieval_guarantee
 from conformal_cli.kinds.retrieval.task import HitTask
 from conformal_cli.kinds.risk.measure import written_items
 from conformal_cli.kinds.risk.reader import ItemReader
+from conformal_cli.options import CalibrateOptions
+from conformal_cli.schema.calibration import Calibration
+
+
+def _calibrate(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
+    from conformal_cli.kinds.retrieval.calibrating import calibrate_retrieval
+
+    return calibrate_retrieval(plan, options, run)
+
 
 RETRIEVAL = Kind(
     name=NAME,
@@ -20,7 +32,10 @@ RETRIEVAL = Kind(
     columns=HitColumns,
     reader=ItemReader.of,
     outputs=HitOutputs,
-    promise=HitPromise,
+    calibrate=_calibrate,
+    guarantee=retrieval_guarantee,
+    unseen_effect=lambda threshold: WHOLE_LIST,
+    averaged_over=EACH_EXAMPLE,
     written=written_items,
     measure=HitMeasure,
     report_kinds=(REPORT_KIND,),

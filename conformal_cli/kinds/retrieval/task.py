@@ -4,24 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformal_cli.core import Array
-from conformal_cli.core.calibrators import Calibrator
 from conformal_cli.core.codes import KeyIndex
-from conformal_cli.core.evidence import FEWEST_TRIALS, clear_winner
-from conformal_cli.core.limits import Limits, LimitTables
-from conformal_cli.core.ranks import at_rank, conformal_rank, exact, numbered
+from conformal_cli.core.limits import LimitTables
 from conformal_cli.core.rows import Rows
 from conformal_cli.errors import DataError
 from conformal_cli.kinds.outputs import FirstPass
 from conformal_cli.kinds.retrieval.leaders import Leaders
-from conformal_cli.kinds.retrieval.methods import AUTO_SCORE, MERITS, SCORE, HitCuts, HitMethod, Merit, merits_among
-from conformal_cli.kinds.risk.cuts import item_arrays
+from conformal_cli.kinds.retrieval.methods import MERITS, SCORE, HitMethod
 from conformal_cli.kinds.risk.methods import RiskMethod
 from conformal_cli.kinds.risk.task import RiskTask
-from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Recipe
-
-_MOST_TUNING_ITEMS = 500_000
 
 
 class HitTask(RiskTask):
@@ -64,33 +56,3 @@ class HitTask(RiskTask):
         if codes.min() < 0:
             raise DataError("the input gave other examples when it was read again. Save it, and pass the saved rows")
         return replace(rows, probs=self._merit.rate(leaders, codes, rows.probs[0])[None])
-
-    def calibrator(self, keep_sorted: bool, tuning: Rows | None) -> Calibrator:
-        return self.method.calibrator(self._merit)
-
-    def needs_tuning(self, options: CalibrateOptions) -> bool:
-        return self.recipe.params[SCORE.name] == AUTO_SCORE or super().needs_tuning(options)
-
-    @property
-    def most_tuning_rows(self) -> int:
-        return _MOST_TUNING_ITEMS
-
-    def tuned(self, tuning: Rows, options: CalibrateOptions) -> Recipe:
-        if self.recipe.params[SCORE.name] != AUTO_SCORE:
-            return self.recipe
-        assert tuning.example is not None
-        winner = 0
-        if len(numbered(tuning.example)[1]) >= FEWEST_TRIALS:
-            winner = clear_winner(np.array([self._kept(merit, tuning, options) for merit in MERITS.values()]))
-        return self.recipe.changed(params=self.recipe.params | {SCORE.name: list(MERITS)[winner]})
-
-    def _kept(self, merit: Merit | None, tuning: Rows, options: CalibrateOptions) -> Array:
-        """How many items each tuning example keeps, averaged over the levels."""
-        assert tuning.example is not None and tuning.probs is not None
-        codes, _ = numbered(tuning.example)
-        merits = merits_among(merit, tuning.example, tuning.probs[0], slice(None))
-        # At the usual rank: so few examples could seldom show that the lists are long enough.
-        scores = np.sort(-HitCuts(merit).positives(item_arrays(tuning)).highest(slice(None)))
-        cuts = [-at_rank(scores, conformal_rank(len(scores), exact(alpha))) for alpha in options.alpha]
-        kept = [self.method.keeps(merits, Limits(np.array([cut])), np.zeros(1, int)) for cut in cuts]
-        return np.bincount(codes, np.mean(kept, axis=0))

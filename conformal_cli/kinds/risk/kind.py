@@ -1,15 +1,26 @@
 """Risk control, as the table of kinds lists it."""
 
+from conformal_cli.io.scan import Run
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.method import TIES, TUNING
+from conformal_cli.kinds.plan import Plan
 from conformal_cli.kinds.risk.columns import RiskColumns
 from conformal_cli.kinds.risk.measure import RiskMeasure, written_items
 from conformal_cli.kinds.risk.methods import RISK_METHODS
 from conformal_cli.kinds.risk.options import risk_options
 from conformal_cli.kinds.risk.outputs import RiskOutputs
-from conformal_cli.kinds.risk.promise import RiskPromise
+from conformal_cli.kinds.risk.promise import risk_guarantee, risk_summary, risk_unseen_effect
 from conformal_cli.kinds.risk.reader import ItemReader
 from conformal_cli.kinds.risk.task import RiskTask
+from conformal_cli.options import CalibrateOptions
+from conformal_cli.schema.calibration import Calibration
+
+
+def _calibrate(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
+    from conformal_cli.kinds.risk.calibrating import calibrate_risk
+
+    return calibrate_risk(plan, options, run)
+
 
 RISK = Kind(
     name="risk",
@@ -20,7 +31,10 @@ RISK = Kind(
     columns=RiskColumns,
     reader=ItemReader.of,
     outputs=RiskOutputs,
-    promise=RiskPromise,
+    calibrate=_calibrate,
+    guarantee=risk_guarantee,
+    unseen_effect=risk_unseen_effect,
+    summary=risk_summary,
     written=written_items,
     measure=RiskMeasure,
     params=(TUNING, TIES),

@@ -1,7 +1,7 @@
 """`--max-auto-error`: the top probability from which rows can pass unseen, and the test of that promise."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,15 +11,17 @@ from conformal_cli.core.certify import Trials, rows_to_certify
 from conformal_cli.core.membership import Sets
 from conformal_cli.core.ranks import rows_of_cells
 from conformal_cli.core.rows import Rows
+from conformal_cli.core.ties import below_ties
 from conformal_cli.errors import DataError, abridged, quoted
 from conformal_cli.kinds.fitted import Fitted
 from conformal_cli.kinds.gate import Test, gate
 from conformal_cli.kinds.level_columns import AUTO, REVIEW
-from conformal_cli.kinds.promise import Calibrating
-from conformal_cli.kinds.sets.promise import covered_rows
 from conformal_cli.kinds.sums import Sums
 from conformal_cli.schema.calibration import AutoLane, Calibration
 from conformal_cli.values.keys import keys_of
+
+if TYPE_CHECKING:
+    from conformal_cli.kinds.steps.fitting import Fit
 
 _DEFAULT_DELTA = 0.05
 # Under --per-class, the cuts that are tried aim to pass these shares of each class.
@@ -29,33 +31,43 @@ _ON_ALL_ROWS = "Report on both of its files together, or on the raw scores"
 _UNSURPRISING = 0.01
 
 
-def learn_auto_lane(calibrating: Calibrating, tuning: Rows, error: float) -> AutoLane:
+def learn_auto_lane(fit: "Fit", fitted: Fitted, tuning: Rows, error: float) -> AutoLane:
     """The tuning rows propose cuts, and the calibration rows test them."""
-    threshold = calibrating.fitted.threshold
-    notes = calibrating.scored.notes
+    threshold = fit.threshold
+    extras = fit.scored.extras
     delta = threshold.delta or _DEFAULT_DELTA
     if threshold.per_class:
-        cuts, passed = _cuts_by_class(calibrating, tuning, error, delta)
+        cuts, passed = _cuts_by_class(fit, fitted, tuning, error, delta)
     else:
         proposed = to_float32(tuning.output) if tuning.count else np.ones(1, np.float32)
-        trials = Trials.of(proposed, notes["output"], notes["wrong"], None, calibrating.scored.count)
-        cuts = trials.cuts[[_certified(trials, error, delta, calibrating.name)]]
-        passed = notes["output"] >= cuts[0]
+        trials = Trials.of(proposed, extras["output"], extras["wrong"], None, fit.scored.count)
+        cuts = trials.cuts[[_certified(trials, error, delta, fit.scored.name)]]
+        passed = extras["output"] >= cuts[0]
     as_written = [float(str(cut)) for cut in cuts]
     lane = AutoLane(
         max_error=error,
         delta=delta,
         cut=min(as_written),
         class_cuts=as_written if threshold.per_class else [],
-        n=calibrating.scored.count,
+        n=fit.scored.count,
         passed=int(passed.sum()),
     )
     if not threshold.classes:
         return lane
     return lane.changed(
-        passed_by_class=_rows_by_class(notes["label"][passed], threshold).tolist(),
-        wrong_by_class=_rows_by_class(notes["label"][passed & notes["wrong"]], threshold).tolist(),
+        passed_by_class=_rows_by_class(extras["label"][passed], threshold).tolist(),
+        wrong_by_class=_rows_by_class(extras["label"][passed & extras["wrong"]], threshold).tolist(),
     )
+
+
+def covered_rows(fit: "Fit", fitted: Fitted, surely: bool = False) -> Array:
+    """The calibration rows that the loosest level covers. `surely` leaves out those whose tie a random draw decides."""
+    table = fitted.highest_covered(fitted.alphas[0], None)
+    if surely and fit.threshold.breaks_ties:
+        table = below_ties(table, fitted.task.slack_unit)
+    limits = table[0] if fitted.cells.known == 1 and fitted.cells.owners is None else table[fit.row_cells]
+    scores = fit.scored.scores[None]
+    return (scores <= limits) & (scores < np.inf)
 
 
 def _rows_by_class(labels: Array, threshold: Calibration) -> Array:
@@ -74,40 +86,40 @@ def _certified(trials: Trials, error: float, delta: float, name: str, within: st
     )
 
 
-def _cuts_by_class(calibrating: Calibrating, tuning: Rows, error: float, delta: float) -> tuple[Array, Array]:
+def _cuts_by_class(fit: "Fit", fitted: Fitted, tuning: Rows, error: float, delta: float) -> tuple[Array, Array]:
     """Each class's cut, and the calibration rows that count as passed.
 
     One cut would not do: a rare class is seldom given the probability at which the common one can be trusted.
     """
-    threshold = calibrating.fitted.threshold
-    notes = calibrating.scored.notes
-    _refuse_small_classes(calibrating, rows_to_certify(error, delta))
+    threshold = fit.threshold
+    extras = fit.scored.extras
+    _refuse_small_classes(fit, rows_to_certify(error, delta))
     assert tuning.label is not None
     tuning_top = to_float32(tuning.output)
     proposed = _proposed_cuts(tuning_top, tuning.top_class, _rows_by_class(tuning.label, threshold))
     tuning_steps = _first_steps(proposed, tuning_top, tuning.top_class)
     foretold = _passed_by_step(tuning_steps, tuning.label, len(proposed)).min(axis=0)
 
-    steps = _first_steps(proposed, notes["output"], notes["top_class"])
+    steps = _first_steps(proposed, extras["output"], extras["top_class"])
     # A decision outside its set goes to review. Only the right ones are taken out here, which errs on the safe side.
-    steps[~notes["wrong"] & ~covered_rows(calibrating, surely=True)] = len(_SHARES)
+    steps[~extras["wrong"] & ~covered_rows(fit, fitted, surely=True)] = len(_SHARES)
     trials = Trials(
         cuts=_SHARES,
-        kept=_passed_by_step(steps, notes["label"], len(proposed)),
-        loss=_passed_by_step(steps[notes["wrong"]], notes["label"][notes["wrong"]], len(proposed)),
-        expected=foretold * calibrating.scored.count / max(tuning.count, 1),
+        kept=_passed_by_step(steps, extras["label"], len(proposed)),
+        loss=_passed_by_step(steps[extras["wrong"]], extras["label"][extras["wrong"]], len(proposed)),
+        expected=foretold * fit.scored.count / max(tuning.count, 1),
         whole=True,
     )
-    best = _certified(trials, error, delta, calibrating.name, " within each class, as --per-class asks,")
+    best = _certified(trials, error, delta, fit.scored.name, " within each class, as --per-class asks,")
     return proposed[:, best], steps <= best
 
 
-def _refuse_small_classes(calibrating: Calibrating, needed: int) -> None:
-    threshold = calibrating.fitted.threshold
-    counts = zip(threshold.classes or (), _rows_by_class(calibrating.scored.notes["label"], threshold), strict=True)
+def _refuse_small_classes(fit: "Fit", needed: int) -> None:
+    threshold = fit.threshold
+    counts = zip(threshold.classes or (), _rows_by_class(fit.scored.extras["label"], threshold), strict=True)
     if small := [f"{quoted(name)} has {rows:,}" for name, rows in counts if rows < needed]:
         raise DataError(
-            f"{calibrating.name}: to bound the automatic error within each class, each needs {needed:,} rows beside "
+            f"{fit.scored.name}: to bound the automatic error within each class, each needs {needed:,} rows beside "
             f"those for tuning, but {abridged(small, 5)}. Add rows, or leave out --per-class for a bound over all rows"
         )
 

@@ -1,4 +1,4 @@
-"""`--method auto`."""
+"""Learning from the tuning rows, which under `--method auto` includes the method itself."""
 
 import math
 from collections.abc import Sequence
@@ -10,8 +10,11 @@ from conformal_cli.core import Array
 from conformal_cli.core.calibrators import WEIGHTS
 from conformal_cli.core.evidence import FEWEST_TRIALS, clear_winner
 from conformal_cli.core.rows import Rows
+from conformal_cli.io.scan import Run
+from conformal_cli.kinds.method import AUTO_METHOD
+from conformal_cli.kinds.plan import Comparable, Plan
 from conformal_cli.kinds.sample import Sample
-from conformal_cli.kinds.steps.fitting import trial_fit
+from conformal_cli.kinds.steps.tuning import Tuned, affordable, learned_bins, set_aside
 from conformal_cli.kinds.table import task_of
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Recipe
@@ -20,30 +23,40 @@ _FOLDS = 4
 _ENOUGH_TO_JUDGE = 10_000
 
 
-def choose(recipe: Recipe, sample: Sample, options: CalibrateOptions) -> tuple[Recipe, str]:
+def tune(plan: Plan, methods: Comparable, options: CalibrateOptions, run: Run) -> Tuned:
+    """Set rows aside, and learn from them whatever the recipe leaves open."""
+    tuned = set_aside(plan, run, methods.tuning_share(plan.recipe))
+    if tuned.sample is None:
+        return tuned
+    if plan.recipe.method != AUTO_METHOD:
+        return tuned.with_recipe(methods.learn(tuned.recipe, tuned.sample.rows))
+    sample = affordable(tuned.sample, plan.recipe, options)
+    recipe, choice = _choose(methods, learned_bins(plan.recipe, plan.bins, sample.rows), sample, options.alpha)
+    return replace(tuned, sample=sample, choice=choice).with_recipe(methods.learn(recipe, sample.rows))
+
+
+def _choose(methods: Comparable, recipe: Recipe, sample: Sample, alphas: Sequence[float]) -> tuple[Recipe, str]:
     """The best recipe on the tuning rows, and why."""
-    task = task_of(recipe)
     rows = sample.rows
-    default, *others = task.candidates(sample, options.keep_scores)
+    default, *others = methods.candidates(recipe, sample)
     kept = f"kept the default, {default.name}"
     if rows.count < FEWEST_TRIALS:
-        return task_of(default.recipe).tuned(
-            rows, options
-        ), f"{kept}: {rows.count} tuning rows are too few to choose by"
-    candidates = [default, *(other for other in others if _has_rows_for_both_sides(other.recipe, sample, options))]
-    folds = _folds(rows) if any(task_of(candidate.recipe).overfits for candidate in candidates) else [(rows, rows)]
-    costs = np.array([_costs_in_folds(candidate.recipe, folds, options) for candidate in candidates])
+        return default.recipe, f"{kept}: {rows.count} tuning rows are too few to choose by"
+    others = [other for other in others if _has_rows_for_both_sides(methods, other.recipe, sample, min(alphas))]
+    candidates = [default, *others]
+    folds = _folds(rows) if any(candidate.overfits for candidate in candidates) else [(rows, rows)]
+    costs = np.array([_costs_in_folds(methods, candidate.recipe, folds, alphas) for candidate in candidates])
     # Groups too small for a finite threshold here say nothing about the methods.
     costs = costs[:, np.isfinite(costs[0])]
     if costs.shape[1] < FEWEST_TRIALS:
-        return task_of(default.recipe).tuned(rows, options), f"{kept}: the groups have too few tuning rows to choose by"
+        return default.recipe, f"{kept}: the groups have too few tuning rows to choose by"
 
     winner = clear_winner(costs)
     means = costs.mean(axis=1)
     table = "; ".join(f"{candidates[place].name} {means[place]:.4g}" for place in np.argsort(means, kind="stable"))
     verdict = f"chose {candidates[winner].name}" if winner else f"{kept}, as none is clearly better"
-    why = f"{verdict}, by {task.cost_name} on {rows.count:,} tuning rows: {table}"
-    return task_of(candidates[winner].recipe).tuned(rows, options), "; ".join(filter(None, [why, task.not_tried()]))
+    why = f"{verdict}, by {methods.cost_name} on {rows.count:,} tuning rows: {table}"
+    return candidates[winner].recipe, "; ".join(filter(None, [why, methods.not_tried]))
 
 
 def _folds(rows: Rows) -> list[tuple[Rows, Rows]]:
@@ -53,25 +66,29 @@ def _folds(rows: Rows) -> list[tuple[Rows, Rows]]:
     return [(rows.take(fold_of_row != fold), rows.take(fold_of_row == fold)) for fold in range(count)]
 
 
-def _costs_in_folds(recipe: Recipe, folds: list[tuple[Rows, Rows]], options: CalibrateOptions) -> Array:
-    task = task_of(recipe)
-    return np.concatenate([_costs(task.tuned(learning, options), judged, options.alpha) for learning, judged in folds])
+def _costs_in_folds(
+    methods: Comparable, recipe: Recipe, folds: list[tuple[Rows, Rows]], alphas: Sequence[float]
+) -> Array:
+    costs = [_costs(methods, methods.learn(recipe, learning), judged, alphas) for learning, judged in folds]
+    return np.concatenate(costs)
 
 
-def _costs(recipe: Recipe, rows: Rows, alphas: Sequence[float]) -> Array:
+def _costs(methods: Comparable, recipe: Recipe, rows: Rows, alphas: Sequence[float]) -> Array:
     """Each row's cost, averaged over the levels. Weights and delta would leave too few rows to tell methods apart."""
     if recipe.each:
         # Its linear programs would take long, and hardly change which method is best.
         recipe = recipe.changed(each=False, columns=replace(recipe.columns, by=()), bins={})
         rows = replace(rows, by=())
     unweighted = replace(rows, numbers={role: values for role, values in rows.numbers.items() if role != WEIGHTS})
-    fitted = trial_fit(recipe.changed(delta=None, half_life=None), unweighted, alphas)
+    fitted = methods.fit(recipe.changed(delta=None, half_life=None), unweighted, alphas, unweighted)
     regions = fitted.predict(fitted.cells.placed(unweighted))
-    costs = [fitted.task.costs(region, unweighted, alpha) for region, alpha in zip(regions, fitted.alphas, strict=True)]
+    costs = [
+        methods.costs(recipe, region, unweighted, alpha) for region, alpha in zip(regions, fitted.alphas, strict=True)
+    ]
     return np.mean(costs, axis=0)
 
 
-def _has_rows_for_both_sides(recipe: Recipe, sample: Sample, options: CalibrateOptions) -> bool:
+def _has_rows_for_both_sides(methods: Comparable, recipe: Recipe, sample: Sample, alpha: float) -> bool:
     """A threshold for each side needs more rows than the default, above all under --delta or weights."""
     if len(task_of(recipe).sides) == 1 or recipe.each:
         return True
@@ -79,5 +96,6 @@ def _has_rows_for_both_sides(recipe: Recipe, sample: Sample, options: CalibrateO
     trial_rows = min(sample.rows.count, sample.labelled_in_all - sample.rows.count)
     if not trial_rows:
         return False
-    fitted = trial_fit(recipe, sample.rows.take(np.arange(trial_rows)), [min(options.alpha)])
+    rows = sample.rows.take(np.arange(trial_rows))
+    fitted = methods.fit(recipe, rows, [alpha], rows)
     return any(math.isfinite(entry.threshold) for entry in fitted.threshold.thresholds)

@@ -1,16 +1,14 @@
 """--each: a limit for every combination of values, such that each value alone is covered."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from conformal_cli.core import Array
+from conformal_cli.core import Array, Side
 from conformal_cli.core.calibrators import CellFit, Limit, Scores
 from conformal_cli.core.overlap import OverlappingGroups
 from conformal_cli.core.ranks import rows_of_cells
 from conformal_cli.kinds.cells import Cells, single_values
-from conformal_cli.kinds.task import Task
 from conformal_cli.schema.calibration import Cell
 
 # Stands for a probability of 0, whose logarithm has no end.
@@ -18,25 +16,31 @@ _SMALLEST = 1e-300
 
 
 def fit_each(
-    task: Task[Any, Any], cells: Cells, scores: Scores, row_cells: Array, alphas: Sequence[float]
+    sides: Sequence[Side | None],
+    cells: Cells,
+    scores: Scores,
+    row_cells: Array,
+    alphas: Sequence[float],
+    multiplies: bool,
 ) -> list[CellFit]:
+    """Where the score `multiplies`, it is negative and its ratios matter, so effects are added to its logarithm."""
     memberships = _memberships(cells)
     rows_by_cell = list(rows_of_cells(row_cells, cells.known))
     fits = [CellFit({}) for _ in rows_by_cell]
-    for side in task.sides:
-        values = -np.log(np.maximum(-scores[side], _SMALLEST)) if task.multiplies else scores[side]
+    for side in sides:
+        values = -np.log(np.maximum(-scores[side], _SMALLEST)) if multiplies else scores[side]
         # A truth that no limit can cover counts as far above the others.
         finite = values[np.isfinite(values)]
-        ceiling = -np.log(_SMALLEST) if task.multiplies else 10 * np.abs(finite).max(initial=0) + 1
+        ceiling = -np.log(_SMALLEST) if multiplies else 10 * np.abs(finite).max(initial=0) + 1
         by_cell = [np.minimum(np.sort(values[rows]), ceiling) for rows in rows_by_cell]
         groups = OverlappingGroups(memberships, by_cell)
 
         out_of_reach = [int(np.count_nonzero(scores[side][rows] == np.inf)) for rows in rows_by_cell]
         limits = np.full(cells.known, -np.inf)
         for alpha in sorted(alphas, reverse=True):
-            own = groups.limits(alpha / len(task.sides))
+            own = groups.limits(alpha / len(sides))
             own[own >= ceiling] = np.inf
-            if task.multiplies:
+            if multiplies:
                 own = np.where(own < np.inf, -np.exp(-own), own)
             # Levels stay nested.
             limits = np.maximum(limits, own)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from conformal_cli import limits
+from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.ids import repeats_in
-from conformal_cli.columns.rows import RowReader
 from conformal_cli.core import Array
 from conformal_cli.core.draws import Purpose, stable_order, uniform
 from conformal_cli.core.ranks import bin_edges, exact, rows_needed
@@ -16,17 +16,71 @@ from conformal_cli.core.rows import Rows
 from conformal_cli.io.scan import Run, fold
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.cells import too_many_cells
-from conformal_cli.kinds.method import TUNING
+from conformal_cli.kinds.method import AUTO_METHOD, TUNING
+from conformal_cli.kinds.plan import Plan
+from conformal_cli.kinds.reader import Labels, Reader
 from conformal_cli.kinds.sample import Sample
-from conformal_cli.kinds.task import Task
+from conformal_cli.kinds.table import reader_of
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Recipe
 from conformal_cli.values.keys import Categories
 
+MOST_TUNING_ROWS = 50_000
+_MOST_TUNING_VALUES = 4_000_000
 _ROWS_TO_SPARE = 5
 
 
-def with_own_keys(reader: RowReader, source: Source, run: Run) -> RowReader:
+@dataclass(frozen=True)
+class Tuned:
+    """The rows that were set aside, if any, the recipe as learned from them, and why its method was chosen."""
+
+    finder: Finder
+    recipe: Recipe
+    reader: Reader[Any]
+    sample: Sample | None = None
+    choice: str | None = None
+
+    @property
+    def rows(self) -> Rows | None:
+        return self.sample.rows if self.sample else None
+
+    def with_recipe(self, recipe: Recipe) -> "Tuned":
+        # The columns stay those of the first pass, so that each row has the same key and side of the cut.
+        learned: Any = reader_of(recipe, self.reader.layout, "unused")
+        reader = replace(self.reader, draws=learned.draws, checks=learned.checks)
+        return replace(self, recipe=recipe, reader=reader)
+
+
+def calibration_reader(plan: Plan, keyed: bool = False) -> Reader[Any]:
+    recipe, flags = plan.recipe, plan.finder.flags
+    labels: Labels = "required" if flags.truth is None else "optional"
+    # A lone probability takes its two classes from the labels, unless --classes names them.
+    strict = recipe.columns.shape != "single" or flags.classes is None
+    return replace(reader_of(recipe, recipe.columns, labels, keyed), strict_labels=strict)
+
+
+def tuning_share(recipe: Recipe, learns: bool = False) -> float:
+    """0 unless the kind `learns` something, or a method, bins or a pool are to be chosen."""
+    if learns or recipe.method == AUTO_METHOD or recipe.bins or recipe.pool_rare:
+        return float(recipe.params.get(TUNING.name, TUNING.default))
+    return 0
+
+
+def set_aside(plan: Plan, run: Run, share: float | None = None, most_rows: int | None = None) -> Tuned:
+    """Draw the tuning rows, and learn the edges of any bins from them."""
+    recipe, source = plan.recipe, plan.finder.source
+    reader = calibration_reader(plan)
+    if share is None:
+        share = tuning_share(recipe)
+    if not share:
+        return Tuned(plan.finder, recipe, reader)
+    reader = _with_own_keys(reader, source, run)
+    size = most_rows or min(MOST_TUNING_ROWS, _MOST_TUNING_VALUES // len(recipe.classes or [""]))
+    sample = draw_sample(source, reader, recipe.seed, share, size, run.preliminary())
+    return Tuned(plan.finder, learned_bins(recipe, plan.bins, sample.rows), reader, sample)
+
+
+def _with_own_keys(reader: Reader[Any], source: Source, run: Run) -> Reader[Any]:
     """A reader that gives each row a key: its example, its id or, if any id repeats, its place in the input."""
     layout = reader.layout
     if layout.example is None and layout.key and repeats_in(source, layout.key, run):
@@ -59,9 +113,9 @@ def _joined(pieces: Sequence[_Drawn], size: int, by: Sequence[str]) -> _Drawn:
     return _Drawn(whole, np.concatenate([piece.draws for piece in pieces])).thinned(size, cut)
 
 
-def draw_sample(source: Source, reader: RowReader, seed: int, share: float, size: int, run: Run) -> Sample:
+def draw_sample(source: Source, reader: Reader[Any], seed: int, share: float, size: int, run: Run) -> Sample:
     def draw(chunk: Chunk) -> list[_Drawn]:
-        rows = reader.read(chunk)
+        rows = chunk.checked(reader.extract)
         least = {role: float(values.min(initial=np.inf)) for role, values in rows.numbers.items()}
         rows = rows.with_labels()
         assert rows.keys is not None
@@ -84,14 +138,14 @@ def draw_sample(source: Source, reader: RowReader, seed: int, share: float, size
     return replace(drawn.sample, rows=drawn.sample.rows.take(order))
 
 
-def affordable(sample: Sample, task: Task[Any, Any], options: CalibrateOptions) -> Sample:
+def affordable(sample: Sample, recipe: Recipe, options: CalibrateOptions) -> Sample:
     """`auto` may take more than the usual share to choose by, but not where that would leave too few to calibrate."""
     needed = rows_needed(exact(min(options.alpha)) / 2, options.delta)
     enough_left = sample.labelled_in_all - sample.rows.count >= _ROWS_TO_SPARE * needed
-    if enough_left or TUNING.name in task.recipe.params or sample.cut <= float(TUNING.default):
+    if enough_left or TUNING.name in recipe.params or sample.cut <= float(TUNING.default):
         return sample
     assert sample.rows.keys is not None
-    drawn = _Drawn(sample, uniform(task.recipe.seed, Purpose.TUNING, sample.rows.keys))
+    drawn = _Drawn(sample, uniform(recipe.seed, Purpose.TUNING, sample.rows.keys))
     return drawn.thinned(sample.rows.count, float(TUNING.default)).sample
 
 

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from conformal_cli.core import Array, bets
+from conformal_cli.core import Array, Side, bets
 from conformal_cli.core.calibrators import RESIDUALS, CellFit, Scores, SortedScores
 from conformal_cli.core.draws import thinned
 from conformal_cli.core.ranks import rows_of_cells
 from conformal_cli.core.tracking import window_sample, window_size
 from conformal_cli.kinds.cells import Cells
-from conformal_cli.kinds.task import Task
 from conformal_cli.schema.calibration import Calibration, Edges, Entry, Recipe, ScoreList
 from conformal_cli.schema.document import FORMAT_VERSION
 
@@ -32,31 +31,29 @@ def stops_adapting(recipe: Recipe) -> str | None:
     return next((name for name, given in options.items() if given), None)
 
 
-def has_windows(task: Task[Any, Any]) -> bool:
-    """Whether the file holds a sample of each cell's scores, for `adapt` to start from."""
-    weighted = task.recipe.half_life is not None or task.recipe.columns.weight is not None
-    return task.adapts and not task.tracks_logarithm and not weighted and not stops_adapting(task.recipe)
-
-
-def as_threshold(task: Task[Any, Any], cells: Cells, fits: Sequence[CellFit]) -> Calibration:
+def as_entries(cells: Cells, fits: Sequence[CellFit]) -> list[Entry]:
     entries = []
     for cell, fit in zip(cells.calibrated, fits, strict=True):
         naming = cells.naming(cell)
         for (alpha, side), limit in fit.limits.items():
-            shown = task.shown(limit.value)
             entries.append(
-                Entry(side=side, alpha=alpha, n=limit.n, rank=limit.rank, draw=limit.draw, **naming, **shown)
+                Entry(
+                    side=side, alpha=alpha, n=limit.n, rank=limit.rank, draw=limit.draw, threshold=limit.value, **naming
+                )
             )
-    entries.sort(key=lambda entry: -entry.alpha)
-    recipe = {name: getattr(task.recipe, name) for name in Recipe.__struct_fields__}
-    return Calibration(format_version=FORMAT_VERSION, thresholds=entries, guarantee="", **recipe)
+    return sorted(entries, key=lambda entry: -entry.alpha)
 
 
-def score_lists(task: Task[Any, Any], cells: Cells, fits: Sequence[CellFit]) -> list[ScoreList]:
+def as_threshold(recipe: Recipe, entries: list[Entry]) -> Calibration:
+    fields = {name: getattr(recipe, name) for name in Recipe.__struct_fields__}
+    return Calibration(format_version=FORMAT_VERSION, thresholds=entries, guarantee="", **fields)
+
+
+def score_lists(sides: Sequence[Side | None], cells: Cells, fits: Sequence[CellFit]) -> list[ScoreList]:
     return [
         _as_list(fit.sorted_scores[side], side=side, **cells.naming(cell))
         for cell, fit in enumerate(fits)
-        for side in task.sides
+        for side in sides
     ]
 
 
@@ -73,12 +70,14 @@ def _as_list(scores: SortedScores, **naming: Any) -> ScoreList:
     return ScoreList(values=scores.values.tolist(), weights=weights, **naming)
 
 
-def window_lists(task: Task[Any, Any], cells: Cells, scores: Scores, row_cells: Array, alpha: float) -> list[ScoreList]:
-    size = min(window_size(alpha / len(task.sides)), max(_WINDOW_BUDGET // cells.known, _SMALLEST_WINDOW))
+def window_lists(
+    sides: Sequence[Side | None], cells: Cells, scores: Scores, row_cells: Array, alpha: float, seed: int
+) -> list[ScoreList]:
+    size = min(window_size(alpha / len(sides)), max(_WINDOW_BUDGET // cells.known, _SMALLEST_WINDOW))
     windows = []
     for cell, rows in enumerate(rows_of_cells(row_cells, cells.known)):
-        for side in task.sides:
-            ordered = np.sort(thinned(scores[side][rows], task.recipe.seed))
+        for side in sides:
+            ordered = np.sort(thinned(scores[side][rows], seed))
             if len(ordered):
                 windows.append(ScoreList(side=side, values=window_sample(ordered, size), **cells.naming(cell)))
     return windows

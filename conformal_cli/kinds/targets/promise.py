@@ -4,25 +4,28 @@ from typing import Any
 
 from conformal_cli.columns.target_lists import target_names
 from conformal_cli.errors import abridged
-from conformal_cli.kinds.intervals.promise import IntervalPromise
-from conformal_cli.kinds.promise import Promise
-from conformal_cli.kinds.targets.task import TargetsTask
+from conformal_cli.kinds.intervals.promise import intervals_widening
+from conformal_cli.kinds.promise import (
+    EACH_GROUP,
+    each_example_counts_once,
+    promised_share,
+    usual_guarantee,
+)
+from conformal_cli.kinds.targets.stored import target_recipes
+from conformal_cli.schema.calibration import Calibration
 
 _PLACES = {None: "in their intervals", "upper": "at most their upper bounds", "lower": "at least their lower bounds"}
 
 
-class TargetsPromise(Promise):
-    task: TargetsTask
-    unseen_effect = IntervalPromise.unseen_effect
-    starved_effect = IntervalPromise.starved_effect
+def targets_guarantee(threshold: Calibration, adapting: bool) -> str:
+    subject = f"The true values of {abridged(target_names(threshold.columns))}"
+    claim = f"{subject} are all {_PLACES[threshold.side]} at once for {promised_share(threshold, adapting)} of new rows"
+    return usual_guarantee(threshold, adapting, claim, EACH_GROUP, each_example_counts_once(threshold))
 
-    def claim(self, levels: str, bound: str) -> str:
-        subject = f"The true values of {abridged(target_names(self.recipe.columns))}"
-        return f"{subject} are all {_PLACES[self.recipe.side]} at once for {bound} {levels} of new rows"
 
-    def widening(self) -> list[dict[str, Any]]:
-        return [
-            effect | {"feature": f"{effect['feature']} (for {name})"}
-            for name, task in zip(target_names(self.recipe.columns), self.task.targets, strict=True)
-            for effect in IntervalPromise(task).widening()
-        ]
+def targets_widening(threshold: Calibration) -> list[dict[str, Any]]:
+    return [
+        effect | {"feature": f"{effect['feature']} (for {name})"}
+        for name, recipe in zip(target_names(threshold.columns), target_recipes(threshold), strict=True)
+        for effect in intervals_widening(recipe)
+    ]

@@ -7,15 +7,16 @@ from conformal_cli.core.ranks import runs_by_value
 from conformal_cli.core.rows import Rows
 from conformal_cli.kinds.fitted import Fitted, cells_of_rows
 from conformal_cli.kinds.sets.probability_figures import positive_place
+from conformal_cli.kinds.sets.task import SetTask
 from conformal_cli.kinds.venn_abers.isotonic import NOTHING_KNOWN, Steps
-from conformal_cli.kinds.venn_abers.task import VennAbersTask
+from conformal_cli.kinds.venn_abers.task import positive_probability
 from conformal_cli.schema.calibration import Calibration, Cell
 
 
 class VennAbersFitted(Fitted):
-    task: VennAbersTask
+    task: SetTask
 
-    def __init__(self, threshold: Calibration, task: VennAbersTask) -> None:
+    def __init__(self, threshold: Calibration, task: SetTask) -> None:
         super().__init__(threshold, task)
         # By the first cell of their group.
         self._steps: dict[int, Steps] = {}
@@ -25,7 +26,7 @@ class VennAbersFitted(Fitted):
 
     def pair(self, rows: Rows) -> tuple[Array, Array]:
         """The low and the high probability of the positive class."""
-        scores = self.task.positive_probability(rows)
+        scores = positive_probability(self.threshold, rows)
         low = np.empty(rows.count)
         high = np.empty(rows.count)
         for cell, own in runs_by_value(np.broadcast_to(cells_of_rows(rows), rows.count)):

@@ -2,16 +2,22 @@
 
 from conformal_cli.core import Array
 from conformal_cli.core.rows import Rows
+from conformal_cli.io.scan import Run
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.level_columns import written_sets
+from conformal_cli.kinds.plan import Plan
 from conformal_cli.kinds.sets.measure import SetMeasure
+from conformal_cli.kinds.sets.promise import EACH_CLASS
 from conformal_cli.kinds.sets.reader import ClassReader
+from conformal_cli.kinds.sets.task import SetTask
 from conformal_cli.kinds.venn_abers.columns import VennAbersColumns
 from conformal_cli.kinds.venn_abers.fitted import VennAbersFitted
 from conformal_cli.kinds.venn_abers.options import venn_abers_options
 from conformal_cli.kinds.venn_abers.outputs import VennAbersOutputs
-from conformal_cli.kinds.venn_abers.promise import VennAbersPromise
-from conformal_cli.kinds.venn_abers.task import TASK_NAME, VENN_ABERS_METHODS, VennAbersTask
+from conformal_cli.kinds.venn_abers.promise import venn_abers_guarantee, venn_abers_summary
+from conformal_cli.kinds.venn_abers.task import TASK_NAME, VENN_ABERS_METHODS
+from conformal_cli.options import CalibrateOptions
+from conformal_cli.schema.calibration import Calibration
 
 
 class VennAbersMeasure(SetMeasure):
@@ -21,16 +27,26 @@ class VennAbersMeasure(SetMeasure):
         return self.fitted.merged(*self.fitted.pair(prepared))
 
 
+def _calibrate(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
+    from conformal_cli.kinds.venn_abers.calibrating import calibrate_venn_abers
+
+    return calibrate_venn_abers(plan, options, run)
+
+
 VENN_ABERS = Kind(
     name=TASK_NAME,
     title="The method for binary probabilities",
     methods=VENN_ABERS_METHODS,
     options=venn_abers_options,
-    task=VennAbersTask,
+    task=SetTask,
     columns=VennAbersColumns,
     reader=ClassReader.of,
     outputs=VennAbersOutputs,
-    promise=VennAbersPromise,
+    calibrate=_calibrate,
+    guarantee=venn_abers_guarantee,
+    unseen_effect=lambda threshold: "every class, and probabilities from 0 to 1",
+    averaged_over=EACH_CLASS,
+    summary=venn_abers_summary,
     written=written_sets,
     measure=VennAbersMeasure,
     report_kinds=(),

@@ -1,0 +1,261 @@
+"""Calibrating sets: learn a temperature or clusters, score the true classes, take ranks, and certify routing."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from conformal_cli.columns.ids import count_repeats
+from conformal_cli.core import Array
+from conformal_cli.core.calibrators import Scores
+from conformal_cli.core.draws import Purpose
+from conformal_cli.core.evidence import divergence
+from conformal_cli.core.membership import Sets
+from conformal_cli.core.ranks import exact, rows_needed
+from conformal_cli.core.rows import Rows
+from conformal_cli.errors import abridged, quoted
+from conformal_cli.io.scan import Run
+from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.kinds.plan import Plan
+from conformal_cli.kinds.promise import units_of
+from conformal_cli.kinds.sample import Candidate, Sample
+from conformal_cli.kinds.scored import Scored
+from conformal_cli.kinds.sets.learning import cluster_classes, fit_temperature
+from conformal_cli.kinds.sets.methods import SET_METHODS, SetMethod, for_pooled_classes
+from conformal_cli.kinds.sets.promise import never_covered
+from conformal_cli.kinds.sets.routing import covered_rows, learn_auto_lane
+from conformal_cli.kinds.sets.task import CLUSTERS, TEMPERATURE, SetTask
+from conformal_cli.kinds.steps.choosing import tune
+from conformal_cli.kinds.steps.fitting import Fit, by_rank, finish, split_conformal
+from conformal_cli.kinds.steps.review import OutOfReach, require_enough_rows
+from conformal_cli.kinds.steps.scoring import scan_scores, score_rows, with_scores
+from conformal_cli.kinds.steps.tuning import Tuned, tuning_share
+from conformal_cli.kinds.table import method_of
+from conformal_cli.options import CalibrateOptions
+from conformal_cli.schema.calibration import Calibration, Recipe
+
+_MOST_UNSCORED_LABELS = 1000
+_MANY_TIES = 0.01
+_FAR_BELOW = 0.1
+_SLAB = 2**18
+
+
+def calibrate_sets(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
+    tuned = tune(plan, SetComparison(options), options, run)
+    scored = score_rows(tuned, partial(score_sets, set_task(tuned.recipe), options), options, run)
+    if ids_should_break_ties(scored):
+        tuned = tuned.with_recipe(tuned.recipe.changed(draws="id"))
+        scored = score_again(tuned, partial(score_sets, set_task(tuned.recipe), options), scored, run)
+    task = set_task(tuned.recipe)
+    fit = fit_sets(task, scored, options.alpha, tuned.rows, options.keep_scores).with_windows()
+    fitted = Fitted(fit.threshold, task)
+    covered = review_sets(fit, fitted, run)
+    return finish_sets(tuned, fit, fitted, covered, options, run)
+
+
+def set_task(recipe: Recipe) -> SetTask:
+    return SetTask(recipe, method_of(recipe))
+
+
+# Learning, and trying the methods
+
+
+class SetComparison:
+    cost_name = "mean set size"
+    cost_figure = "mean_set_size"
+    not_tried: str | None = None
+
+    def __init__(self, options: CalibrateOptions) -> None:
+        self._options = options
+
+    def candidates(self, recipe: Recipe, sample: Sample) -> list[Candidate]:
+        return set_candidates(recipe, SET_METHODS)
+
+    def tuning_share(self, recipe: Recipe) -> float:
+        asked = self._options.clustered or self._options.max_auto_error is not None
+        learns = method_of(recipe).learn is not None or recipe.params.get(TEMPERATURE.name) == "fit"
+        return tuning_share(recipe, asked or learns)
+
+    def learn(self, recipe: Recipe, tuning: Rows) -> Recipe:
+        """With no tuning rows, each learned thing takes its neutral value."""
+        assert tuning.label is not None
+        if (learn := method_of(recipe).learn) is not None:
+            recipe = recipe.with_learned(learn(tuning))
+        if recipe.params.get(TEMPERATURE.name) == "fit":
+            temperature = 1.0
+            if tuning.probs is not None and (tuning.label >= 0).any():
+                temperature = fit_temperature(tuning.probs, tuning.label, recipe.columns.logits)
+            recipe = recipe.changed(params=recipe.params | {TEMPERATURE.name: temperature})
+        if not self._options.clustered:
+            return recipe
+        scores = set_task(recipe).scores(tuning, Purpose.CALIBRATION)[None]
+        wanted = int(recipe.params[CLUSTERS.name]) if CLUSTERS.name in recipe.params else None
+        fewest_rows = rows_needed(exact(max(self._options.alpha)))
+        clusters = cluster_classes(scores, tuning.label, len(recipe.classes or ()), fewest_rows, wanted)
+        return recipe.changed(clusters=clusters.tolist())
+
+    def fit(self, recipe: Recipe, rows: Rows, alphas: Sequence[float], tuning: Rows) -> Fitted:
+        task = set_task(recipe)
+        scored = scored_classes(recipe, rows, task.scores(rows, Purpose.CALIBRATION))
+        return Fitted(fit_sets(task, scored, alphas, tuning).threshold, task)
+
+    def costs(self, recipe: Recipe, region: Sets, rows: Rows, alpha: float) -> Array:
+        return region.sizes
+
+    def figures(self, recipe: Recipe, region: Sets, rows: Rows, alpha: float) -> dict[str, Array]:
+        assert rows.label is not None
+        return figures_of_sets(region, rows.label)
+
+
+def set_candidates(recipe: Recipe, offered: Mapping[str, SetMethod]) -> list[Candidate]:
+    names = map(for_pooled_classes, offered) if recipe.per_class and recipe.pool_rare else offered
+    methods = [offered[name] for name in dict.fromkeys(names) if not offered[name].ordered]
+    candidates = [Candidate.of(recipe, method, {}) for method in methods]
+    candidates += [Candidate.of(recipe, method, params) for method in methods for params in method.variants]
+    if TEMPERATURE.name not in recipe.params and not recipe.columns.partial:
+        candidates.append(Candidate.of(recipe, methods[0], {TEMPERATURE.name: "fit"}))
+    return candidates
+
+
+def figures_of_sets(sets: Sets, truth: Array) -> dict[str, Array]:
+    return {"coverage": sets.hold(truth), "mean_set_size": sets.sizes, "singleton_rate": sets.sizes == 1}
+
+
+# Scoring
+
+
+def score_sets(task: SetTask, options: CalibrateOptions, rows: Rows) -> Scored:
+    rows = rows.with_labels()
+    scored = scored_classes(task.recipe, rows, task.scores(rows, Purpose.CALIBRATION))
+    if options.max_auto_error is not None:
+        assert rows.label is not None
+        scored.extras.update(decisions(rows, rows.label))
+    return scored
+
+
+def scored_classes(recipe: Recipe, rows: Rows, scores: Scores) -> Scored:
+    """With each row's class, and what its draw follows."""
+    scored = with_scores(recipe, rows, scores, rows.output)
+    if rows.label is not None and recipe.classes:
+        scored.extras["label"] = rows.label.astype(np.int16 if len(recipe.classes) < 2**15 else np.int32)
+    if recipe.randomised and rows.draw_keys is not None:
+        scored.extras["draw_keys"] = rows.draw_keys
+    return scored
+
+
+def decisions(rows: Rows, truth: Array) -> dict[str, Array]:
+    """What routing needs of each row. A `truth` is negative where no set can hold it."""
+    top_class = rows.top_class.astype(np.int32)
+    return {"top_class": top_class, "wrong": (top_class != truth) | (truth < 0)}
+
+
+def ids_should_break_ties(scored: Scored) -> bool:
+    """Rows with equal outputs share a draw, and so over-cover. Where that is common, ids give each row its own."""
+    every_row_has_one = sum(map(len, scored.ids)) >= scored.count and not scored.repeated_ids
+    if "draw_keys" not in scored.extras or not every_row_has_one:
+        return False
+    return count_repeats([scored.extras["draw_keys"]]) > _MANY_TIES * scored.count
+
+
+def score_again(tuned: Tuned, score: Callable[[Rows], Scored], earlier: Scored, run: Run) -> Scored:
+    """The rows have been checked and counted already."""
+    return replace(scan_scores(tuned, score, run.preliminary()), agreement=earlier.agreement)
+
+
+# Limits
+
+
+def fit_sets(
+    task: SetTask, scored: Scored, alphas: Sequence[float], tuning: Rows | None, keep_scores: bool = False
+) -> Fit:
+    calibrator = by_rank(task.recipe, scored, task.sides, keep_scores, task.method.slack_unit)
+    fit = split_conformal(task.recipe, scored, task.sides, calibrator, alphas, tuning, task.method.multiplies)
+    return in_stored_form(task, fit.with_stored_scores() if keep_scores else fit)
+
+
+def in_stored_form(task: SetTask, fit: Fit) -> Fit:
+    return fit.with_keys(
+        thresholds=[entry.changed(**task.shown(entry.threshold)) for entry in fit.threshold.thresholds]
+    )
+
+
+def finish_sets(
+    tuned: Tuned, fit: Fit, fitted: Fitted, covered: int, options: CalibrateOptions, run: Run
+) -> Calibration:
+    threshold = with_covered(finish(tuned, fit, fitted.task.watched(fit.scored.scores), run), tuned, covered)
+    if options.max_auto_error is not None and tuned.rows is not None:
+        threshold = threshold.changed(auto_lane=learn_auto_lane(fit, fitted, tuned.rows, options.max_auto_error))
+    unscored = sorted(label for label, _ in fit.scored.unknown_labels.most_common(_MOST_UNSCORED_LABELS))
+    return threshold.changed(columns=replace(threshold.columns, unscored_labels=tuple(unscored)))
+
+
+def with_covered(threshold: Calibration, tuned: Tuned, covered: int) -> Calibration:
+    """By this count `report` knows these rows again, if it judges them all by the same limits and draws."""
+    same_draws = (not threshold.randomised or threshold.draws == "output") and not threshold.breaks_ties
+    if tuned.sample is not None or threshold.columns.weight is not None or not same_draws:
+        return threshold
+    return threshold.changed(provenance=threshold.provenance.changed(covered=covered))
+
+
+# Review
+
+
+def review_sets(fit: Fit, fitted: Fitted, run: Run) -> int:
+    """Refuse sets that are of no use, and warn of surprises. Returns how many rows the loosest level covers."""
+    threshold, scored = fit.threshold, fit.scored
+    _review_unknown_labels(fit, run)
+    by_class = threshold.per_class or threshold.clusters
+    effect = "Such a class is in every set" if by_class else "Their sets hold every class"
+    require_enough_rows(fit, units_of(threshold), effect, run)
+    covered = covered_rows(fit, fitted)
+    if "label" in scored.extras and not threshold.per_class:
+        _warn_of_weak_classes(threshold, scored.extras["label"], covered, run)
+    if scored.preview is not None and threshold.columns.score_column is None:
+        _warn_of_full_sets(fitted, scored.preview, run)
+    return int(covered.sum())
+
+
+def _review_unknown_labels(fit: Fit, run: Run) -> None:
+    if not fit.scored.unknown_labels:
+        return
+    problem = never_covered(fit.scored.unknown_labels)
+    # Users' labels may hold braces.
+    described = problem.replace("{", "{{").replace("}", "}}") + ". That is {share} of the rows"
+    OutOfReach(described, "Add the columns, or check --label", from_lists=False).review(fit, run)
+    run.warn(problem)
+
+
+def _warn_of_full_sets(fitted: Fitted, preview: Rows, run: Run) -> None:
+    for alpha, sets in zip(fitted.alphas, fitted.predict(fitted.cells.placed(preview)), strict=True):
+        if (sets.sizes == len(fitted.threshold.classes or ())).all():
+            run.warn(
+                f"at alpha {alpha:g} every set holds every class, which says nothing. The model is too weak or "
+                "its scores too tied for this level: raise --alpha, or see what `conformal compare` finds"
+            )
+
+
+def _warn_of_weak_classes(threshold: Calibration, labels: Array, covered: Array, run: Run) -> None:
+    classes = threshold.classes or []
+    target = 1 - threshold.alphas[0]
+    # A line for each class after one for unknown labels, of the rows missed and covered.
+    counts = np.zeros((len(classes) + 1, 2), np.int64)
+    # In parts, since bincount widens all that it is given to eight bytes a row.
+    for start in range(0, len(labels), _SLAB):
+        part = slice(start, start + _SLAB)
+        places = (labels[part].astype(np.intp) + 1) * 2 + covered[part]
+        counts += np.bincount(places, minlength=counts.size).reshape(-1, 2)
+    rows = counts[1:].sum(axis=1)
+    hits = counts[1:, 1]
+    coverage = hits / np.maximum(rows, 1)
+    # Hoeffding's bound, so that among many classes none is named for bad luck alone.
+    surprise = rows * divergence(coverage, target)
+    weak = np.flatnonzero((coverage < target - _FAR_BELOW) & (surprise > np.log(100 * len(classes))))
+    if not len(weak):
+        return
+    worst_first = weak[np.argsort(coverage[weak], kind="stable")]
+    named = [f"{quoted(classes[place])} ({hits[place]:,} of {rows[place]:,})" for place in worst_first]
+    run.warn(
+        f"coverage is far below {target * 100:g}% for the class {abridged(named, 5)}. The promise is an average; "
+        "--per-class makes it hold for each class, and --pool-rare then keeps the sets small"
+    )
