@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import singledispatch
 
 import numpy as np
 
 from conformal_cli import checks
 from conformal_cli.checks import Agreement
 from conformal_cli.core import Array
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import NOT_READ, ClassRows, ItemRows, NumberRows, Rows
 from conformal_cli.io.source import Chunk
 from conformal_cli.roles import PRED
 
@@ -20,18 +21,25 @@ _FIRST_LOOK = 256
 _PARTS = 1_000_000
 
 
+@singledispatch
 def agreement_of(rows: Rows) -> Agreement | None:
-    """For labelled rows. None where the model gives no answer of its own."""
-    if rows.probs is not None and rows.marks is not None:
-        return checks.item_agreement(rows.probs, rows.marks)
-    if rows.lists is not None and rows.listed_at is not None:
-        label_is_top = (rows.listed_at >= 0) & (rows.listed_at == rows.top_class)
-        return checks.list_agreement(rows.lists.top, rows.lists.reduced(np.add, rows.lists.probs), label_is_top)
-    if rows.probs is not None and rows.label is not None:
-        return checks.class_agreement(rows.probs, rows.label)
-    if PRED.name in rows.numbers and rows.label is not None:
-        return checks.number_agreement(rows.numbers[PRED.name], rows.label)
+    """For labelled rows. None where the model gives no answer of its own, or that answer is not at hand."""
     return None
+
+
+@agreement_of.register
+def _of_classes(rows: ClassRows) -> Agreement | None:
+    return None if rows.probs is NOT_READ else checks.class_agreement(rows.probs, rows.label)
+
+
+@agreement_of.register
+def _of_items(rows: ItemRows) -> Agreement | None:
+    return None if rows.probs is NOT_READ else checks.item_agreement(rows.probs, rows.marks)
+
+
+@agreement_of.register
+def _of_numbers(rows: NumberRows) -> Agreement | None:
+    return checks.number_agreement(rows.numbers[PRED.name], rows.label) if PRED.name in rows.numbers else None
 
 
 def note_agreement(chunk: Chunk, label: str, rows: Rows) -> None:
@@ -43,7 +51,6 @@ def note_agreement(chunk: Chunk, label: str, rows: Rows) -> None:
 
 def count_agreement(chunk: Chunk, label: str, rows: Rows, among: Callable[[Array], Agreement | None]) -> None:
     """`among` judges the rows at some places. One error settles it, and the first rows nearly always have one."""
-    assert rows.labelled is not None
     agreement = among(np.flatnonzero(rows.labelled[:_FIRST_LOOK]))
     if agreement is not None and not agreement.errors and rows.count > _FIRST_LOOK:
         agreement = among(np.flatnonzero(rows.labelled))

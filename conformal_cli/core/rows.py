@@ -78,6 +78,11 @@ class Rows:
         return summary(self.numbers, self.count)
 
     @property
+    def output_size(self) -> int:
+        """How many numbers the model gave for all the rows, where that grows with the number of classes."""
+        return self.count
+
+    @property
     def top_class(self) -> Array:
         """Each row's likeliest class. In a list, that is its place, or -1 if the list is empty."""
         return self.lists.top_places if self.probs is None else top_classes(self.probs)
@@ -96,6 +101,10 @@ class ClassRows(Rows):
     probs: Array = NOT_READ
     # Ready-made nonconformity scores.
     given_scores: Array | None = None
+
+    @property
+    def output_size(self) -> int:
+        return 0 if self.probs is NOT_READ else self.probs.size
 
 
 @dataclass(kw_only=True)
@@ -116,6 +125,10 @@ class ItemRows(Rows):
     probs: Array = NOT_READ
     marks: Array = NOT_READ
 
+    @property
+    def output_size(self) -> int:
+        return self.probs.size
+
 
 @dataclass(kw_only=True)
 class ScoreRows(Rows):
@@ -124,6 +137,12 @@ class ScoreRows(Rows):
     score: Array = NOT_READ
     # Of shape (1, rows).
     marks: Array = NOT_READ
+
+
+def as_type(rows: Rows, to: type[X], **changes: Any) -> X:
+    """With the fields that both types have, and `changes`."""
+    shared = {spec.name for spec in fields(to)} & {spec.name for spec in fields(rows)}
+    return to(**{name: getattr(rows, name) for name in shared} | changes)
 
 
 def summary(numbers: Mapping[str, Array], count: int) -> Array:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from conformal_cli import limits
+from conformal_cli import checks, limits
+from conformal_cli.columns.evidence import agreement_of
 from conformal_cli.columns.labels import MISSING, LabelReader
 from conformal_cli.columns.log_probabilities import from_logs
 from conformal_cli.columns.probabilities import HIGHEST, NO_LOG_PROBABILITY, probability_request
@@ -19,7 +20,9 @@ from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.lists.candidates import Lists
 from conformal_cli.kinds.reader import Settings, check_labels, read_shared, shared_request
+from conformal_cli.kinds.steps.checking import Findings, backwards, findings_of
 from conformal_cli.layout import Layout
+from conformal_cli.schema.calibration import Recipe
 from conformal_cli.values.arrays import blank, matches, texts, to_arrow, to_numpy
 from conformal_cli.values.keys import Categories, category_keys, integer_keys, match_keys, places_in
 from conformal_cli.values.text import as_text, decoded
@@ -47,6 +50,10 @@ class ListRows(Rows):
     lists: Lists = NOT_READ
     # The place of each row's truth in its list, or -1.
     listed_at: Array = NOT_READ
+
+    @property
+    def output_size(self) -> int:
+        return len(self.lists.probs)
 
 
 @dataclass(frozen=True)
@@ -186,3 +193,22 @@ def _plain_numbers(spellings: pa.Array) -> Array | None:
     if numbers.min(initial=0) < 0 or int(numbers.max(initial=0)) > _HIGHEST_CODE:
         return None
     return numbers.astype(np.int32, copy=False)
+
+
+# For the named checks
+
+
+@agreement_of.register
+def _list_agreement(rows: ListRows) -> checks.Agreement | None:
+    if rows.lists is NOT_READ:
+        return None
+    lists = rows.lists
+    label_is_top = (rows.listed_at >= 0) & (rows.listed_at == lists.top_places)
+    return checks.list_agreement(lists.top, lists.reduced(np.add, lists.probs), label_is_top)
+
+
+@findings_of.register
+def _list_findings(rows: ListRows, recipe: Recipe) -> Findings:
+    layout, lists = recipe.columns, rows.lists
+    if checks.runs_backwards_within(lists.rows, lists.probs, lists.places == rows.listed_at[lists.rows]):
+        yield backwards(layout.probs, layout.truth_columns, "Check that they are in the order of the candidates")

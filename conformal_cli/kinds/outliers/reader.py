@@ -3,13 +3,17 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from conformal_cli.checks import runs_backwards
 from conformal_cli.columns.labels import LabelReader
 from conformal_cli.core.rows import ScoreRows
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
+from conformal_cli.kinds.outliers.task import DIRECTION
 from conformal_cli.kinds.reader import Settings, check_labels, read_role, read_shared, shared_request
+from conformal_cli.kinds.steps.checking import Findings, backwards, findings_of
 from conformal_cli.layout import Layout
 from conformal_cli.roles import SCORE
+from conformal_cli.schema.calibration import Recipe
 
 
 @dataclass(frozen=True)
@@ -26,3 +30,12 @@ class ScoreReader(Settings[Layout]):
             rows.marks, rows.labelled, _ = LabelReader(self.layout, self.classes).marks(chunk)
             check_labels(self, chunk, rows)
         return rows
+
+
+@findings_of.register
+def _anomaly_findings(rows: ScoreRows, recipe: Recipe) -> Findings:
+    layout = recipe.columns
+    oddness = -rows.score if recipe.params.get(DIRECTION.name) == "low" else rows.score
+    if runs_backwards(oddness[None], rows.marks):
+        remedy = "Check --param direction, and that --positive names the anomalies"
+        yield backwards([layout.score_column], layout.truth_columns, remedy)

@@ -1,12 +1,12 @@
 """Putting rows to the named checks, and their findings into words.
 
-Every kind comes down to class probabilities with a label, numbers with a prediction, or item scores with a 0/1 truth.
+Most kinds' rows are class probabilities with a label, numbers with a prediction, or item scores with a 0/1 truth, and
+are checked here as they come. A kind with rows of another type may register it with `findings_of`.
 """
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from functools import partial, singledispatch
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -24,15 +24,13 @@ from conformal_cli.columns.evidence import (
 )
 from conformal_cli.columns.numbers import raw_numbers
 from conformal_cli.core import Array
-from conformal_cli.core.draws import Purpose
 from conformal_cli.core.ranks import numbered
-from conformal_cli.core.rows import Rows, summary
+from conformal_cli.core.rows import NOT_READ, ClassRows, ItemRows, NumberRows, Rows, as_type, summary
 from conformal_cli.errors import FailedCheck, abridged, counted, listed, quoted
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.level_columns import INTERVAL_LOWER, LevelColumns
-from conformal_cli.kinds.table import task_of
-from conformal_cli.kinds.targets.rows import of_target
+from conformal_cli.kinds.targets.rows import TargetRows
 from conformal_cli.layout import Layout
 from conformal_cli.roles import LOWER, PRED, UPPER
 from conformal_cli.schema.calibration import Calibration, Recipe
@@ -47,15 +45,14 @@ _MOST_SPELLINGS = 3
 
 def sample_of(rows: Rows, chunk: Chunk | None = None) -> Rows:
     """Some labelled rows. A chunk gives fewer the later it comes, so that all their samples stay small together."""
-    values = rows.probs.size if rows.probs is not None else 0 if rows.lists is None else len(rows.lists.probs)
-    most = min(_SAMPLE_ROWS, _SAMPLE_VALUES * rows.count // max(values, 1))
+    most = min(_SAMPLE_ROWS, _SAMPLE_VALUES * rows.count // max(rows.output_size, 1))
     if chunk is not None:
         most = most * rows.count // max(chunk.start + rows.count, 1)
-    needed = Rows(rows.count, rows.numbers, rows.probs, lists=rows.lists, listed_at=rows.listed_at)
-    needed = replace(needed, example=rows.example, label=rows.label, marks=rows.marks, labelled=rows.labelled)
-    needed.features = [column for column in rows.features if isinstance(column, np.ndarray)]
-    needed = needed.with_labels()
-    return needed.take(checks.spread_places(needed.count, most + 1))
+    # Categories would hold on to all the names in their chunk, and so would what a kind adds to number rows.
+    features = [column for column in rows.features if isinstance(column, np.ndarray)]
+    plain_type = NumberRows if isinstance(rows, NumberRows) else type(rows)
+    labelled: Rows = as_type(rows, plain_type, by=(), features=features).with_labels()
+    return labelled.take(checks.spread_places(labelled.count, most + 1))
 
 
 def check_calibration(name: str, recipe: Recipe, samples: Sequence[Rows], run: Run) -> Agreement | None:
@@ -80,30 +77,20 @@ def check_groups(name: str, groups: Iterable[dict[str, str | None] | None], run:
 
 
 def _findings(recipe: Recipe, rows: Rows, run: Run) -> Findings:
-    layout = recipe.columns
     for problem in spelling_problems(run.tally):
         yield NEAR_MATCH, problem
-    for own in layout.per_target:
-        agreement = without_errors(run.tally, own.truth_columns[0])
-        if agreement is not None and checks.too_good(agreement):
-            yield from _too_good(own, agreement, rows)
-    if rows.marks is not None:
-        yield from _items(recipe, rows, rows.marks)
-    elif rows.lists is not None:
-        yield from _lists(layout, rows)
-    elif rows.probs is not None and rows.label is not None:
-        yield from _classes(layout, recipe.classes or [], rows.probs, rows.label)
-    elif layout.score_column is None:
-        targets = [of_target(rows, place) for place in range(len(layout.per_target))]
-        yield from _numbers(layout.per_target, targets)
-        for target in targets:
-            yield from _features([name for name in layout.features if name not in recipe.categories], target)
+    for label in recipe.columns.truth_columns:
+        agreement = without_errors(run.tally, label)
+        # A target that never varies is easy to get right.
+        if agreement and checks.too_good(agreement) and (agreement.expected is not None or np.ptp(rows.output)):
+            yield TOO_GOOD, _no_errors(recipe.columns.indicators or [label], agreement)
+    yield from findings_of(rows, recipe)
 
 
-def _too_good(layout: Layout, agreement: Agreement, rows: Rows) -> Findings:
-    # A target that never varies is easy to get right.
-    if agreement.expected is not None or np.ptp(rows.output):
-        yield TOO_GOOD, _no_errors(layout.truth_columns, agreement)
+@singledispatch
+def findings_of(rows: Rows, recipe: Recipe) -> Findings:
+    """What the checks see in a sample of labelled rows."""
+    yield from ()
 
 
 def _no_errors(labels: Sequence[str], agreement: Agreement) -> str:
@@ -114,7 +101,7 @@ def _no_errors(labels: Sequence[str], agreement: Agreement) -> str:
     return f"{listed(labels, 3)} {seen}. Check that it holds the truth, and no copy of the model's output"
 
 
-def _backwards(outputs: Sequence[str | None], labels: Sequence[str], remedy: str) -> tuple[str, str]:
+def backwards(outputs: Sequence[str | None], labels: Sequence[str], remedy: str) -> tuple[str, str]:
     return WORSE_THAN_NOTHING, f"the ranks of {listed(outputs, 3)} run against {listed(labels, 3)}. {remedy}"
 
 
@@ -124,7 +111,12 @@ def _other_order(moved: Mapping[int, int], outputs: Sequence[str], truths: Seque
         yield CLASS_ORDER, f"the model's output shows little skill as it is paired, but {abridged(pairs, 3)}. {remedy}"
 
 
-def _classes(layout: Layout, classes: Sequence[str], probs: Array, labels: Array) -> Findings:
+@findings_of.register
+def _classes(rows: ClassRows, recipe: Recipe) -> Findings:
+    if rows.probs is NOT_READ:
+        return
+    layout, classes = recipe.columns, recipe.classes or []
+    probs, labels = rows.probs, rows.label
     label, known = layout.truth_columns, labels >= 0
     if known.mean() < 0.5:
         yield WORSE_THAN_NOTHING, f"most values of {listed(label)} are none of {listed(classes)}. Check --label"
@@ -136,39 +128,43 @@ def _classes(layout: Layout, classes: Sequence[str], probs: Array, labels: Array
     if len(classes) > 2:
         yield from _other_order(checks.better_class_order(probs, labels), classes, classes, remedy)
     if checks.runs_backwards(probs, labels == np.arange(len(classes))[:, None]):
-        yield _backwards(layout.probs, label, remedy)
+        yield backwards(layout.probs, label, remedy)
 
 
-def _lists(layout: Layout, rows: Rows) -> Findings:
-    lists = rows.lists
-    assert rows.listed_at is not None
-    if checks.runs_backwards_within(lists.rows, lists.probs, lists.places == rows.listed_at[lists.rows]):
-        yield _backwards(layout.probs, layout.truth_columns, "Check that they are in the order of the candidates")
-
-
-def _items(recipe: Recipe, rows: Rows, marks: Array) -> Findings:
-    layout, classes = recipe.columns, recipe.classes or []
-    if rows.probs is None:
-        if checks.runs_backwards(task_of(recipe).scores(rows, Purpose.CALIBRATION)[None][None], marks):
-            remedy = "Check --param direction, and that --positive names the anomalies"
-            yield _backwards([layout.score_column], layout.truth_columns, remedy)
-        return
+@findings_of.register
+def _items(rows: ItemRows, recipe: Recipe) -> Findings:
+    layout, classes, marks = recipe.columns, recipe.classes or [], rows.marks
     if len(marks) > 1 and marks.all():
         yield ONE_CLASS_TRUTH, f"every row has every label in {listed(layout.truth_columns, 3)}. Check --label"
     moved = checks.better_column_order(rows.probs, marks)
     yield from _other_order(moved, classes, classes, "Check --classes, or the columns' names")
     if rows.example is None:
-        backwards = checks.runs_backwards(rows.probs, marks)
+        is_reversed = checks.runs_backwards(rows.probs, marks)
     else:
-        backwards = checks.runs_backwards_within(numbered(rows.example)[0], rows.probs[0], marks[0])
-    if backwards:
+        is_reversed = checks.runs_backwards_within(numbered(rows.example)[0], rows.probs[0], marks[0])
+    if is_reversed:
         remedy = "The highest scores are kept: negate a distance or a rank, or check --positive"
-        yield _backwards(layout.probs, layout.truth_columns, remedy)
+        yield backwards(layout.probs, layout.truth_columns, remedy)
 
 
-def _numbers(layouts: Sequence[Layout], targets: Sequence[Rows]) -> Findings:
+@findings_of.register(NumberRows)
+@findings_of.register(TargetRows)
+def _targets(rows: NumberRows | TargetRows, recipe: Recipe) -> Findings:
+    layout, targets = recipe.columns, _each_target(rows)
+    if layout.score_column is not None:
+        return
+    yield from _numbers(layout.per_target, targets)
+    for target in targets:
+        yield from _features([name for name in layout.features if name not in recipe.categories], target)
+
+
+def _each_target(rows: NumberRows | TargetRows) -> list[NumberRows]:
+    return rows.each if isinstance(rows, TargetRows) else [rows]
+
+
+def _numbers(layouts: Sequence[Layout], targets: Sequence[NumberRows]) -> Findings:
     names = [layout.truth_columns[0] for layout in layouts]
-    truths = np.stack([rows.label for rows in targets if rows.label is not None])
+    truths = np.stack([rows.label for rows in targets])
     roles = targets[0].numbers.keys() & {PRED.name, LOWER.name, UPPER.name}
     for role in sorted(roles):
         moved = checks.better_column_order(np.stack([rows.numbers[role] for rows in targets]), truths)
@@ -187,9 +183,8 @@ def _numbers(layouts: Sequence[Layout], targets: Sequence[Rows]) -> Findings:
             yield from _predictions([layout.lower, layout.upper], layout, middles, outside, labels)
 
 
-def _features(names: Sequence[str], rows: Rows) -> Findings:
+def _features(names: Sequence[str], rows: NumberRows) -> Findings:
     """One that gives the label away would make tiny intervals, and not be there when it is needed."""
-    assert rows.label is not None
     # While methods are compared, the rows hold features that the chosen one may not have.
     for name, values in zip(names, rows.features, strict=False):
         if what := checks.leaked_by(values, rows.output, rows.label):
@@ -206,7 +201,7 @@ def _predictions(outputs: Sequence[str | None], layout: Layout, preds: Array, er
         )
         yield WORSE_THAN_NOTHING, f"{problem}. {remedy}"
     if checks.numbers_run_backwards(preds, errors, labels):
-        yield _backwards(outputs, layout.truth_columns, remedy)
+        yield backwards(outputs, layout.truth_columns, remedy)
 
 
 # After calibration
@@ -216,13 +211,16 @@ def note_written_intervals(
     chunk: Chunk, layout: Layout, rows: Rows, level: LevelColumns, threshold: Calibration | None
 ) -> None:
     """Some libraries name their prediction as the target, and then it passes through `predict` as if it were one."""
-    if level.kind != INTERVAL_LOWER or rows.labelled is None or PRED.name in rows.numbers or chunk.faulty:
+    if level.kind != INTERVAL_LOWER or not isinstance(rows, NumberRows | TargetRows):
+        return
+    targets = _each_target(rows)
+    if not rows.has_labels or PRED.name in targets[0].numbers or chunk.faulty:
         return
     entries = [] if threshold is None else threshold.thresholds
     limits = np.array([entry.threshold for entry in entries if 0 < entry.threshold < math.inf])
     for place, label in enumerate(layout.truth_columns):
         lower, upper = (raw_numbers(chunk, name) for name in level.columns[2 * place : 2 * place + 2])
-        labels = of_target(rows, place).label
+        labels = targets[place].label
         count_agreement(chunk, label, rows, partial(_agreement_at, (lower, upper, labels), limits))
 
 

@@ -4,11 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
-from conformal_cli.core.rows import Rows
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.intervals.reader import NumberReader, NumberSettings
-from conformal_cli.kinds.targets.rows import joined
+from conformal_cli.kinds.targets.rows import TargetRows, joined
 
 
 @dataclass(frozen=True)
@@ -28,5 +27,5 @@ class TargetsReader(NumberSettings):
         numeric = {name for request in requests for name in request.numeric}
         return Request(columns, numeric, requests[0].repetitive)
 
-    def extract(self, chunk: Chunk) -> Rows:
+    def extract(self, chunk: Chunk) -> TargetRows:
         return joined([reader.extract(chunk) for reader in self._readers])

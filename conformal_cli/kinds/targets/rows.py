@@ -1,36 +1,66 @@
-"""The rows of several targets as one `Rows`.
-
-The first target's numbers and label stand where a lone target's would, so that they identify the row wherever rows are
-sampled or counted. Those of the others are among `numbers`, with their place in the key.
-"""
+"""The rows of several targets."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
 
-from conformal_cli.core.rows import Rows
+import numpy as np
+
+from conformal_cli.checks import Agreement
+from conformal_cli.columns.evidence import agreement_of
+from conformal_cli.core import Array
+from conformal_cli.core.lazy import lazy
+from conformal_cli.core.rows import NumberRows, Rows, as_type
 from conformal_cli.roles import REGRESSION_ROLES
 
 LABEL = "label"
 ROLE_NAMES = tuple(role.name for role in REGRESSION_ROLES)
 
 
+@dataclass(kw_only=True)
+class TargetRows(Rows):
+    """A row is labelled if it has every label. The first target's label and output tell rows apart."""
+
+    # Each with only its own numbers and label.
+    targets: list[NumberRows]
+
+    @lazy
+    def output(self) -> Array:
+        return self.targets[0].output
+
+    @property
+    def each(self) -> list[NumberRows]:
+        """The rows of each target, as if it were the only one."""
+        was_float32 = any(own.was_float32 for own in self.targets)
+        return [
+            as_type(self, NumberRows, numbers=own.numbers, label=own.label, was_float32=was_float32)
+            for own in self.targets
+        ]
+
+
+def joined(targets: Sequence[NumberRows]) -> TargetRows:
+    """What the targets share is taken from the first."""
+    alone = [
+        NumberRows(own.count, numbers=own.numbers, label=own.label, was_float32=own.was_float32) for own in targets
+    ]
+    for own in alone:
+        own.numbers = {role: values for role, values in own.numbers.items() if role != "weight"}
+    rows = as_type(targets[0], TargetRows, targets=alone)
+    if rows.has_labels:
+        rows.labelled = reduce(np.logical_and, (own.labelled for own in targets))
+    rows.numbers = {number_key(role, place): v for place, own in enumerate(targets) for role, v in own.numbers.items()}
+    return rows
+
+
+@agreement_of.register
+def _first_target_agreement(rows: TargetRows) -> Agreement | None:
+    return agreement_of(rows.targets[0])
+
+
 def number_key(role: str, place: int) -> str:
     return f"{role} {place}" if place else role
 
 
-def of_target(rows: Rows, place: int) -> Rows:
-    """As an interval task takes them."""
-    numbers = {role: rows.numbers[number_key(role, place)] for role in ROLE_NAMES if role in rows.numbers}
-    label = rows.numbers.get(number_key(LABEL, place)) if place else rows.label
-    return replace(rows, numbers=numbers, label=label)
-
-
-def joined(targets: Sequence[Rows]) -> Rows:
-    rows = targets[0]
-    for place, own in enumerate(targets[1:], 1):
-        rows.numbers |= {number_key(role, place): values for role, values in own.numbers.items()}
-        rows.was_float32 |= own.was_float32
-        if rows.labelled is not None and own.labelled is not None and own.label is not None:
-            rows.numbers[number_key(LABEL, place)] = own.label
-            rows.labelled = rows.labelled & own.labelled
-    return rows
+def of_target(rows: Any, place: int) -> NumberRows:
+    return rows.each[place]
