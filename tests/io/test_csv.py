@@ -171,7 +171,7 @@ def test_values_pass_through_as_written(conformal, threshold, small_chunks, outp
         ('id,pred\n1,"1,234.5"\n2,2 345.5\n', ["row 1", "thousands"]),
         ("id,pred\n1,1e400\n", ["row 1", "'1e400'"]),
         ("id,pred\n1,1e200\n", ["too large"]),
-        ("id,pred\n1,5\n2,6\nTotal,11\n", ["line 4", "totals"]),
+        ("id,pred\n" + "a,5\n" * 20 + "Total,100\n", ["line 22", "totals"]),
         ("pred,pred\n1,2\n", ["more than one column is named 'pred'"]),
         ("id,guess\n1,2\n", ["--pred", "'guess'"]),
         ("", ["is empty"]),
@@ -427,8 +427,21 @@ def test_a_last_row_is_one_of_totals_only_if_it_holds_the_sums(small_chunks):
         small_chunks(size=size)
         assert "totals" in outcome("a.csv", "id,pred\n", ["1,2.5"] * 40 + ["Total,100"])
         assert len(outcome("a.csv", "id,pred\n", ["1,2.5"] * 40 + ["Total,99"])) == 41
-    assert "totals" in outcome("a.csv", "id;pred;site\n", ["1;2,5;a", "2;1,25;b", "Sum:;3,75;"])
-    assert len(outcome("a.csv", "id,pred\n", ["Shell,2.5", "Total,2.5"])) == 2
+    assert "totals" in outcome("a.csv", "id;pred;site\n", ["1;2,5;a", "2;1,25;b"] * 10 + ["Sum:;37,5;"])
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["BP,2,2", "Shell,3,3", "Total,5,5"],
+        ["BP,0,0"] * 40 + ["Shell,1,1", "Total,1,1"],
+        ["BP,1,1", "Shell,-1,-1"] * 20 + ["Total,0,0"],
+        ["BP,100,100"] * 40 + ["Total,4000,4001"],
+    ],
+    ids=["few rows", "mostly zeros", "rows that cancel out", "one sum is not exact"],
+)
+def test_a_company_called_total_is_a_row(rows):
+    assert len(outcome("a.csv", "company,y,pred\n", rows)) == len(rows)
 
 
 def test_a_printed_list_is_a_set_whatever_its_neighbours_are():

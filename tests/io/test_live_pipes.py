@@ -87,5 +87,5 @@ def test_later_lines_that_agree_are_read(impatient, first, rest, reading):
 
 
 def test_totals_after_a_pause_are_no_row(impatient):
-    with paused("id,pred\na,2.5\nb,1\n", "Total,3.5\n") as decoded:
+    with paused("id,pred\n" + "a,2.5\nb,1\n" * 10, "Total,35\n") as decoded:
         assert "totals" in decoded[-1].broken[0].reason

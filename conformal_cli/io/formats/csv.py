@@ -28,6 +28,7 @@ from conformal_cli.values.arrays import as_batch, blank, empty_batch, literal, m
 from conformal_cli.values.text import parse_numbers
 
 _TOTAL = rb'[ "]*((grand )?totals?|sum):?[ "]*'
+_FEWEST_SUMMED = 20
 
 _RUN_LINE = re.compile(rb"\s*\S+[ \t]+Q0[ \t]+\S+[ \t]+\d+[ \t]+\S+[ \t]+\S+[ \t]*(?![^\r\n])")
 _QRELS_LINE = re.compile(rb"\s*\S+[ \t]+\S+[ \t]+\S+[ \t]+-?\d+[ \t]*(?![^\r\n])")
@@ -195,7 +196,7 @@ class CsvReader:
         return rows, np.array(lines), broken
 
     def _ends_in_totals(self, data: bytes, records: Records) -> bool:
-        """Whether the last record is called Total, and each of its numbers is the sum of those above it.
+        """Whether the last record is called Total, and each of its numbers is the sum of those above it, beyond chance.
 
         Only the first piece and the last are at hand, so the totals of a file with more pieces pass as a row.
         """
@@ -211,9 +212,9 @@ class CsvReader:
         rows = [cells[1:] for cells, _ in split_records(text, delimiter, "standard", padded=True)]
         decimal = self.dialect.decimal or "."
         columns = [parse_numbers(texts(cells), decimal)[0] for cells in zip_longest(*rows, fillvalue="")]
-        summed = [numbers for numbers in columns if np.isfinite(numbers[-1]) and np.isfinite(numbers).sum() > 2]
-        # A sheet may show its numbers rounded.
-        return bool(summed) and all(np.isclose(numbers[-1], np.nansum(numbers[:-1]), rtol=1e-3) for numbers in summed)
+        summed = [(np.nan_to_num(numbers[:-1]), numbers[-1]) for numbers in columns if np.isfinite(numbers[-1])]
+        are_sums = all(np.isclose(total, above.sum(), rtol=1e-9, atol=1e-9) for above, total in summed)
+        return are_sums and any(_is_beyond_chance(above, total) for above, total in summed)
 
     def _lines(self, data: bytes, records: Records, rows: int) -> Array:
         if _one_row_a_line(rows, data, records):
@@ -253,6 +254,11 @@ def _holds_text(cells: list[str]) -> bool:
 
 def _trimmed(column: pa.Array) -> pa.Array:
     return pc.utf8_trim(column, " ") if pa.types.is_string(column.type) else column
+
+
+def _is_beyond_chance(above: Array, total: float) -> bool:
+    """An ordinary row can equal the sum of a few others, or of many that cancel out."""
+    return bool(np.count_nonzero(above) >= _FEWEST_SUMMED and abs(total) / 2 > np.abs(above).max())
 
 
 def _one_row_a_line(rows: int, data: bytes, records: Records) -> bool:
