@@ -56,7 +56,8 @@ def _role_flag(role: Role) -> Any:
     return flag(None, role.help, "COL", REGRESSION if role in REGRESSION_ROLES else COLUMNS)
 
 
-@dataclass(frozen=True)
+# Only ReadOptions is ever compared, and each method that a dataclass makes adds to every start-up.
+@dataclass(frozen=True, eq=False, repr=False)
 @with_role_fields(after="logits", default=_role_flag)
 class ColumnOptions:
     label: str | None = flag(None, "True class or value.", "COL", COLUMNS)
@@ -99,7 +100,7 @@ class ColumnOptions:
             require(self.time or getattr(self, name) is None, f"{flag_name(name)} needs --time COL")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class RunOptions:
     rejects: str | None = flag(None, "Send bad rows here, with the reason, and go on.", "FILE", RUNNING)
     max_rejects: float | None = flag(None, "Exit 3 if more of the rows are bad. Default: 0.5.", "SHARE", RUNNING)
@@ -118,7 +119,7 @@ class RunOptions:
             require(0 <= self.max_rejects <= 1, f"--max-rejects is a share from 0 to 1; got {self.max_rejects}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class CalibrateOptions:
     alpha: tuple[float, ...] = flag((0.1,), "Miss rate; may be several.", "RATE")
     method: str | None = flag(None, "How rows are scored; calibrate --help lists them.", "NAME")
@@ -152,7 +153,7 @@ class CalibrateOptions:
         require(len(ends) < 2 or ends[0] < ends[1], f"--min {self.min} must be below --max {self.max}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class PredictOptions:
     keep: tuple[str, ...] = flag(
         (), "Pass only these through: names, patterns or '*'. Default: all but probabilities.", "COLS"
@@ -178,7 +179,7 @@ class PredictOptions:
         require(self.online or not self.delay, "--delay needs --online")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ReportOptions:
     by: tuple[str, ...] = flag((), "Show each group; repeatable. COL:N makes N bins.", "COL")
     each: tuple[str, ...] = flag((), "Show a table for COL alone; repeatable.", "COL")
@@ -199,7 +200,7 @@ class ReportOptions:
         require(under is None or 0 <= under <= 1, f"--fail-under is a share, such as 0.88; got {under}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class SplitOptions:
     fraction: float = flag(0.5, "Share of the rows that goes to calibration.", "SHARE")
     stratify: bool = flag(False, "Split each class in that proportion.")
@@ -210,7 +211,7 @@ class SplitOptions:
         require(0 <= self.seed < 2**63, f"--seed must be a whole number from 0 up; got {self.seed}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class CompareOptions:
     repeats: int = flag(20, "Number of random splits.", "N")
 
@@ -218,7 +219,7 @@ class CompareOptions:
         require(self.repeats >= 2, f"--repeats must be 2 or more; got {self.repeats}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class DriftOptions:
     level: float = flag(0.01, "Chance of ever raising a false alarm.", "RATE")
     tolerance: float | None = flag(None, "Alarm only if the miss rate is above alpha by more than this.", "RATE")
@@ -231,7 +232,7 @@ class DriftOptions:
         require(tolerance is not None or not self.every, "--every needs --tolerance RATE")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class AdaptOptions:
     every: Period | None = flag(None, "Replay the whole input, one step for each period of --time.")
     delay: int | None = flag(None, "Take smaller steps, as if this many rows of a cell awaited labels.", "ROWS")

@@ -117,8 +117,8 @@ class _Subcommand(TyperCommand):
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
         command = COMMANDS[self.name or ""]
         examples = ["\b", "Examples:", *(f"  conformal {self.name} {example}" for example in command.examples)]
-        notes = "--help lists every flag." if self._is_brief else command.notes()
-        self.epilog = "\n\n".join(filter(None, [notes, "\n".join(examples)]))
+        text = "--help lists every flag." if self._is_brief else command.epilog()
+        self.epilog = "\n\n".join(filter(None, [text, "\n".join(examples)]))
         super().format_epilog(ctx, formatter)
 
 

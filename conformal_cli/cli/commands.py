@@ -19,8 +19,8 @@ class Command(Struct, frozen=True):
     # None for a command that reads no rows.
     inputs: str | None
     examples: Sequence[str]
-    # A function, since what the notes list may be slow to load.
-    notes: Callable[[], str] = str
+    # What --help says below the flags. A function, since what it lists may be slow to load.
+    epilog: Callable[[], str] = str
     # Whether the function's result is a failed gate.
     failed: Callable[[Any], bool] = lambda result: False
 
@@ -46,7 +46,7 @@ COMMANDS = {
         keywords.CALIBRATE,
         about="Learn a threshold from labelled scores.\n\nThe rows must be ones that the model never trained on.",
         inputs="Labels with probabilities or predictions.",
-        notes=_method_list,
+        epilog=_method_list,
         examples=[
             "calibration.csv --alpha 0.1 -o threshold.json",
             "calibration.csv --per-class --by sex -o threshold.json",
@@ -57,7 +57,7 @@ COMMANDS = {
         keywords.PREDICT,
         about="Add prediction sets or intervals to new scores.\n\nRows stream through in order, in flat memory.",
         inputs="The model's output for new rows.",
-        notes=lambda: "Only --online reads labels, from the input or from --truth.",
+        epilog=lambda: "Only --online reads labels, from the input or from --truth.",
         examples=[
             "test.csv -t threshold.json -o sets.csv",
             "test.csv -t threshold.json --review review.csv -o auto.csv",
@@ -117,7 +117,7 @@ COMMANDS = {
         keywords.SQL,
         about="Print a query that predicts inside a database.\n\nIt is one SELECT, which adds the columns of predict.",
         inputs=None,
-        notes=lambda: (
+        epilog=lambda: (
             "--keep takes names or '*', but no patterns. --origin none and --step none say that the table "
             "lacks a column that calibration had."
         ),

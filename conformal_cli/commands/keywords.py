@@ -63,12 +63,12 @@ def _output_flag(what: str) -> Any:
 # These are never compared or shown, and each method that a dataclass makes adds to every start-up.
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class CalibrateFiles:
     output: str | None = _output_flag("the threshold JSON")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class PredictFiles:
     threshold: str | None = _threshold_flag()
     output: str | None = _output_flag("the rows; FOLDER/ gets a part for each input part")
@@ -77,7 +77,7 @@ class PredictFiles:
     save: str | None = flag(None, "Write the threshold as it stands at the end.", "FILE", ONLINE)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class ReportFiles:
     threshold: str | None = _threshold_flag("Adds the target, and lets the input be raw scores.", required=False)
     output: str | None = _output_flag("the report")
@@ -85,7 +85,7 @@ class ReportFiles:
     json: bool = flag(False, "Short for --to json.")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class InspectFiles:
     threshold: str | None = _threshold_flag(
         "Show how predict would read the scores with this threshold.", required=False
@@ -94,14 +94,14 @@ class InspectFiles:
     json: bool = flag(False, "Write JSON instead of a table.")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class SplitFiles:
     calibration: str | None = flag(None, "Where to write the calibration rows.", "FILE", required=True)
     test: str | None = flag(None, "Where to write the test rows.", "FILE", required=True)
     to: RowFormat | None = flag(None, "Output format. Default: by extension, else csv.")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class CompareFiles:
     against: str | None = flag(None, "Another model's scores for the same rows, paired by id.", "FILE")
     output: str | None = _output_flag("the comparison")
@@ -109,7 +109,7 @@ class CompareFiles:
     json: bool = flag(False, "Short for --to json.")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class DriftFiles:
     threshold: str | None = _threshold_flag()
     state: str | None = flag(None, "Carry the evidence from run to run in this file.", "FILE")
@@ -118,13 +118,13 @@ class DriftFiles:
     json: bool = flag(False, "Short for --to json.")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class AdaptFiles:
     threshold: str | None = _threshold_flag("The threshold to move on from.")
     output: str | None = flag(None, "Where to write the next one; it may be the same file.", "FILE")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class SqlOptions:
     threshold: str | None = _threshold_flag()
     table: str | None = flag(None, "The table or view of scores; may be dotted.", "NAME", required=True)

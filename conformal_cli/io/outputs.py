@@ -42,7 +42,7 @@ _PARTS_IN_FLIGHT = 8
 
 # Each part has a receipt, by which a later run can tell parts from files that are not its to delete. A receipt
 # is an empty file, since Polars refuses a folder that holds any other kind beside the parts.
-_RECEIPT = re.compile(rf"{RECEIPTS}/[0-9a-f]{{16}}")
+_RECEIPT = rf"{RECEIPTS}/[0-9a-f]{{16}}"
 
 _DESCRIPTORS = {STANDARD_STREAM: 1, "/dev/stdout": 1, "/dev/stderr": 2}
 
@@ -538,7 +538,7 @@ def _receipt_for(path: str, size: int) -> str:
 def _others_in(folder: str) -> list[str]:
     files = dict(_files_in(folder))
     others = [path for path, size in files.items() if _receipt_for(path, size) not in files]
-    return sorted(path for path in others if files[path] or not _RECEIPT.fullmatch(path))
+    return sorted(path for path in others if files[path] or not re.fullmatch(_RECEIPT, path))
 
 
 def _remove_parts(folder: str) -> None:

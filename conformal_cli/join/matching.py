@@ -53,7 +53,7 @@ class ByKey:
         if rows.min(initial=0) < 0:
             rows[reduce(np.logical_or, (values.missing for values in key))] = _NO_ID
             if self.near_matches is not None:
-                self.near_matches.note(key, rows == UNMATCHED)
+                self.near_matches.record(key, rows == UNMATCHED)
         for pair in self._shared:
             self._check_agreement(chunk, rows, pair)
         return rows
@@ -128,7 +128,7 @@ class NearMatches:
         # True at the first truth row of each loose key that an unmatched input row has.
         self._wanted = np.zeros(truth_rows, bool)
 
-    def note(self, key: Sequence[KeyValues], unmatched: Array) -> None:
+    def record(self, key: Sequence[KeyValues], unmatched: Array) -> None:
         if unmatched.any() and (self._matcher.has_text or any(values.spellings is not None for values in key)):
             rows = self._loose_table().find([loosely_spelt(values) for values in key])
             self._wanted[rows[unmatched & (rows >= 0)]] = True

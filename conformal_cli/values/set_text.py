@@ -31,7 +31,7 @@ _PRINTED_ITEM = r"""'(?:[^'\\]|\\.)*'|\x22(?:[^"\\]|\\.)*\x22"""
 _PRINTED_LIST = rf"^\[((?:{_PRINTED_ITEM}),?\s*)*\]$"
 # How SQL engines export an array: [cat, 'a, b'] or {cat,"a, b"}.
 _ARRAY = r"(?s)^(\[.*\]|\{.*\})$"
-_ARRAY_ITEM = re.compile(rf"\s*(?:({_PRINTED_ITEM})\s*|([^,]+))(?:,|$)", re.DOTALL)
+_ARRAY_ITEM = rf"(?s)\s*(?:({_PRINTED_ITEM})\s*|([^,]+))(?:,|$)"
 
 
 def join_sets(sets: pa.Array) -> pa.Array:
@@ -79,7 +79,7 @@ def split_arrays(sets: pa.Array) -> tuple[Array, Categories] | None:
 
 
 def _array_items(cell: str) -> list[str]:
-    items = _ARRAY_ITEM.findall(cell[1:-1].strip())
+    items = re.findall(_ARRAY_ITEM, cell[1:-1].strip())
     return [_unquoted(in_quotes) if in_quotes else bare for in_quotes, bare in items]
 
 

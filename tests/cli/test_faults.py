@@ -348,3 +348,23 @@ def test_start_up_loads_no_heavy_module_that_it_does_not_need(conformal, command
         "scipy",
         "pyarrow.dataset",
     }
+
+
+def test_a_plain_predict_loads_only_the_modules_of_its_own_job(conformal):
+    conformal(f"calibrate {save(classified(99), 'pets.csv')} -o pets.json")
+    code = """
+import sys
+from conformal_cli.cli.app import run
+try:
+    run(["predict", "pets.csv", "-t", "pets.json", "-o", "new.csv"])
+finally:
+    print(*sys.modules)
+"""
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    ours = [name.removeprefix("conformal_cli.") for name in printed.split() if name.startswith("conformal_cli.")]
+    other_commands = ("calibration", "inspection", "join", "monitor", "queries", "reporting", "commands.calibrate")
+    other_kinds = ("kinds.folds", "kinds.forecasts", "kinds.lists", "kinds.risk", "kinds.targets", "kinds.venn_abers")
+    other_formats = ("io.formats.arrow", "io.formats.json", "io.formats.numpy", "io.formats.parquet")
+    assert [name for name in ours if name.startswith(other_commands + other_kinds + other_formats)] == []
+    # Each costs about half a millisecond of every run.
+    assert 0 < len(ours) <= 150

@@ -31,7 +31,7 @@ _TOTAL = rb'[ "]*((grand )?totals?|sum):?[ "]*'
 _FEWEST_SUMMED = 20
 
 _RUN_LINE = re.compile(rb"\s*\S+[ \t]+Q0[ \t]+\S+[ \t]+\d+[ \t]+\S+[ \t]+\S+[ \t]*(?![^\r\n])")
-_QRELS_LINE = re.compile(rb"\s*\S+[ \t]+\S+[ \t]+\S+[ \t]+-?\d+[ \t]*(?![^\r\n])")
+_QRELS_LINE = rb"\s*\S+[ \t]+\S+[ \t]+\S+[ \t]+-?\d+[ \t]*(?![^\r\n])"
 _LABEL = TREC_QRELS[-1]
 
 
@@ -275,7 +275,7 @@ def _trec_names(stream: TextStream, reading: ReadOptions, named: Collection[str]
     head = stream.head.removeprefix(codecs.BOM_UTF8)
     if _RUN_LINE.match(head):
         return TREC_RUN
-    if "qrel" in os.path.basename(stream.name).lower() and _QRELS_LINE.match(head):
+    if "qrel" in os.path.basename(stream.name).lower() and re.match(_QRELS_LINE, head):
         return TREC_QRELS
     return None
 

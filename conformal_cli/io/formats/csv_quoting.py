@@ -96,10 +96,8 @@ class Quoting:
         padding = b"" if self._spaced else b" *+"
         field_start = b"(?<!%b)%b" % (field_byte, padding)
         # Its groups: the field with its quotes, the closing quote, and a stray byte after that.
-        self._field = re.compile(
-            b'%b("%b("?))%b(%b?)' % (field_start, _QUOTED_TEXT["standard"].encode(), padding, field_byte)
-        )
-        self._escaped_field = re.compile(b'%b"%b"' % (field_start, _QUOTED_TEXT["backslash"].encode()))
+        self._field = b'%b("%b("?))%b(%b?)' % (field_start, _QUOTED_TEXT["standard"].encode(), padding, field_byte)
+        self._escaped_field = b'%b"%b"' % (field_start, _QUOTED_TEXT["backslash"].encode())
 
     def cut(self, data: bytes, final: bool, first_line: int) -> tuple[int, bool]:
         """Where the last whole record ends, and whether quotes stand anywhere but at the edges of fields."""
@@ -135,7 +133,7 @@ class Quoting:
         """Where each quoted field opens and closes. Slower than pairing quotes, but right wherever they stand."""
         opens = []
         closes = []
-        for field in self._field.finditer(data):
+        for field in re.finditer(self._field, data):
             if field[3]:
                 reason = f"is closed in the middle of a field. {self.advice(field[0])}"
                 raise self._fault(data, first_line, field.start(1), reason)
@@ -178,9 +176,9 @@ class Quoting:
         Quotes escaped with a backslash become doubled ones.
         """
         if self._style == "backslash" and b"\\" in data:
-            data = self._escaped_field.sub(_doubled, data)
+            data = re.sub(self._escaped_field, _doubled, data)
         if not self._spaced:
-            return self._field.sub(rb"\1", data) if irregular else data
+            return re.sub(self._field, rb"\1", data) if irregular else data
         if self._style != "none" and b'"' in data:
             return re.sub(_QUOTED_FIELD_OR_EXTRA_SPACES, rb"\1", data)
         return _without_extra_spaces(data)

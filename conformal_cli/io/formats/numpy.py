@@ -135,13 +135,11 @@ class _StoredArray:
 
     def _values(self, first: int, count: int) -> Array:
         self._stream.seek(self._first_byte + first * self.dtype.itemsize)
-        return np.ndarray(count, self.dtype, self._exactly(count * self.dtype.itemsize))
-
-    def _exactly(self, size: int) -> bytes:
+        size = count * self.dtype.itemsize
         data = self._stream.read(size)
         if len(data) < size:
             raise DataError(f"{self._name} is cut short. Write it again")
-        return data
+        return np.ndarray(count, self.dtype, data)
 
 
 class _Column(Struct, frozen=True):

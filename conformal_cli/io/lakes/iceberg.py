@@ -1,5 +1,6 @@
 """The current snapshot of an Iceberg table, from pyiceberg. Its own scan would hold whole files in memory."""
 
+import gzip
 import io
 import json
 import os
@@ -191,7 +192,7 @@ class TableFiles(FileIO):
 
     def deleted_rows(self, data_file: DataFile, delete_files: set[DataFile]) -> Array:
         places = [np.empty(0, np.int64)]
-        with library_errors(self._name, "Iceberg"):
+        with library_errors(self._name, _TITLE):
             for delete_file in delete_files:
                 content = read_whole(self.address(delete_file.file_path))
                 read = _from_vectors if delete_file.file_format == FileFormat.PUFFIN else _from_positions
@@ -236,8 +237,6 @@ def _from_vectors(content: bytes, path: str) -> list[Array]:
 def _metadata_text(name: str) -> str:
     content = read_whole(name)
     if name.endswith((".gz.metadata.json", ".gz")):
-        import gzip
-
         content = gzip.decompress(content)
     return content.decode()
 
@@ -246,35 +245,35 @@ def _current_metadata(root: str, names: Collection[str]) -> str:
     """Among the `names` in the metadata folder. A catalog knows; without one, the files must leave no doubt."""
     folder = f"{root}/metadata"
 
-    def in_doubt(why: str) -> DataError:
+    def ambiguous(why: str) -> DataError:
         remedy = f"Give the one metadata file in {folder} that its catalog points to"
-        return unreadable(root, "Iceberg", f"its current version cannot be told, since {why}. {remedy}")
+        return unreadable(root, _TITLE, f"its current version cannot be told, since {why}. {remedy}")
 
     by_number = defaultdict(list)
     for name in sorted(filter(is_iceberg_metadata, names)):
         number = _number_of(name)
         if number is None:
-            raise in_doubt(f"{name} has no version number")
+            raise ambiguous(f"{name} has no version number")
         by_number[number].append(name)
     latest, *rivals = by_number[max(by_number)]
     if rivals:
-        raise in_doubt(f"{latest} and {rivals[0]} have the same number")
+        raise ambiguous(f"{latest} and {rivals[0]} have the same number")
     # With no catalog, a version is committed by taking the name vN, and the hint may lag behind.
     if _HINT in names and not latest.startswith("v"):
         hint = read_whole(f"{folder}/{_HINT}").decode().strip()
         if hint not in (latest, latest.removesuffix(".metadata.json"), str(max(by_number))):
-            raise in_doubt(f"{_HINT} does not name {latest}")
+            raise ambiguous(f"{_HINT} does not name {latest}")
     head = json.loads(_metadata_text(f"{folder}/{latest}"))
     elsewhere = head.get("properties", {}).get("write.metadata.path")
     if elsewhere and elsewhere.rstrip("/") != f"{head['location'].rstrip('/')}/metadata":
         why = f"it keeps its later versions in {elsewhere}. Give the metadata file there that its catalog points to"
-        raise unreadable(root, "Iceberg", why)
+        raise unreadable(root, _TITLE, why)
     for name in _strays(by_number, latest, head):
         stray = json.loads(_metadata_text(f"{folder}/{name}"))
         if stray.get("table-uuid") != head.get("table-uuid"):
-            raise in_doubt(f"{name} and {latest} belong to different tables")
+            raise ambiguous(f"{name} and {latest} belong to different tables")
         if stray["last-updated-ms"] > head["last-updated-ms"]:
-            raise in_doubt(f"{name} was written after {latest}")
+            raise ambiguous(f"{name} was written after {latest}")
     return f"{folder}/{latest}"
 
 
