@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import msgspec
 
@@ -84,11 +84,11 @@ class Layout:
         """The column of each role that has one."""
         return {role: name for role in NUMBER_ROLES if (name := getattr(self, role.name)) is not None}
 
-    def with_roles(self, columns: Mapping[Role, str | None]) -> "Layout":
+    def with_roles(self, columns: Mapping[Role, str | None]) -> Self:
         changes: dict[str, Any] = {role.name: name for role, name in columns.items()}
         return replace(self, **changes)
 
-    def without_model_output(self) -> "Layout":
+    def without_model_output(self) -> Self:
         targets = tuple({role: name for role, name in own.items() if role == "label"} for own in self.targets)
         return replace(self, probs=(), features=(), quantiles=(), targets=targets).with_roles(
             dict.fromkeys(NUMBER_ROLES)
@@ -127,7 +127,10 @@ class Layout:
     def key(self) -> tuple[str, ...]:
         return (self.id,) if isinstance(self.id, str) else self.id or ()
 
-    def with_key(self, key: tuple[str, ...]) -> "Layout":
+    def with_label(self, label: str | None) -> Self:
+        return replace(self, label=label)
+
+    def with_key(self, key: tuple[str, ...]) -> Self:
         return replace(self, id=key[0] if len(key) == 1 else key or None)
 
     @property
@@ -186,6 +189,8 @@ class GivenScores(Layout):
 
 
 Spec = TypeVar("Spec", bound=Layout)
+OfClasses = TypeVar("OfClasses", bound=ClassScores)
+OfNumbers = TypeVar("OfNumbers", bound=Predictions)
 Record = TypeVar("Record")
 
 

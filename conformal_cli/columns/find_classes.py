@@ -1,6 +1,6 @@
 """Which class each probability stands for: named at calibration, and matched to those names in a later file."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -18,7 +18,7 @@ from conformal_cli.columns.find_probs import (
 from conformal_cli.columns.finder import Finder, choices, joined_list, split_list
 from conformal_cli.columns.vectors import is_spark_vector, spark_class_names
 from conformal_cli.errors import DataError, UsageError, counted, listed, pasted, quoted
-from conformal_cli.layout import Layout
+from conformal_cli.layout import ClassScores, OfClasses
 from conformal_cli.values.keys import keys_of, natural_order
 
 # The labels that are positive with no flag, and the negatives that go with each.
@@ -56,7 +56,7 @@ def _named_by_position(found: Found) -> bool:
     return set(found.names) == set(positions(found.count))
 
 
-def placed(layout: Layout, finder: Finder, found: Found, order: Sequence[str], classes: Sequence[str]) -> Layout:
+def placed(layout: OfClasses, finder: Finder, found: Found, order: Sequence[str], classes: Sequence[str]) -> OfClasses:
     """`layout` with the probability columns. `order` has the classes as the file does, `classes` as the threshold."""
     columns = [finder.unique(name) for name in found.columns]
     check_class_names(finder, order)
@@ -81,8 +81,8 @@ def placed(layout: Layout, finder: Finder, found: Found, order: Sequence[str], c
 
 
 def name_classes(
-    finder: Finder, layout: Layout, found: Found, labels: Sequence[str], one_class: bool = False
-) -> tuple[Layout, list[str]]:
+    finder: Finder, layout: OfClasses, found: Found, labels: Sequence[str], one_class: bool = False
+) -> tuple[OfClasses, list[str]]:
     """`labels` are some of the labels, as match keys. With `one_class`, the caller will pick the positive one."""
     layout = replace(layout, logits=finder.flags.logits, partial=finder.flags.partial)
     if found.shape == "single":
@@ -121,14 +121,14 @@ def _header_is_recased(found: Found) -> bool:
     return not found.columns[0].startswith(prefix.lower())
 
 
-def _more_labels(finder: Finder, layout: Layout, labels: Sequence[str], enough: int) -> Sequence[str]:
+def _more_labels(finder: Finder, layout: ClassScores, labels: Sequence[str], enough: int) -> Sequence[str]:
     """The labels of later rows too, until there are `enough`."""
     if layout.label is None:
         return labels
     return finder.survey.distinct(layout.label, enough) or labels
 
 
-def _unnamed_classes(finder: Finder, layout: Layout, found: Found, labels: Sequence[str]) -> list[str]:
+def _unnamed_classes(finder: Finder, layout: ClassScores, found: Found, labels: Sequence[str]) -> list[str]:
     """With no names, the labels must be positions. The reader checks that on every row."""
     if set(labels) <= set(positions(found.count)):
         return positions(found.count)
@@ -142,7 +142,7 @@ def _unnamed_classes(finder: Finder, layout: Layout, found: Found, labels: Seque
 
 
 def _labels_are_positions(
-    finder: Finder, layout: Layout, found: Found, order: list[str], labels: Sequence[str]
+    finder: Finder, layout: ClassScores, found: Found, order: list[str], labels: Sequence[str]
 ) -> bool:
     if not labels or layout.label is None or not set(labels) <= set(positions(found.count)):
         return False
@@ -229,32 +229,31 @@ def binary_classes(finder: Finder, found: Found, labels: Sequence[str]) -> list[
 # In a later file
 
 
-def locate_classes(finder: Finder, layout: Layout, classes: Sequence[str], taken: Collection[str]) -> Layout:
+def locate_classes(finder: Finder, layout: OfClasses, classes: Sequence[str]) -> OfClasses:
     """`layout` with this file's probability columns: those that calibration used, unless a flag names others."""
     flags = finder.flags
     if flags.probs is not None:
-        return matched_to_classes(finder, layout, classes, taken)
-    remembered = finder.remembered
-    columns = finder.present(remembered.probs)
-    if columns and len(columns) == len(remembered.probs):
-        _refuse_new_classes(finder, classes, {*columns, *taken})
+        return matched_to_classes(finder, layout, classes)
+    columns = finder.present(layout.probs) if finder.names_apply else []
+    if columns and len(columns) == len(layout.probs):
+        _refuse_new_classes(finder, layout, classes, {*columns, *layout.taken})
         renamed = flags.classes is not None or flags.positive is not None
         # A packed column is looked at anew, unless it has no rows to show its shape.
-        packed = remembered.shape in ("vector", "pairs") and len(finder.sample(columns[0])) > 0
+        packed = layout.shape in ("vector", "pairs") and len(finder.sample(columns[0])) > 0
         if not packed and not renamed:
-            return replace(layout, probs=tuple(columns), logits=remembered.logits or flags.logits)
-        finder = finder.with_flags(probs=remembered.pattern or joined_list(columns))
+            return replace(layout, probs=tuple(columns), logits=layout.logits or flags.logits)
+        finder = finder.with_flags(probs=layout.pattern or joined_list(columns))
     elif not finder.source.headerless:
-        raise _missing_columns(finder, layout, classes, taken)
+        raise _missing_columns(finder, layout, classes)
     elif layout.headerless_width is not None:
         finder = finder.with_flags(logits=flags.logits or layout.logits)
-    return matched_to_classes(finder, layout, classes, taken)
+    return matched_to_classes(finder, layout, classes)
 
 
-def matched_to_classes(finder: Finder, layout: Layout, classes: Sequence[str], taken: Collection[str]) -> Layout:
-    found = find_probabilities(finder, keys_of(layout.order or classes), taken)
+def matched_to_classes(finder: Finder, layout: OfClasses, classes: Sequence[str]) -> OfClasses:
+    found = find_probabilities(finder, keys_of(layout.order or classes), layout.taken)
     if found is None:
-        raise _missing_columns(finder, layout, classes, taken)
+        raise _missing_columns(finder, layout, classes)
     if found.shape == "single" and layout.shape != "single":
         _require_numbers(finder, found.columns[0])
     if found.shape == "single" and layout.partial:
@@ -265,28 +264,30 @@ def matched_to_classes(finder: Finder, layout: Layout, classes: Sequence[str], t
     return placed(replace(layout, logits=logits), finder, found, order, classes)
 
 
-def _was_by_position(layout: Layout) -> bool:
+def _was_by_position(layout: ClassScores) -> bool:
     """Whether only their order told the classes apart at calibration."""
     return bool(layout.order) and layout.shape in ("wide", "vector")
 
 
-def _refuse_new_classes(finder: Finder, classes: Sequence[str], accounted_for: set[str]) -> None:
-    pattern = finder.remembered.pattern
+def _refuse_new_classes(finder: Finder, layout: ClassScores, classes: Sequence[str], accounted_for: set[str]) -> None:
+    pattern = layout.pattern
     if not pattern or len(classes) <= 1:
         return
     if new := set(family(finder.names, pattern).columns) - accounted_for:
         raise finder.error(
             f"the class columns {listed(sorted(new))} are new since calibration. Calibrate on this model's output "
-            f"or, if they are not classes, pass --probs {pasted(joined_list(finder.remembered.probs))}"
+            f"or, if they are not classes, pass --probs {pasted(joined_list(layout.probs))}"
         )
 
 
-def _missing_columns(finder: Finder, layout: Layout, classes: Sequence[str], taken: Collection[str]) -> DataError:
+def _missing_columns(finder: Finder, layout: ClassScores, classes: Sequence[str]) -> DataError:
     missing = [name for name in layout.probs if finder.lookup(name) is None]
     if layout.shape == "wide" and 0 < len(missing) < len(layout.probs):
         lost = [name for name, column in zip(classes, layout.probs, strict=True) if column in missing]
         problem = f"there is no probability for the class {listed(lost)}, as {listed(missing)} is missing"
-        if layout.pattern and (new := set(family(finder.names, layout.pattern).columns) - {*layout.probs, *taken}):
+        if layout.pattern and (
+            new := set(family(finder.names, layout.pattern).columns) - {*layout.probs, *layout.taken}
+        ):
             problem += f", and {listed(sorted(new))} is new"
         return finder.error(f"{problem}. Calibrate on this model's output, or name the columns with --probs")
     if not missing:
@@ -301,7 +302,7 @@ def _missing_columns(finder: Finder, layout: Layout, classes: Sequence[str], tak
     return finder.not_found(problem, ["--probs COLS"])
 
 
-def _later_order(finder: Finder, layout: Layout, found: Found, classes: Sequence[str]) -> list[str]:
+def _later_order(finder: Finder, layout: ClassScores, found: Found, classes: Sequence[str]) -> list[str]:
     """The calibrated classes, in the order that this file has them."""
     expected = list(layout.order or classes)
     if found.shape == "single":
@@ -319,7 +320,7 @@ def _later_order(finder: Finder, layout: Layout, found: Found, classes: Sequence
     return _as_calibrated(finder, order, keys)
 
 
-def _order_of_single(finder: Finder, layout: Layout, found: Found, expected: list[str]) -> list[str]:
+def _order_of_single(finder: Finder, layout: ClassScores, found: Found, expected: list[str]) -> list[str]:
     """The class that the column speaks of comes last."""
     keys = keys_of(expected)
     positive = _later_positive(finder, layout, found, keys)
@@ -328,7 +329,7 @@ def _order_of_single(finder: Finder, layout: Layout, found: Found, expected: lis
     return _as_calibrated(finder, found.names or [], keys)
 
 
-def _later_positive(finder: Finder, layout: Layout, found: Found, keys: list[str]) -> str | None:
+def _later_positive(finder: Finder, layout: ClassScores, found: Found, keys: list[str]) -> str | None:
     if finder.flags.positive:
         return keys_of([finder.flags.positive])[0]
     if (given := given_classes(finder)) and len(given) == 2 and given[1]:
@@ -342,7 +343,7 @@ def _later_positive(finder: Finder, layout: Layout, found: Found, keys: list[str
     return positive_class(finder, None, keys)
 
 
-def _order_of_unnamed(finder: Finder, layout: Layout, found: Found, expected: list[str]) -> list[str]:
+def _order_of_unnamed(finder: Finder, layout: ClassScores, found: Found, expected: list[str]) -> list[str]:
     """Positions stand for classes only where they did at calibration, or where the classes are positions."""
     if found.count in (0, len(expected)):
         if _was_by_position(layout):

@@ -82,8 +82,8 @@ class Finder:
         self._calibrated = remembered or Layout()
         # With no header, the remembered names are positions, which mean nothing in a file of another width.
         width = len(self.names) - source.joined_columns
-        names_apply = self._calibrated.headerless_width in (None, width)
-        self.remembered = self._calibrated if names_apply else Layout()
+        self.names_apply = self._calibrated.headerless_width in (None, width)
+        self.remembered = self._calibrated if self.names_apply else Layout()
 
     @cached_property
     def _by_plain_name(self) -> dict[str, list[str]]:

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from conformal_cli.columns.finder import Finder, joined_list, split_list
 from conformal_cli.errors import DataError, listed, pasted, quoted
-from conformal_cli.layout import Layout
+from conformal_cli.layout import Layout, OfNumbers
 from conformal_cli.options import require
 
 _NUMBER = re.compile(r"(?<![\d.])\d*\.?\d+")
@@ -24,10 +24,10 @@ _LEVEL_NAMES = ("quantile_level", ".quantile_levels", "output_type_id")
 _WIDEN = "Give each level a column of its own, as pandas' pivot does, and name those with --quantile-columns"
 
 
-def with_quantiles(finder: Finder, layout: Layout, choice: str) -> Layout:
+def with_quantiles(finder: Finder, layout: OfNumbers, choice: str) -> OfNumbers:
     """A pattern passes over the columns that have another part, or no level."""
     by_name = finder.present(split_list(choice))
-    taken = {*layout.taken, *layout.by, *layout.forecast_columns}
+    taken = {*layout.taken, *layout.by}
     names = [name for name in finder.matching(choice, "--quantile-columns") if name in by_name or name not in taken]
     levels = {} if finder.source.headerless else _levels(names)
     if finder.source.headerless or _are_counted_off(levels.values()):
@@ -86,12 +86,12 @@ def _refuse_lost_point(name: str) -> None:
         )
 
 
-def located_quantiles(finder: Finder, layout: Layout, calibrated: Layout) -> Layout:
+def located_quantiles(finder: Finder, calibrated: OfNumbers) -> OfNumbers:
     if finder.flags.quantile_columns is None:
         purpose = "the threshold's quantiles. If they have other names here, list them all with --quantile-columns"
         names = (finder.column(name, purpose) for name in calibrated.quantiles)
-        return replace(layout, quantiles=tuple(names))
-    layout = with_quantiles(finder, layout, finder.flags.quantile_columns)
+        return replace(calibrated, quantiles=tuple(names))
+    layout = with_quantiles(finder, calibrated, finder.flags.quantile_columns)
     if layout.quantile_levels != calibrated.quantile_levels:
         raise finder.error(f"calibration had the levels {listed(calibrated.quantile_levels, 30)}. Name those columns")
     return layout

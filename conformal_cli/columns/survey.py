@@ -25,6 +25,7 @@ class Survey:
     def __init__(self, source: Source, run: Run | None) -> None:
         self._source = source
         self._run = run
+        self._distinct: dict[tuple[str, float], list[str]] = {}
 
     def answers(self, names: Sequence[str], ask: Callable[[Chunk], Answer]) -> Iterator[Answer]:
         """An answer for each chunk of the source or, with no run, for its first rows."""
@@ -38,7 +39,11 @@ class Survey:
 
     def distinct(self, name: str, enough: float = np.inf) -> list[str]:
         """The different non-empty values, as match keys. The search ends once it has `enough`."""
+        if (name, enough) not in self._distinct:
+            self._distinct[name, enough] = self._search(name, enough)
+        return list(self._distinct[name, enough])
 
+    def _search(self, name: str, enough: float) -> list[str]:
         def count(chunk: Chunk) -> dict[str, int]:
             return Categories.of(chunk.batch.column(name)).counts()
 

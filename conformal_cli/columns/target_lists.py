@@ -39,7 +39,7 @@ def asks_for_targets(finder: Finder) -> bool:
 def target_names(layout: Layout) -> list[str]:
     """As they stand in added columns and reports: the labels' names, without any prefix that a join gave them."""
     in_truth = split_list(layout.truth_label or "")
-    if len(in_truth) == len(layout.targets) > 1:
+    if len(in_truth) == len(layout.truth_columns) > 1:
         return in_truth
     return list(layout.truth_columns)
 

@@ -6,40 +6,44 @@ from conformal_cli import names as known
 from conformal_cli.columns.finder import Finder
 from conformal_cli.errors import listed
 from conformal_cli.kinds.accepted import OUTPUT_COLUMNS, given_flags
-from conformal_cli.kinds.table import columns_of, require_taken
-from conformal_cli.layout import Layout
+from conformal_cli.kinds.table import is_ready_made, kind_of, require_taken, spec_of
+from conformal_cli.layout import Layout, converted
 from conformal_cli.roles import WEIGHT
 from conformal_cli.schema.calibration import Calibrated, Calibration
 
 
 def bind(threshold: Calibrated, finder: Finder, labelled: bool) -> tuple[Calibrated, Layout]:
     """Where this file has the model's output. Ready-made scores also take their method and classes from it."""
-    calibrated = threshold.columns
-    columns = columns_of(threshold)
-    if not columns.task.ready_made:
+    kind, ready_made = kind_of(threshold), is_ready_made(threshold)
+    calibrated = converted(threshold.columns, kind.spec, score_column=None) if ready_made else spec_of(threshold)
+    if not ready_made:
         require_taken(threshold, *(flag for flag in given_flags(finder.flags) if flag in OUTPUT_COLUMNS))
-    layout = columns.with_truth(finder) if labelled else _with_unread_label(finder, calibrated)
+    layout = kind.locate_labels(finder, threshold, calibrated) if labelled else _with_unread_label(finder, calibrated)
     draws_follow_ids = threshold.randomised and threshold.draws == "id"
     if draws_follow_ids or (threshold.breaks_ties and calibrated.example is None):
         layout = layout.with_key(_key_for_draws(finder, calibrated))
     if calibrated.weight is not None:
-        layout = layout.with_roles({WEIGHT: finder.needed(WEIGHT.name, WEIGHT.meaning)})
+        layout = replace(layout, weight=finder.needed(WEIGHT.name, WEIGHT.meaning))
     if calibrated.example is not None:
         layout = replace(layout, example=finder.role("example"))
         if threshold.breaks_ties:
             finder.needed("example", "the example, which the draws for ties follow")
-    features = (finder.column(name, "the features that the threshold was made with") for name in calibrated.features)
-    layout = replace(layout, features=tuple(features))
     layout = replace(layout, by=group_columns(finder, threshold))
-    if columns.task.ready_made:
+    if ready_made:
         from conformal_cli.kinds.ready_made.binding import bind_ready_made
 
         threshold, layout = bind_ready_made(threshold, finder, layout)
     else:
-        layout = columns.locate(finder, layout)
+        layout = kind.locate(finder, threshold, layout)
     if labelled:
         finder.refuse_output_as_label(layout)
     return threshold, layout
+
+
+def bind_labels(threshold: Calibration, finder: Finder) -> Layout:
+    """For predictions that are read back, which need not have the model's output."""
+    kind = kind_of(threshold)
+    return kind.locate_labels(finder, threshold, converted(threshold.columns, kind.spec)).without_model_output()
 
 
 def group_columns(finder: Finder, threshold: Calibration) -> tuple[str, ...]:
@@ -49,7 +53,7 @@ def group_columns(finder: Finder, threshold: Calibration) -> tuple[str, ...]:
 def _with_unread_label(finder: Finder, calibrated: Layout) -> Layout:
     """The label is not needed, but knowing it keeps it from being taken for the model's output."""
     labels = finder.present([*finder.remembered.truth_columns, *known.ROLES["label"]])
-    return replace(calibrated, label=labels[0] if labels else None, indicators=()).with_key(finder.key())
+    return calibrated.with_label(labels[0] if labels else None).with_key(finder.key())
 
 
 def _key_for_draws(finder: Finder, calibrated: Layout) -> tuple[str, ...]:

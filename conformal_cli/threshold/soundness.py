@@ -3,7 +3,8 @@
 import math
 from itertools import chain, pairwise
 
-from conformal_cli.kinds.table import check_listed, columns_of, task_of
+from conformal_cli.kinds.cells import Cells, class_slots
+from conformal_cli.kinds.table import check_listed, kind_of, spec_of, task_of
 from conformal_cli.schema.calibration import Calibration, Cell
 from conformal_cli.schema.strict import must
 
@@ -31,8 +32,8 @@ def _check_columns(file: Calibration) -> None:
     must(file.bins.keys() <= set(columns.by), "bins are given for a column that is not in columns.by")
     must(columns.weight is None or file.scores, "weights need the stored scores")
     must(file.categories.keys() <= set(columns.features), "categories are given for a column that is no feature")
-    must(task_of(file).has_targets or not columns.targets, "targets are listed for a task that has none")
-    columns_of(file).check_file(file)
+    kind_of(file).check_file(file)
+    must(hasattr(spec_of(file), "targets") or not columns.targets, "targets are listed for a task that has none")
 
 
 def _check_learned(file: Calibration) -> None:
@@ -75,11 +76,22 @@ def _check_cells(file: Calibration) -> None:
     }
     must(all(entry.side in sides for entry in entries), "a side does not fit the method")
     groups = {group for group, *_ in distinct}
-    expected = len(file.alphas) * columns_of(file).cell_count(file, len(groups)) * len(sides)
+    expected = len(file.alphas) * _cell_count(file) * len(sides)
     must(len(distinct) == len(entries) == expected, "a threshold is missing, or is listed twice")
     for stored in (*file.scores, *file.residuals, *file.windows):
         must(checked_group(stored) in groups, "scores are stored for a group that has no threshold")
         must(stored.weights is None or len(stored.weights) == len(stored.values), "scores and weights do not pair up")
+
+
+def _cell_count(file: Calibration) -> int:
+    if file.pool_rare:
+        must(any(entry.pooled for entry in file.thresholds), "the pooled threshold is missing")
+        return len(Cells.of(file).calibrated)
+    has_steps = any(entry.step or entry.history for entry in file.thresholds)
+    must(file.series_history or not has_steps, "a step does not fit the file")
+    groups = {(frozenset((entry.group or {}).items()), entry.step, entry.history) for entry in file.thresholds}
+    slots = class_slots(file)
+    return len(groups) * (1 if slots is None else int(slots.max()) + 1)
 
 
 def _check_numbers(file: Calibration) -> None:

@@ -24,6 +24,10 @@ class Forecasts(Predictions):
         return (*self.series, *(name for name in (self.time, self.origin, self.step) if name is not None))
 
     @property
+    def taken(self) -> set[str]:
+        return super().taken | set(self.forecast_columns)
+
+    @property
     def is_told_steps(self) -> bool:
         return self.step is not None or self.fixed_step is not None
 

@@ -8,13 +8,12 @@ from conformal_cli.columns.finder import Finder
 from conformal_cli.core.ties import SLACK
 from conformal_cli.errors import DataError, listed
 from conformal_cli.kinds.cells import Cells
-from conformal_cli.kinds.intervals.columns import interval_columns
+from conformal_cli.kinds.intervals.finding import interval_columns
 from conformal_cli.kinds.intervals.kind import INTERVALS
 from conformal_cli.kinds.intervals.methods import INTERVAL_METHODS
 from conformal_cli.kinds.sets.kind import SETS
-from conformal_cli.layout import Layout
+from conformal_cli.layout import ClassScores, Layout, Predictions, converted
 from conformal_cli.options import require
-from conformal_cli.roles import SCORE
 from conformal_cli.schema.calibration import Calibrated, Calibration, Entry, ScoreList
 from conformal_cli.values.keys import keys_of
 
@@ -51,19 +50,18 @@ def as_intervals(threshold: Calibrated) -> Calibrated:
 
 
 def bind_ready_made(threshold: Calibrated, finder: Finder, layout: Layout) -> tuple[Calibrated, Layout]:
-    layout = layout.with_roles({SCORE: None})
     require(not finder.flags.partial, "--partial needs a threshold that was calibrated with it, not ready-made scores")
     labels = keys_of(threshold.classes or []) or finder.distinct(layout.label)
     if threshold.task != INTERVALS.name and not finder.flags.pred:
         found = find_probabilities(finder, labels, layout.taken)
         if found is not None:
-            return _bind_sets(threshold, finder, *name_classes(finder, layout, found, labels))
+            return _bind_sets(threshold, finder, *name_classes(finder, converted(layout, ClassScores), found, labels))
     if threshold.task == SETS.name or threshold.per_class:
         raise finder.missing({"the class probabilities": ["--probs COLS"]})
-    return _bind_intervals(as_intervals(threshold), finder, layout)
+    return _bind_intervals(as_intervals(threshold), finder, converted(layout, Predictions))
 
 
-def _bind_intervals(threshold: Calibrated, finder: Finder, layout: Layout) -> tuple[Calibrated, Layout]:
+def _bind_intervals(threshold: Calibrated, finder: Finder, layout: Predictions) -> tuple[Calibrated, Layout]:
     layout = interval_columns(finder, layout, threshold.method)
     # Nothing could be learned from ready-made scores, so the column that spares the learning is needed.
     if (role := INTERVAL_METHODS[threshold.method].learns_unless) is not None:
@@ -71,7 +69,9 @@ def _bind_intervals(threshold: Calibrated, finder: Finder, layout: Layout) -> tu
     return threshold, layout
 
 
-def _bind_sets(threshold: Calibrated, finder: Finder, layout: Layout, classes: list[str]) -> tuple[Calibrated, Layout]:
+def _bind_sets(
+    threshold: Calibrated, finder: Finder, layout: ClassScores, classes: list[str]
+) -> tuple[Calibrated, Layout]:
     threshold = as_sets_of_probabilities(threshold, finder.source.name)
     if not threshold.per_class:
         return threshold.changed(classes=list(classes)), layout
@@ -82,7 +82,7 @@ def _bind_sets(threshold: Calibrated, finder: Finder, layout: Layout, classes: l
     uncalibrated = [name for key, name in by_key.items() if key not in calibrated]
     names = [*(threshold.classes or []), *uncalibrated]
     entries = threshold.thresholds + _unbounded_entries(threshold, uncalibrated)
-    return threshold.changed(classes=names, thresholds=entries), matched_to_classes(finder, layout, names, layout.taken)
+    return threshold.changed(classes=names, thresholds=entries), matched_to_classes(finder, layout, names)
 
 
 def _unbounded_entries(threshold: Calibration, classes: list[str]) -> list[Entry]:

@@ -1,6 +1,7 @@
 """The columns of items that are kept or dropped."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from conformal_cli.layout import ClassScores
 
@@ -15,3 +16,6 @@ class Items(ClassScores):
     @property
     def truth_columns(self) -> tuple[str, ...]:
         return self.indicators or super().truth_columns
+
+    def with_label(self, label: str | None) -> Self:
+        return replace(self, label=label, indicators=())

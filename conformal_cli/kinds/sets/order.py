@@ -7,7 +7,7 @@ import numpy as np
 from conformal_cli.columns.finder import Finder, joined_list, split_list
 from conformal_cli.core import Array
 from conformal_cli.errors import listed, pasted
-from conformal_cli.layout import Layout
+from conformal_cli.layout import ClassScores
 from conformal_cli.schema.calibration import Recipe
 from conformal_cli.schema.strict import must
 from conformal_cli.values.arrays import texts
@@ -27,7 +27,7 @@ def _are_same_classes(order: Sequence[str], classes: Sequence[str]) -> bool:
     return sorted(keys_of(order)) == sorted(keys_of(classes))
 
 
-def check_order(finder: Finder, layout: Layout, classes: Sequence[str], order: str | None) -> None:
+def check_order(finder: Finder, layout: ClassScores, classes: Sequence[str], order: str | None) -> None:
     """Without --order, the classes rank as they stand, unless a library may have put them so."""
     if order is not None:
         if not _are_same_classes(split_list(order), classes):
@@ -53,7 +53,7 @@ def check_order(finder: Finder, layout: Layout, classes: Sequence[str], order: s
         )
 
 
-def _flags_chose_order(finder: Finder, layout: Layout) -> bool:
+def _flags_chose_order(finder: Finder, layout: ClassScores) -> bool:
     """Where the input does not name the classes, --classes has to follow the model, and so says nothing of rank."""
     flags = finder.flags
     if layout.shape == "pairs":

@@ -4,38 +4,96 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import zip_longest
+
+import msgspec
 
 from conformal_cli.columns.finder import Finder, joined_list
 from conformal_cli.columns.target_lists import listed_columns, target_names
 from conformal_cli.errors import UsageError, counted, listed, pasted, quoted
 from conformal_cli.kinds.accepted import enforce, given_flags
-from conformal_cli.kinds.columns import Discovery
-from conformal_cli.kinds.intervals.columns import implied_method, interval_columns, with_any_features
+from conformal_cli.kinds.finding import Discovery
+from conformal_cli.kinds.intervals.finding import (
+    check_predictions,
+    find_features,
+    implied_method,
+    interval_columns,
+    locate_features,
+)
+from conformal_cli.kinds.intervals.kind import INTERVALS
 from conformal_cli.kinds.intervals.methods import INTERVAL_METHODS
 from conformal_cli.kinds.method import AUTO_METHOD
+from conformal_cli.kinds.table import task_of
 from conformal_cli.kinds.targets.options import NOT_WITH_TARGETS
 from conformal_cli.kinds.targets.rows import LABEL, ROLE_NAMES
-from conformal_cli.layout import Layout
+from conformal_cli.kinds.targets.spec import Target, Targets
+from conformal_cli.kinds.targets.stored import check_keys, check_scalings, target_recipes
+from conformal_cli.layout import Layout, Predictions, converted
 from conformal_cli.names import plain
-from conformal_cli.options import flag_name, require
+from conformal_cli.options import CalibrateOptions, flag_name, require
 from conformal_cli.roles import SIGMA
+from conformal_cli.schema.calibration import Calibration
+from conformal_cli.schema.strict import must
 
 TASK_NAME = "multi_target"
 MOST_TARGETS = 200
 
 
-def discover_targets(finder: Finder, layout: Layout, method: str | None) -> Discovery:
+def find_targets(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery:
     """Only flags name the columns, since a common name could not say which target it is for."""
     enforce(NOT_WITH_TARGETS, given_flags(finder.flags))
     lists = paired_lists(finder)
-    require(layout.weight not in lists[LABEL], "--weight names a label, which is unknown when predicting")
+    require(shared.weight not in lists[LABEL], "--weight names a label, which is unknown when predicting")
     first = finder.with_flags(**{role: columns[0] for role, columns in lists.items()})
-    method = method or implied_method(first)
+    method = options.method or implied_method(first)
     _require_lists_of(method, lists)
-    used = [LABEL, *(role.name for role in interval_columns(first, Layout(), method).roles if role.name in lists)]
-    targets = tuple({role: lists[role][place] for role in used} for place in range(len(lists[LABEL])))
-    layout = replace(layout, targets=targets, example=finder.role("example"))
-    return with_any_features(finder, TASK_NAME, method, layout)
+    used = [LABEL, *(role.name for role in interval_columns(first, Predictions(), method).roles if role.name in lists)]
+    targets = tuple(Target(**{role: lists[role][place] for role in used}) for place in range(len(lists[LABEL])))
+    layout = converted(shared, Targets, targets=targets, example=finder.role("example"))
+    features, categorical = find_features(finder, layout, method)
+    return Discovery(method, replace(layout, features=features), categorical=categorical)
+
+
+def locate_targets(finder: Finder, threshold: Calibration, layout: Targets) -> Targets:
+    calibrated = converted(threshold.columns, Targets)
+    layout = replace(layout, features=locate_features(finder, layout.features))
+    for role in filter(calibrated.columns_of, ROLE_NAMES):
+        layout = _with_columns(layout, role, _later_columns(finder, calibrated, role))
+    return layout
+
+
+def locate_target_labels(finder: Finder, threshold: Calibration, calibrated: Targets) -> Targets:
+    layout = _with_columns(calibrated, LABEL, _later_columns(finder, calibrated, LABEL))
+    if finder.flags.label is not None and not any(getattr(finder.flags, role) for role in ROLE_NAMES):
+        finder.refuse_output_as_label(layout)
+    return layout.with_key(finder.key())
+
+
+def _with_columns(layout: Targets, role: str, columns: Sequence[str]) -> Targets:
+    """An empty list takes the role from every target."""
+    pairs = zip_longest(layout.targets, columns)
+    return replace(layout, targets=tuple(msgspec.structs.replace(target, **{role: name}) for target, name in pairs))
+
+
+def check_targets(file: Calibration) -> None:
+    targets = file.columns.targets
+    must(len(targets) > 1, "fewer than two targets are listed")
+    roles = targets[0].keys()
+    must(all(target.keys() == roles for target in targets), "the targets do not have the same columns")
+    must({LABEL} <= roles <= {LABEL, *ROLE_NAMES}, "a target has no label, or a column of no known role")
+    names = target_names(converted(file.columns, Targets))
+    must(len(set(map(plain, names))) == len(targets), "a target is listed twice")
+    must(
+        file.columns.score_column is None and not file.adapted,
+        "several targets have ready-made scores, or have adapted",
+    )
+    check_keys(file)
+    tasks = [task_of(own.changed(task=INTERVALS.name)) for own in target_recipes(file)]
+    check_scalings(file, sum(len(task.sides) for task in tasks))
+    for task in tasks:
+        own = task.recipe
+        must(own.all_learned or not task.method_learns, f"the method {file.method} needs what it learned")
+        check_predictions(file.changed(columns=own.columns, learned=own.learned), task.method)
 
 
 def paired_lists(finder: Finder) -> dict[str, list[str]]:
@@ -73,15 +131,15 @@ def _require_lists_of(method: str, lists: Mapping[str, Sequence[str]]) -> None:
         raise UsageError(f"each target needs {role.meaning}. List them with {flag_name(role.name)} P,Q")
 
 
-def later_columns(finder: Finder, calibrated: Layout, role: str) -> list[str]:
+def _later_columns(finder: Finder, calibrated: Targets, role: str) -> list[str]:
     """A role's columns in a later file: by its flag, else as at calibration. Labels may all be absent."""
-    then = [target[role] for target in calibrated.targets]
+    then = list(calibrated.columns_of(role))
     if columns := _flagged(finder, role, len(then)):
         _refuse_moved(finder, role, columns, then)
         if columns != then:
             _refuse_named_for_others(role, columns, target_names(calibrated))
         return columns
-    found = [finder.lookup(name) if finder.remembered.targets else None for name in then]
+    found = [finder.lookup(name) if finder.names_apply else None for name in then]
     if role == LABEL and not any(found):
         return []
     if None in found:

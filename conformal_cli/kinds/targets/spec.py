@@ -41,5 +41,9 @@ class Targets(Layout):
         """The spec of each target, as if it were the only one."""
         return [converted(self, Predictions, targets=(), **msgspec.structs.asdict(target)) for target in self.targets]
 
+    def with_label(self, label: str | None) -> Self:
+        """Only the targets have labels."""
+        return self
+
     def without_model_output(self) -> Self:
         return replace(self, targets=tuple(Target(target.label) for target in self.targets), features=(), weight=None)
