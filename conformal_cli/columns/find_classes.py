@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -23,6 +24,27 @@ from conformal_cli.values.keys import keys_of, natural_order
 
 # The labels that are positive with no flag, and the negatives that go with each.
 NEGATIVES = {"1": ("0", "-1"), "true": ("false",)}
+
+
+class ClassMatch(NamedTuple):
+    # The match key of each name, in the letter case of its class.
+    keys: list[str]
+    # For each class that has a name, the place of that name.
+    places: list[int]
+    missing: list[str]
+    new: list[str]
+
+
+def match_classes(names: Sequence[str], classes: Sequence[str]) -> ClassMatch:
+    """Which of the names stands for each class. Letter case counts only where it tells two of them apart."""
+    keys, wanted = keys_of(names), keys_of(classes)
+    spellings = {key.casefold(): key for key in wanted}
+    if len(spellings) == len(wanted):
+        absent = set(wanted) - set(keys)
+        keys = [spelt if (spelt := spellings.get(key.casefold(), key)) in absent else key for key in keys]
+    places = {key: place for place, key in enumerate(keys)}
+    missing, new = sorted(set(wanted) - set(keys)), sorted(set(keys) - set(wanted))
+    return ClassMatch(keys, [places[key] for key in wanted if key in places], missing, new)
 
 
 def given_classes(finder: Finder) -> list[str] | None:
@@ -61,8 +83,7 @@ def placed(layout: OfClasses, finder: Finder, found: Found, order: Sequence[str]
     columns = [finder.unique(name) for name in found.columns]
     check_class_names(finder, order)
     if found.shape == "wide":
-        by_key = dict(zip(keys_of(order), columns, strict=True))
-        columns = [by_key[key] for key in keys_of(classes)]
+        columns = [columns[place] for place in match_classes(order, classes).places]
     named_by_header = found.shape == "wide" and list(order) == found.names
     renames_positions = _named_by_position(found) and set(order) != set(positions(found.count))
     return replace(
@@ -358,15 +379,12 @@ def _order_of_unnamed(finder: Finder, layout: ClassScores, found: Found, expecte
 
 def _as_calibrated(finder: Finder, order: list[str], keys: list[str]) -> list[str]:
     """The file's classes in the letter case of `keys`. Both must be the same classes."""
-    file_keys = keys_of(order)
-    spellings = {key.casefold(): key for key in keys}
-    if set(file_keys) != set(keys) and len(spellings) == len(keys):
-        file_keys = [spellings.get(key.casefold(), key) for key in file_keys]
+    match = match_classes(order, keys)
     problems = []
-    if missing := sorted(set(keys) - set(file_keys)):
-        problems.append(f"there is no probability for the class {listed(missing)}")
-    if new := sorted(set(file_keys) - set(keys)):
-        problems.append(f"the class {listed(new)} is new since calibration")
+    if match.missing:
+        problems.append(f"there is no probability for the class {listed(match.missing)}")
+    if match.new:
+        problems.append(f"the class {listed(match.new)} is new since calibration")
     if problems:
         raise finder.error(f"{' and '.join(problems)}. Calibrate on this model's output, or correct --probs")
-    return file_keys
+    return match.keys

@@ -2,7 +2,7 @@
 
 import math
 
-from conformal_cli.columns.find_classes import matched_to_classes, name_classes
+from conformal_cli.columns.find_classes import match_classes, matched_to_classes, name_classes
 from conformal_cli.columns.find_probs import find_probabilities
 from conformal_cli.columns.finder import Finder
 from conformal_cli.core.ties import SLACK
@@ -75,11 +75,10 @@ def _bind_sets(
     threshold = as_sets_of_probabilities(threshold, finder.source.name)
     if not threshold.per_class:
         return threshold.changed(classes=list(classes)), layout
-    calibrated = keys_of(threshold.classes or [])
-    by_key = dict(zip(keys_of(classes), classes, strict=True))
-    if missing := [key for key in calibrated if key not in by_key]:
-        raise finder.error(f"there is no probability for the class {listed(missing)}. Correct --probs")
-    uncalibrated = [name for key, name in by_key.items() if key not in calibrated]
+    match = match_classes(classes, threshold.classes or [])
+    if match.missing:
+        raise finder.error(f"there is no probability for the class {listed(match.missing)}. Correct --probs")
+    uncalibrated = [name for name, key in zip(classes, match.keys, strict=True) if key in match.new]
     names = [*(threshold.classes or []), *uncalibrated]
     entries = threshold.thresholds + _unbounded_entries(threshold, uncalibrated)
     return threshold.changed(classes=names, thresholds=entries), matched_to_classes(finder, layout, names)

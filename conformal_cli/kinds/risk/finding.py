@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from conformal_cli import names as known
-from conformal_cli.columns.find_classes import NEGATIVES, name_classes, positive_class
+from conformal_cli.columns.find_classes import NEGATIVES, match_classes, name_classes, positive_class
 from conformal_cli.columns.find_probs import Found, family, find_probabilities
 from conformal_cli.columns.finder import Finder, joined_list
 from conformal_cli.columns.negatives import other_labels
@@ -134,11 +134,10 @@ def _indicator_pattern(finder: Finder) -> str | None:
 
 def indicator_columns(finder: Finder, pattern: str, classes: list[str]) -> tuple[str, ...]:
     found = family(finder.matching(pattern, "--label"), pattern)
-    columns = dict(zip((key.casefold() for key in keys_of(found.names or [])), found.columns, strict=True))
-    keys = [key.casefold() for key in keys_of(classes)]
-    if odd := sorted(columns.keys() ^ set(keys)):
+    match = match_classes(found.names or [], classes)
+    if odd := sorted(match.missing + match.new):
         raise finder.error(f"{listed(odd)} must have both a score column and a column matching {quoted(pattern)}")
-    return tuple(finder.unique(columns[key]) for key in keys)
+    return tuple(finder.unique(found.columns[place]) for place in match.places)
 
 
 def _refuse_another_positive(finder: Finder, calibrated: Items) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from conformal_cli.columns.find_classes import match_classes
 from conformal_cli.columns.finder import Finder, joined_list, split_list
 from conformal_cli.core import Array
 from conformal_cli.errors import listed, pasted
@@ -19,8 +20,7 @@ def places_in_order(recipe: Recipe) -> Array | None:
     if not recipe.order:
         return None
     must(_are_same_classes(recipe.order, recipe.classes or []), "the order does not fit the classes")
-    places = {key: place for place, key in enumerate(keys_of(recipe.classes or []))}
-    return np.array([places[key] for key in keys_of(recipe.order)])
+    return np.array(match_classes(recipe.classes or [], recipe.order).places)
 
 
 def _are_same_classes(order: Sequence[str], classes: Sequence[str]) -> bool:
