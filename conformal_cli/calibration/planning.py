@@ -11,8 +11,9 @@ from conformal_cli.kinds.accepted import RANDOM_TIES, given_flags
 from conformal_cli.kinds.discovery import discover, require_label
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.plan import Plan
-from conformal_cli.kinds.table import kind_named, require_offered, require_taken, takes, task_of
+from conformal_cli.kinds.table import require_offered, require_taken, takes, task_of
 from conformal_cli.kinds.task import Task
+from conformal_cli.layout import Layout, converted
 from conformal_cli.options import CalibrateOptions, ColumnOptions, require
 from conformal_cli.schema.calibration import ParamValue, Recipe
 
@@ -32,15 +33,15 @@ def plan_calibration(
     check_options(options, flags)
     finder = Finder(source, flags, run=run)
     by, bins = finder.groups(options.by or options.each)
-    found = discover(finder, options, by)
+    kind, found = discover(finder, options, by)
     if labelled:
-        require_label(finder, found)
+        require_label(finder, found.layout)
     recipe = Recipe(
-        task=found.task,
+        task=kind.name,
         method=found.method,
-        params=_params(kind_named(found.task), found.method, options.param),
+        params=_params(kind, found.method, options.param),
         classes=list(found.classes) or None,
-        columns=found.layout,
+        columns=converted(found.layout, Layout),
         bins={name: [] for name in bins},
         categories={name: [] for name in found.categorical},
         order=split_list(options.order) if options.order else [],

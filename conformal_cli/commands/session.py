@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import astuple, replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import pyarrow as pa
@@ -13,7 +14,7 @@ import pyarrow as pa
 from conformal_cli.columns.finder import Finder, split_list
 from conformal_cli.columns.models import KnownModels
 from conformal_cli.columns.selection import RowSelection
-from conformal_cli.columns.series import asks_for_forecasts, refuse_forecast_flags, with_forecast_flags
+from conformal_cli.columns.series import asks_for_forecasts, refuse_forecast_flags
 from conformal_cli.columns.trec import with_trec_defaults
 from conformal_cli.columns.window import Window
 from conformal_cli.commands.keywords import CALIBRATE, COMPARE, INSPECT, PREDICT, REPORT, Keywords
@@ -26,6 +27,7 @@ from conformal_cli.io.nested import with_paths
 from conformal_cli.io.outputs import Output, Outputs, publish
 from conformal_cli.io.scan import Run, TooManyRejects, select
 from conformal_cli.io.source import REJECT_FIELDS, MemorySource, Source
+from conformal_cli.kinds.table import spec_of
 from conformal_cli.layout import Layout
 from conformal_cli.listener import LISTENER
 from conformal_cli.names import plain
@@ -62,6 +64,10 @@ def paths_in(data: object) -> list[str] | None:
     if isinstance(names, list | tuple) and names and all(isinstance(name, str | os.PathLike) for name in names):
         return [os.fspath(name) for name in names]
     return None
+
+
+# The parts whose columns may be named like the values of a row, as the classes 0 and 1 are.
+_MAY_BE_VALUES = ("probs", "by", "features", "quantile_columns")
 
 
 class Session(ExitStack):
@@ -126,19 +132,21 @@ class Session(ExitStack):
     ) -> tuple[Source, ColumnOptions]:
         """The source to work on, with only the selected rows, and the flags that name its columns."""
         flags = self.columns
-        remembered = threshold.columns if threshold else None
+        remembered = spec_of(threshold) if threshold else None
         self.run.allowed |= set(threshold.provenance.allowed if threshold else ())
         self._refuse_shared_input("--truth", paths_in(self._truth) or ())
-        has_forecasts = asks_for_forecasts(flags) if remembered is None else remembered.time is not None
+        has_forecasts = asks_for_forecasts(flags) if remembered is None else "time" in remembered.parts
         if not has_forecasts:
             self._check_time_flags()
         source = self._opened(self._data if data is None else data, self.reading, remembered, rereadable, streaming)
         names = _column_names(flags, remembered) + self._other_columns
         if remembered is not None:
-            names += [*remembered.probs, *remembered.by, *remembered.features, *remembered.quantiles]
+            names += chain(*remembered.parts.values())
         source = with_paths(source, names)
         flags = with_trec_defaults(source, flags)
         if has_forecasts:
+            from conformal_cli.kinds.forecasts.finding import with_forecast_flags
+
             flags = with_forecast_flags(Finder(source, flags, remembered))
         if self._truth is None:
             require(flags.missing_label is None, "--missing-label is for rows that --truth lacks. Pass --truth FILE")
@@ -239,7 +247,8 @@ def _refuse_prediction_as_label(source: Source, flags: ColumnOptions, remembered
     """The --label that named a column of the truth file names the prediction, once --truth is left out."""
     if remembered is None or flags.label is None or flags.pred is not None:
         return
-    if remembered.pred is not None and plain(flags.label) == plain(remembered.pred):
+    pred = remembered.column("pred")
+    if pred is not None and plain(flags.label) == plain(pred):
         raise DataError(
             f"{source.name}: {quoted(flags.label)} is the threshold's prediction, so it cannot be the label. Join the "
             "labels with --truth FILE, or name the prediction with --pred COL"
@@ -260,12 +269,7 @@ def _column_names(flags: ColumnOptions, remembered: Layout | None) -> list[str]:
         *(name for choice in flags.id for name in re.split("[,=]", choice)),
     ]
     if remembered is not None:
-        names += [
-            *astuple(replace(remembered, missing_label=None, positive=None)),
-            *remembered.key,
-            *remembered.truth_id,
-        ]
-        names += remembered.series
-        names += [name for target in remembered.targets for name in target.values()]
+        names += [name for part, columns in remembered.parts.items() if part not in _MAY_BE_VALUES for name in columns]
+        names += [*remembered.truth_id, remembered.truth_label]
     choices = [name for name in names if isinstance(name, str)]
     return [*choices, *(name for choice in choices if "," in choice for name in split_list(choice))]

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 from conformal_cli.columns.finder import Finder
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Source
 from conformal_cli.kinds.accepted import Accepted
-from conformal_cli.kinds.columns import TaskColumns
+from conformal_cli.kinds.finding import Discovery, locate_label
 from conformal_cli.kinds.fitted import Fitted
 from conformal_cli.kinds.level_columns import LevelColumns
 from conformal_cli.kinds.measure import Measure
@@ -19,11 +20,12 @@ from conformal_cli.kinds.promise import EACH_GROUP, coverage_summary
 from conformal_cli.kinds.reader import Reader
 from conformal_cli.kinds.sample import Sample
 from conformal_cli.kinds.task import Task
+from conformal_cli.layout import Layout
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration, ParamValue, Recipe
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Kind:
     """`name` is the threshold file's `task`; `title` heads its methods in the help."""
 
@@ -32,7 +34,14 @@ class Kind:
     methods: dict[str, Any]
     options: Callable[[Recipe], Accepted]
     task: type[Task[Any, Any]]
-    columns: type[TaskColumns]
+    spec: type[Layout]
+    # Its columns in a calibration file. It is given those that all kinds share: the key, groups and weights.
+    find: Callable[[Finder, Layout, CalibrateOptions], Discovery]
+    # Each takes the spec as calibrated, and gives it with a later file's output, or with its labels and key.
+    locate: Callable[[Finder, Calibration, Any], Layout]
+    locate_labels: Callable[[Finder, Calibration, Any], Layout] = locate_label
+    # Raises ValueError if a threshold file does not fit this kind.
+    check_file: Callable[[Calibration], None]
     # From the recipe, its method, and the columns of the file at hand.
     reader: Callable[[Recipe, Any, Any], Reader[Any]]
     outputs: type[OutputColumns]
@@ -69,6 +78,10 @@ class Kind:
     @property
     def offers_auto(self) -> bool:
         return self.comparable is not None
+
+    @property
+    def columns(self) -> Any:
+        return SimpleNamespace(truth={"classification": "class", "regression": "number"}.get(self.name, "marks"))
 
     @property
     def default_method(self) -> str:

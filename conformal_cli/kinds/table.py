@@ -4,18 +4,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
+from types import SimpleNamespace
 from typing import Any
 
 from conformal_cli.errors import UsageError, quoted
 from conformal_cli.kinds.accepted import Accepted, enforce, general_refusals
-from conformal_cli.kinds.columns import TaskColumns
 from conformal_cli.kinds.fitted import Fitted
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.measure import Measure
 from conformal_cli.kinds.method import AUTO_METHOD
 from conformal_cli.kinds.reader import Labels, Reader
 from conformal_cli.kinds.task import Task
-from conformal_cli.layout import Layout
+from conformal_cli.layout import GivenScores, Layout, converted
 from conformal_cli.schema.calibration import Calibration, Recipe
 from conformal_cli.schema.strict import must
 
@@ -80,6 +80,22 @@ def task_of(recipe: Recipe) -> Task[Any, Any]:
     return kind_of(recipe).task(recipe, method_of(recipe))
 
 
+def columns_of(threshold: Any) -> Any:
+    from conformal_cli.kinds.binding import bind_labels
+
+    return SimpleNamespace(with_truth=lambda finder: bind_labels(threshold, finder))
+
+
+def is_ready_made(recipe: Recipe) -> bool:
+    """Whether it has the method's scores in the place of the model's output, which a later file must then supply."""
+    return recipe.columns.score_column is not None and not issubclass(kind_of(recipe).spec, GivenScores)
+
+
+def spec_of(recipe: Recipe) -> Layout:
+    """The columns of the calibration file."""
+    return converted(recipe.columns, GivenScores if is_ready_made(recipe) else kind_of(recipe).spec)
+
+
 def options_of(recipe: Recipe) -> Accepted:
     subject = f"{recipe.method} on this file" if is_offered(recipe) else "ready-made scores with no --method"
     return {**general_refusals(recipe.method, subject), **kind_of(recipe).options(recipe)}
@@ -96,10 +112,6 @@ def takes(recipe: Recipe, wanted: str) -> bool:
 def reader_of(recipe: Recipe, layout: Layout, labels: Labels, keyed: bool = False) -> Reader[Any]:
     reader = kind_of(recipe).reader(recipe, task_of(recipe).method, layout)
     return replace(reader, labels=labels, keyed=keyed)
-
-
-def columns_of(recipe: Recipe) -> TaskColumns:
-    return kind_of(recipe).columns(task_of(recipe))
 
 
 def measure_of(report: Mapping[str, Any]) -> type[Measure]:

@@ -17,7 +17,7 @@ from conformal_cli.core.tracking import Batch, LogTracker, Step
 from conformal_cli.errors import DataError
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Source
-from conformal_cli.kinds.table import kind_of, require_taken
+from conformal_cli.kinds.table import kind_of, require_taken, spec_of
 from conformal_cli.monitor.counting import Ledger
 from conformal_cli.monitor.outcomes import History, OutcomeReader, read_history
 from conformal_cli.monitor.trackers import Trackers, refuse_replayed
@@ -41,7 +41,7 @@ def adapt_to(source: Source, threshold: Threshold, flags: ColumnOptions, options
         require(not threshold.adapted, "a replay starts from a threshold that has not adapted. Pass the calibrated one")
     else:
         refuse_replayed(threshold)
-    finder = Finder(source, flags, threshold.columns)
+    finder = Finder(source, flags, spec_of(threshold))
     if not replaying and not kind_of(threshold).written(finder, threshold):
         raise finder.error(
             "there are no predictions to judge. Give adapt what `conformal predict` wrote, or replay raw scores with "

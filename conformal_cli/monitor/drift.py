@@ -23,9 +23,9 @@ from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.binding import bind
 from conformal_cli.kinds.cells import recipe_groups
-from conformal_cli.kinds.table import reader_of, require_taken, task_of
+from conformal_cli.kinds.table import reader_of, require_taken, spec_of, task_of
 from conformal_cli.kinds.task import Task
-from conformal_cli.layout import Layout
+from conformal_cli.layout import GivenScores, Layout
 from conformal_cli.monitor.counting import Fingerprints, LabelledKeys, Ledger, output_keys
 from conformal_cli.monitor.outcomes import NewClasses
 from conformal_cli.monitor.sequence import Series, in_sequence
@@ -34,7 +34,7 @@ from conformal_cli.monitor.trackers import Trackers
 from conformal_cli.monitor.verdict import HISTORY_POINTS, Drift, Finding
 from conformal_cli.options import ColumnOptions, DriftOptions, require
 from conformal_cli.reporting.independence import refuse_dependent_calibration
-from conformal_cli.roles import SCORE, WEIGHT
+from conformal_cli.roles import SCORE
 from conformal_cli.schema.calibration import Edges
 from conformal_cli.schema.document import FORMAT_VERSION
 from conformal_cli.schema.drift_state import Alarm, Bet, DriftState, Moment, Monitor, Point
@@ -68,7 +68,7 @@ def watch_for_drift(
     if state.threshold != identity(threshold):
         raise DataError("the --state file was made for another threshold. Delete it to start anew, or name another")
     require(state.level == options.level, f"the --state file was started at --level {state.level}. Pass that level")
-    finder = Finder(source, flags, threshold.columns)
+    finder = Finder(source, flags, spec_of(threshold))
     if options.tolerance is not None:
         require(not state.monitors, "the --state file was started without --tolerance. Name another")
         return watch_losses(finder, threshold, options, state, kept, run)
@@ -283,7 +283,7 @@ def _read_series(
     With `ledgers`, rows that a monitor has counted are left out, and the others entered.
     """
     bound, layout = _layout(finder, threshold)
-    if not threshold.reference.outputs and layout.score_column is None:
+    if not threshold.reference.outputs and SCORE not in layout.roles:
         finder.needed("label", "the labels, which a threshold made from ready-made scores needs to see drift")
     task = task_of(bound)
     reader = reader_of(bound, layout, "optional", keyed=True)
@@ -332,9 +332,9 @@ def _read_series(
 
 def _layout(finder: Finder, threshold: Threshold) -> tuple[Threshold, Layout]:
     if task_of(threshold).ready_made and (column := finder.role(SCORE.name)) is not None:
-        return threshold, Layout().with_roles({SCORE: column}).with_key(finder.key())
+        return threshold, GivenScores(score_column=column).with_key(finder.key())
     bound, layout = bind(threshold, finder, labelled=True)
-    return bound, layout.with_roles({WEIGHT: None})
+    return bound, replace(layout, weight=None)
 
 
 def _values(threshold: Threshold, task: Task[Any, Any], rows: Rows) -> dict[str, Array]:

@@ -19,13 +19,12 @@ from conformal_cli.errors import DataError, counted, listed
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
-from conformal_cli.kinds.binding import bind, group_columns
+from conformal_cli.kinds.binding import bind, bind_labels, group_columns
 from conformal_cli.kinds.cells import recipe_groups
-from conformal_cli.kinds.columns import TaskColumns
 from conformal_cli.kinds.level_columns import SET, LevelColumns
 from conformal_cli.kinds.read_back import Misses, interval_misses, read_back, set_misses
 from conformal_cli.kinds.steps.checking import note_written_intervals
-from conformal_cli.kinds.table import columns_of, reader_of, require_taken, takes, task_of
+from conformal_cli.kinds.table import reader_of, require_taken, takes, task_of
 from conformal_cli.layout import Layout
 from conformal_cli.monitor.counting import (
     Fingerprints,
@@ -123,7 +122,6 @@ class JudgedChunk:
 @dataclass(frozen=True)
 class OutcomeReader:
     threshold: Threshold
-    columns: TaskColumns
     reader: RowReader
     levels: list[LevelColumns]
     time: TimeColumn | None
@@ -144,15 +142,12 @@ class OutcomeReader:
             layout = _with_model_output(finder, threshold)
         else:
             threshold, layout = bind(threshold, finder, labelled=True)
-        columns = columns_of(threshold)
         if layout is not None:
             reader = reader_of(threshold, layout, "optional")
         else:
-            without_output = replace(
-                columns.with_truth(finder).without_model_output(), by=group_columns(finder, threshold)
-            )
+            without_output = replace(bind_labels(threshold, finder), by=group_columns(finder, threshold))
             reader = replace(reader_of(threshold, without_output, "optional"), draws=None)
-        return cls(threshold, columns, reader, levels, time, layout is not None)
+        return cls(threshold, reader, levels, time, layout is not None)
 
     def scan(self, source: Source, run: Run) -> Iterator[JudgedChunk]:
         names = [name for level in self.levels for name in level.columns]
@@ -176,7 +171,7 @@ class OutcomeReader:
         if level.kind == SET:
             return set_misses(chunk, level, self.reader)
         assert rows.label is not None
-        return interval_misses(chunk, level, rows.label, self.columns.task.sides)
+        return interval_misses(chunk, level, rows.label, task_of(self.threshold).sides)
 
     def _read(self, chunk: Chunk) -> JudgedChunk:
         rows, ids, times, by_level = chunk.checked(self._extract)
@@ -207,7 +202,7 @@ class OutcomeReader:
     def _scores(self, rows: Rows) -> Scores:
         """NaN for a row with no label."""
         labelled = rows.with_labels()
-        scores = self.columns.task.scores(labelled, Purpose.PREDICTION)
+        scores = task_of(self.threshold).scores(labelled, Purpose.PREDICTION)
         if labelled.count == rows.count:
             return scores
         filled = {side: np.full(rows.count, np.nan, values.dtype) for side, values in scores.items()}

@@ -18,7 +18,7 @@ from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.accepted import given_flags
 from conformal_cli.kinds.binding import bind
 from conformal_cli.kinds.level_columns import SET_TYPE
-from conformal_cli.kinds.table import fitted_from, kind_of, reader_of, require_taken
+from conformal_cli.kinds.table import fitted_from, kind_of, reader_of, require_taken, spec_of
 from conformal_cli.layout import Layout
 from conformal_cli.options import ColumnOptions, PredictOptions, require
 from conformal_cli.prediction.hardest import hardest_rows
@@ -43,7 +43,7 @@ class Prediction:
         added_only: bool = False,
     ) -> None:
         self._source, self._options, self._run = source, options, run
-        self.finder = Finder(source, flags, threshold.columns)
+        self.finder = Finder(source, flags, spec_of(threshold))
         require(options.online or flags.truth is None, "--truth is for --online; otherwise predict needs no labels")
         self.threshold, layout = bind(threshold, self.finder, labelled=options.online)
         require_taken(self.threshold, *given_flags(options))

@@ -19,14 +19,14 @@ from conformal_cli.errors import DataError, UsageError, counted, listed, quoted
 from conformal_cli.io.frames import batch_of, refuse_unlike_indexes
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.intervals.bands import Intervals
-from conformal_cli.kinds.intervals.columns import layout_for_arrays
+from conformal_cli.kinds.intervals.finding import layout_for_arrays
 from conformal_cli.kinds.reader import checks_of
 from conformal_cli.kinds.ready_made.binding import as_intervals, as_sets_of_probabilities
-from conformal_cli.kinds.table import columns_of, fitted_from, reader_of, require_taken
-from conformal_cli.layout import Layout
+from conformal_cli.kinds.table import fitted_from, kind_of, reader_of, require_taken
+from conformal_cli.layout import Layout, converted
 from conformal_cli.listener import LISTENER
 from conformal_cli.options import CalibrateOptions, require, take
-from conformal_cli.roles import LOWER, PRED, REGRESSION_ROLES, SCORE
+from conformal_cli.roles import LOWER, PRED, REGRESSION_ROLES
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.threshold.guarantee import unseen_groups_warning
 from conformal_cli.values.keys import keys_of
@@ -65,10 +65,10 @@ class Applier:
 
     def __init__(self, threshold: Calibration, layout: Layout) -> None:
         self.fitted = fitted_from(threshold)
-        self._columns = columns_of(threshold)
         if not self.fitted.task.rows_are_items:
             layout = replace(layout, example=None)
         self.reader: Any = reader_of(threshold, layout.with_key(()), "unused")
+        self._has_times = "time" in layout.parts
         self.needs_only_outputs = not _other_columns(layout) and not self.reader.follows_ids
 
     def level(self, alpha: float | None) -> float:
@@ -89,7 +89,11 @@ class Applier:
         threshold = self.fitted.threshold
         count = len(next(iter(outputs.values())))
         key = self._key(ids)
-        layout = self._columns.layout_for_columns(self.reader.layout, _names(columns)).with_key(tuple(key))
+        layout = self.reader.layout.with_key(tuple(key))
+        if self._has_times:
+            from conformal_cli.kinds.forecasts.finding import with_given_columns
+
+            layout = with_given_columns(threshold, layout, _names(columns))
         others = key | {name: _given(columns, name) for name in _other_columns(layout) if name not in outputs}
         chunk = Chunk(
             batch_of({name: _for_each_row(name, values, count) for name, values in others.items()} | outputs), INPUT
@@ -114,9 +118,8 @@ class Applier:
 
 
 def _other_columns(layout: Layout) -> list[str]:
-    return [
-        name for name in (*layout.by, *layout.features, layout.weight, *layout.forecast_columns) if name is not None
-    ]
+    parts = layout.parts
+    return [name for part in _BESIDE_OUTPUT for name in parts.get(part, ())]
 
 
 def _names(columns: Any) -> Collection[str]:
@@ -142,6 +145,7 @@ def with_rows(ids: Any, columns: Columns) -> dict[str, Any]:
     return {"ids": ids, **by_name}
 
 
+_BESIDE_OUTPUT = ("by", "features", "weight", "series", "time", "origin", "step")
 _PROBS = "probs"
 
 
@@ -230,7 +234,9 @@ class SetArrays:
             threshold = threshold.changed(classes=positions(width))
         classes = tuple(threshold.classes or ())
         calibrated = threshold.columns
-        layout = replace(calibrated, probs=(_PROBS,), example=None, candidates=None).with_roles({SCORE: None})
+        layout = converted(
+            calibrated, kind_of(threshold).spec, probs=(_PROBS,), example=None, candidates=None, score_column=None
+        )
         if self._single and width == 1:
             layout = replace(layout, shape="single", order=classes)
         elif calibrated.shape == "vector" and width == len(calibrated.order):

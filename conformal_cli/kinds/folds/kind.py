@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from conformal_cli.core import Array
 from conformal_cli.io.scan import Run
-from conformal_cli.kinds.folds.columns import FoldColumns
+from conformal_cli.kinds.folds.finding import check_folds, find_folds, locate_folds
 from conformal_cli.kinds.folds.fitted import FoldFitted
 from conformal_cli.kinds.folds.options import fold_options
 from conformal_cli.kinds.folds.promise import folds_guarantee, folds_summary
 from conformal_cli.kinds.folds.reader import FoldReader
+from conformal_cli.kinds.folds.spec import Folds
 from conformal_cli.kinds.folds.task import FOLD_METHODS, TASK_NAME
 from conformal_cli.kinds.intervals.bands import Intervals
 from conformal_cli.kinds.intervals.measure import IntervalMeasure
@@ -46,7 +47,10 @@ FOLDS = Kind(
     methods=FOLD_METHODS,
     options=fold_options,
     task=IntervalTask,
-    columns=FoldColumns,
+    spec=Folds,
+    find=find_folds,
+    locate=locate_folds,
+    check_file=check_folds,
     reader=FoldReader.of,
     outputs=FoldOutputs,
     calibrate=_calibrate,

@@ -1,6 +1,7 @@
 """Finding the columns that place a forecast: its series, time, origin and step."""
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
 
 from conformal_cli import limits
@@ -56,11 +57,19 @@ def locate_forecasts(finder: Finder, threshold: Calibration, layout: Forecasts) 
             f"--origin-at is for a file with no origins, and this has {quoted(layout.origin)}",
         )
         layout = replace(layout, origin_at=flagged_time("--origin-at", when, time_column(layout, layout.time)))
-    require_steps(threshold, layout)
+    _require_steps(threshold, layout)
     return layout
 
 
-def require_steps(threshold: Calibration, layout: Forecasts) -> None:
+def with_given_columns(threshold: Calibration, layout: Layout, given: Collection[str]) -> Forecasts:
+    """For arrays, which may come without the origin or the step."""
+    absent = [part for part in ("origin", "step") if layout.column(part) not in given]
+    forecasts = converted(layout, Forecasts, fixed_step=None, **dict.fromkeys(absent))
+    _require_steps(threshold, forecasts)
+    return forecasts
+
+
+def _require_steps(threshold: Calibration, layout: Forecasts) -> None:
     assert threshold.series_history is not None
     require(
         threshold.series_history.period_gives_steps or layout.is_told_steps,
@@ -97,7 +106,7 @@ def placed(finder: Finder, without_times: Layout) -> Forecasts:
     layout = replace(layout, origin=finder.role("origin", known.ORIGINS))
     roles = [*layout.forecast_columns, *layout.truth_columns]
     require(len(set(roles)) == len(roles), "--series, --time, --origin, --step and --label must be different columns")
-    if not isinstance(finder.remembered, Forecasts):
+    if finder.remembered.time is None:
         return _with_clock(finder, layout)
     if flags.time_format == finder.remembered.time_format:
         return layout
@@ -152,7 +161,7 @@ def _series_columns(finder: Finder) -> tuple[str, ...]:
         return ()
     if given is not None:
         return tuple(finder.matching(given, "--series"))
-    if isinstance(finder.remembered, Forecasts):
+    if finder.remembered.time is not None:
         return tuple(finder.column(name, "--series") for name in finder.remembered.series)
     return tuple(finder.named(known.SERIES))
 
@@ -171,7 +180,7 @@ def _time_of_value(finder: Finder) -> str:
 
 def _wanted_origin(finder: Finder) -> Wanted:
     """Empty if something says how far ahead each forecast was made, or if a threshold can count that."""
-    if isinstance(finder.remembered, Forecasts) or finder.flags.step or finder.role("origin", known.ORIGINS):
+    if finder.remembered.time is not None or finder.flags.step or finder.role("origin", known.ORIGINS):
         return {}
     return {"how far ahead each forecast was made": ["--origin COL", "--step COL"]}
 
@@ -181,7 +190,7 @@ def with_forecast_flags(finder: Finder) -> ColumnOptions:
     flags = finder.flags
     time = _time_of_value(finder)
     flags = replace(flags, time=time)
-    if isinstance(finder.remembered, Forecasts):
+    if finder.remembered.time is not None:
         flags = replace(flags, time_format=flags.time_format or finder.remembered.time_format)
     if flags.truth is None:
         return flags

@@ -2,7 +2,12 @@
 
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.forecasts.backtest import backtest
-from conformal_cli.kinds.forecasts.columns import ForecastColumns
+from conformal_cli.kinds.forecasts.finding import (
+    check_forecasts,
+    find_forecasts,
+    locate_actual_values,
+    locate_forecasts,
+)
 from conformal_cli.kinds.forecasts.fitted import ForecastFitted
 from conformal_cli.kinds.forecasts.measure import ForecastMeasure
 from conformal_cli.kinds.forecasts.methods import FORECAST_METHODS, TASK_NAME
@@ -10,6 +15,7 @@ from conformal_cli.kinds.forecasts.options import forecast_options
 from conformal_cli.kinds.forecasts.outputs import ForecastOutputs
 from conformal_cli.kinds.forecasts.promise import EACH_SERIES, forecasts_guarantee, forecasts_summary
 from conformal_cli.kinds.forecasts.reader import forecast_reader
+from conformal_cli.kinds.forecasts.spec import Forecasts
 from conformal_cli.kinds.forecasts.task import ForecastTask
 from conformal_cli.kinds.intervals.promise import UNBOUNDED
 from conformal_cli.kinds.kind import Kind
@@ -31,7 +37,11 @@ FORECASTS = Kind(
     methods=FORECAST_METHODS,
     options=forecast_options,
     task=ForecastTask,
-    columns=ForecastColumns,
+    spec=Forecasts,
+    find=find_forecasts,
+    locate=locate_forecasts,
+    locate_labels=locate_actual_values,
+    check_file=check_forecasts,
     reader=forecast_reader,
     outputs=ForecastOutputs,
     calibrate=_calibrate,

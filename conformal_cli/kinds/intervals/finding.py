@@ -1,6 +1,6 @@
 """Finding a regression's predictions and features, at calibration and in a later file."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -157,3 +157,25 @@ def _categorical(finder: Finder, features: Sequence[str]) -> list[str]:
 
 def locate_features(finder: Finder, calibrated: Sequence[str]) -> tuple[str, ...]:
     return tuple(finder.column(name, "the features that the threshold was made with") for name in calibrated)
+
+
+def layout_for_arrays(threshold: Calibration, given: Collection[Role]) -> Predictions:
+    """For a model's output that comes by role rather than by column."""
+    layout = converted(threshold.columns, Predictions, score_column=None)
+    method = INTERVAL_METHODS[threshold.method]
+    if threshold.columns.score_column is not None:
+        roles = [
+            *method.needs,
+            *filter(None, [method.learns_unless]),
+            *(role for role in method.takes if role in given),
+        ]
+        layout = layout.with_roles({role: role.name for role in roles})
+    for role in REGRESSION_ROLES:
+        used = role in layout.roles
+        require(role in given or not used, f"this {method.name} threshold needs {role.meaning}. Pass {role.name}=")
+        # Forecasting libraries give a prediction beside their quantiles.
+        require(
+            used or role not in given or role is PRED,
+            f"this {method.name} threshold has no use for {role.name}. Leave it out, or calibrate with it",
+        )
+    return layout

@@ -1,7 +1,7 @@
 """Intervals, as the table of kinds lists them."""
 
 from conformal_cli.io.scan import Run
-from conformal_cli.kinds.intervals.columns import IntervalColumns
+from conformal_cli.kinds.intervals.finding import check_intervals, find_intervals, locate_intervals
 from conformal_cli.kinds.intervals.measure import IntervalMeasure
 from conformal_cli.kinds.intervals.methods import INTERVAL_METHODS
 from conformal_cli.kinds.intervals.options import interval_options
@@ -14,6 +14,7 @@ from conformal_cli.kinds.level_columns import written_intervals
 from conformal_cli.kinds.method import TIES, TUNING
 from conformal_cli.kinds.plan import Comparable, Plan
 from conformal_cli.kinds.sample import Sample
+from conformal_cli.layout import Predictions
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration
 
@@ -36,7 +37,10 @@ INTERVALS = Kind(
     methods=INTERVAL_METHODS,
     options=interval_options,
     task=IntervalTask,
-    columns=IntervalColumns,
+    spec=Predictions,
+    find=find_intervals,
+    locate=locate_intervals,
+    check_file=check_intervals,
     reader=NumberReader.of,
     outputs=IntervalOutputs,
     calibrate=_calibrate,

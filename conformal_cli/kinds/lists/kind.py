@@ -3,13 +3,13 @@
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.level_columns import written_sets
-from conformal_cli.kinds.lists.columns import ListColumns
-from conformal_cli.kinds.lists.finding import NAME
+from conformal_cli.kinds.lists.finding import NAME, check_lists, find_lists, locate_lists
 from conformal_cli.kinds.lists.measure import ListMeasure
 from conformal_cli.kinds.lists.options import list_options
 from conformal_cli.kinds.lists.outputs import ListOutputs
 from conformal_cli.kinds.lists.promise import lists_guarantee
 from conformal_cli.kinds.lists.reader import ListReader
+from conformal_cli.kinds.lists.spec import Candidates
 from conformal_cli.kinds.lists.task import LIST_METHODS, ListTask
 from conformal_cli.kinds.method import TIES, TUNING
 from conformal_cli.kinds.plan import Comparable, Plan
@@ -38,7 +38,10 @@ LISTS = Kind(
     methods=LIST_METHODS,
     options=list_options,
     task=ListTask,
-    columns=ListColumns,
+    spec=Candidates,
+    find=find_lists,
+    locate=locate_lists,
+    check_file=check_lists,
     reader=ListReader.of,
     outputs=ListOutputs,
     calibrate=_calibrate,

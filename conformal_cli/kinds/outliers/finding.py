@@ -16,6 +16,7 @@ from conformal_cli.layout import Layout, converted
 from conformal_cli.options import PROBABILITY_FLAGS, CalibrateOptions, require
 from conformal_cli.roles import REGRESSION_ROLES, SCORE
 from conformal_cli.schema.calibration import Calibration
+from conformal_cli.schema.strict import must
 from conformal_cli.values.keys import keys_of
 
 _LABEL_NAMES = known.ANOMALY_LABELS + known.ROLES["label"]
@@ -57,6 +58,10 @@ def locate_anomaly_labels(finder: Finder, threshold: Calibration, calibrated: An
         return layout
     positive = keys_of([finder.flags.positive])[0]
     return layout if positive == layout.positive else replace(layout, positive=positive, negatives=())
+
+
+def check_outliers(file: Calibration) -> None:
+    must(file.columns.score_column, "the column of anomaly scores is missing")
 
 
 def flag_columns(finder: Finder) -> list[LevelColumns]:

@@ -3,12 +3,13 @@
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.method import TUNING
-from conformal_cli.kinds.outliers.columns import OutlierColumns
+from conformal_cli.kinds.outliers.finding import check_outliers, find_outliers, locate_anomaly_labels, locate_outliers
 from conformal_cli.kinds.outliers.measure import OutlierMeasure, written_flags
 from conformal_cli.kinds.outliers.options import outlier_options
 from conformal_cli.kinds.outliers.outputs import OutlierOutputs
 from conformal_cli.kinds.outliers.promise import outliers_guarantee, outliers_summary
 from conformal_cli.kinds.outliers.reader import ScoreReader
+from conformal_cli.kinds.outliers.spec import AnomalyScores
 from conformal_cli.kinds.outliers.task import DIRECTION, OUTLIER_METHODS, OutlierTask
 from conformal_cli.kinds.plan import Plan
 from conformal_cli.options import CalibrateOptions
@@ -27,7 +28,11 @@ OUTLIERS = Kind(
     methods=OUTLIER_METHODS,
     options=outlier_options,
     task=OutlierTask,
-    columns=OutlierColumns,
+    spec=AnomalyScores,
+    find=find_outliers,
+    locate=locate_outliers,
+    locate_labels=locate_anomaly_labels,
+    check_file=check_outliers,
     reader=ScoreReader.of,
     outputs=OutlierOutputs,
     calibrate=_calibrate,

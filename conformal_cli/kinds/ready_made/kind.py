@@ -2,25 +2,21 @@
 
 from conformal_cli.columns.finder import Finder
 from conformal_cli.io.scan import Run
+from conformal_cli.kinds.finding import locate_class_scores
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.level_columns import INTERVAL_LOWER, SET, LevelColumns, calibrated_levels, find_levels
 from conformal_cli.kinds.method import Method, by_name
 from conformal_cli.kinds.plan import Plan
 from conformal_cli.kinds.promise import EACH_GROUP, promised_share, usual_guarantee
 from conformal_cli.kinds.ready_made.binding import GIVEN, UNDECIDED_TASK
+from conformal_cli.kinds.ready_made.finding import check_ready_made, find_ready_made
 from conformal_cli.kinds.ready_made.options import undecided_options
 from conformal_cli.kinds.ready_made.task import UndecidedTask
-from conformal_cli.kinds.sets.columns import SetColumns
 from conformal_cli.kinds.sets.kind import SETS
 from conformal_cli.kinds.sets.reader import ClassReader
+from conformal_cli.layout import ClassScores
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration
-from conformal_cli.schema.strict import must
-
-
-class UndecidedColumns(SetColumns):
-    def check_file(self, file: Calibration) -> None:
-        must(file.score_range, "ready-made scores need their score_range")
 
 
 def _written_sets_or_intervals(finder: Finder, threshold: Calibration) -> list[LevelColumns]:
@@ -50,7 +46,10 @@ READY_MADE = Kind(
     ),
     options=undecided_options,
     task=UndecidedTask,
-    columns=UndecidedColumns,
+    spec=ClassScores,
+    find=find_ready_made,
+    locate=locate_class_scores,
+    check_file=check_ready_made,
     reader=ClassReader.of,
     outputs=SETS.outputs,
     calibrate=_calibrate,

@@ -4,15 +4,17 @@ from conformal_cli.io.scan import Run
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.plan import Plan
 from conformal_cli.kinds.promise import WHOLE_LIST
-from conformal_cli.kinds.retrieval.columns import NAME, HitColumns
+from conformal_cli.kinds.retrieval.finding import check_hits, find_hits, locate_hits
 from conformal_cli.kinds.retrieval.measure import REPORT_KIND, HitMeasure
 from conformal_cli.kinds.retrieval.methods import HIT_METHODS
 from conformal_cli.kinds.retrieval.options import hit_options
 from conformal_cli.kinds.retrieval.outputs import HitOutputs
 from conformal_cli.kinds.retrieval.promise import EACH_EXAMPLE, retrieval_guarantee
 from conformal_cli.kinds.retrieval.task import HitTask
+from conformal_cli.kinds.risk.finding import locate_marks
 from conformal_cli.kinds.risk.measure import written_items
 from conformal_cli.kinds.risk.reader import ItemReader
+from conformal_cli.kinds.risk.spec import Items
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration
 
@@ -24,12 +26,16 @@ def _calibrate(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
 
 
 RETRIEVAL = Kind(
-    name=NAME,
+    name="retrieval",
     title="A method for retrieval (a long table, with --example)",
     methods=HIT_METHODS,
     options=hit_options,
     task=HitTask,
-    columns=HitColumns,
+    spec=Items,
+    find=find_hits,
+    locate=locate_hits,
+    locate_labels=locate_marks,
+    check_file=check_hits,
     reader=ItemReader.of,
     outputs=HitOutputs,
     calibrate=_calibrate,

@@ -1,16 +1,18 @@
 """Risk control, as the table of kinds lists it."""
 
 from conformal_cli.io.scan import Run
+from conformal_cli.kinds.finding import check_class_scores
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.method import TIES, TUNING
 from conformal_cli.kinds.plan import Plan
-from conformal_cli.kinds.risk.columns import RiskColumns
+from conformal_cli.kinds.risk.finding import find_risk, locate_items, locate_marks
 from conformal_cli.kinds.risk.measure import RiskMeasure, written_items
 from conformal_cli.kinds.risk.methods import RISK_METHODS
 from conformal_cli.kinds.risk.options import risk_options
 from conformal_cli.kinds.risk.outputs import RiskOutputs
 from conformal_cli.kinds.risk.promise import risk_guarantee, risk_summary, risk_unseen_effect
 from conformal_cli.kinds.risk.reader import ItemReader
+from conformal_cli.kinds.risk.spec import Items
 from conformal_cli.kinds.risk.task import RiskTask
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration
@@ -28,7 +30,11 @@ RISK = Kind(
     methods=RISK_METHODS,
     options=risk_options,
     task=RiskTask,
-    columns=RiskColumns,
+    spec=Items,
+    find=find_risk,
+    locate=locate_items,
+    locate_labels=locate_marks,
+    check_file=check_class_scores,
     reader=ItemReader.of,
     outputs=RiskOutputs,
     calibrate=_calibrate,

@@ -6,13 +6,19 @@ from conformal_cli.io.scan import Run
 from conformal_cli.kinds.intervals.kind import INTERVALS
 from conformal_cli.kinds.plan import Comparable, Plan
 from conformal_cli.kinds.sample import Sample
-from conformal_cli.kinds.targets.columns import TargetsColumns
-from conformal_cli.kinds.targets.finding import TASK_NAME
+from conformal_cli.kinds.targets.finding import (
+    TASK_NAME,
+    check_targets,
+    find_targets,
+    locate_target_labels,
+    locate_targets,
+)
 from conformal_cli.kinds.targets.measure import TargetsMeasure, written_boxes
 from conformal_cli.kinds.targets.options import targets_options
 from conformal_cli.kinds.targets.outputs import TargetsOutputs
 from conformal_cli.kinds.targets.promise import targets_guarantee, targets_widening
 from conformal_cli.kinds.targets.reader import TargetsReader
+from conformal_cli.kinds.targets.spec import Targets
 from conformal_cli.kinds.targets.task import TargetsTask
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration
@@ -37,7 +43,11 @@ TARGETS = replace(
     title="Methods for several targets, with --label A,B --pred P,Q",
     options=targets_options,
     task=TargetsTask,
-    columns=TargetsColumns,
+    spec=Targets,
+    find=find_targets,
+    locate=locate_targets,
+    locate_labels=locate_target_labels,
+    check_file=check_targets,
     reader=TargetsReader.of,
     outputs=TargetsOutputs,
     calibrate=_calibrate,

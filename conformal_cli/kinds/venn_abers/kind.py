@@ -3,6 +3,7 @@
 from conformal_cli.core import Array
 from conformal_cli.core.rows import Rows
 from conformal_cli.io.scan import Run
+from conformal_cli.kinds.finding import locate_class_scores
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.level_columns import written_sets
 from conformal_cli.kinds.plan import Plan
@@ -10,12 +11,13 @@ from conformal_cli.kinds.sets.measure import SetMeasure
 from conformal_cli.kinds.sets.promise import EACH_CLASS
 from conformal_cli.kinds.sets.reader import ClassReader
 from conformal_cli.kinds.sets.task import SetTask
-from conformal_cli.kinds.venn_abers.columns import VennAbersColumns
+from conformal_cli.kinds.venn_abers.finding import check_venn_abers, find_venn_abers
 from conformal_cli.kinds.venn_abers.fitted import VennAbersFitted
 from conformal_cli.kinds.venn_abers.options import venn_abers_options
 from conformal_cli.kinds.venn_abers.outputs import VennAbersOutputs
 from conformal_cli.kinds.venn_abers.promise import venn_abers_guarantee, venn_abers_summary
 from conformal_cli.kinds.venn_abers.task import TASK_NAME, VENN_ABERS_METHODS
+from conformal_cli.layout import ClassScores
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration
 
@@ -39,7 +41,10 @@ VENN_ABERS = Kind(
     methods=VENN_ABERS_METHODS,
     options=venn_abers_options,
     task=SetTask,
-    columns=VennAbersColumns,
+    spec=ClassScores,
+    find=find_venn_abers,
+    locate=locate_class_scores,
+    check_file=check_venn_abers,
     reader=ClassReader.of,
     outputs=VennAbersOutputs,
     calibrate=_calibrate,
