@@ -9,7 +9,6 @@ from conformal_cli.io.source import Chunk
 from conformal_cli.layout import Layout
 from conformal_cli.names import MODELS
 from conformal_cli.options import require
-from conformal_cli.values.arrays import texts
 from conformal_cli.values.keys import Categories
 
 NO_MODEL = "none"
@@ -49,7 +48,7 @@ class KnownModels(Struct, frozen=True):
 
     def others(self, chunk: Chunk) -> Array:
         """Which rows are from another model."""
-        return Categories.of(chunk.batch.column(self.column)).places_in(texts(self.values)) < 0
+        return Categories.of(chunk.batch.column(self.column)).places_among(self.values) < 0
 
     def refuse_others(self, chunk: Chunk) -> None:
         reason = (

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import pairwise, product
 from typing import Any
 
@@ -15,7 +15,7 @@ from conformal_cli.core.rows import Rows
 from conformal_cli.errors import DataError, listed, quoted
 from conformal_cli.schema.calibration import Calibration, Cell, Entry, Recipe
 from conformal_cli.values.arrays import texts
-from conformal_cli.values.keys import Categories, join_key, natural_order, split_key
+from conformal_cli.values.keys import Categories, Spellings, join_key, natural_order, plain_numbers, split_key
 
 
 def bin_names(edges: Sequence[float]) -> list[str]:
@@ -121,7 +121,7 @@ class Cells(CellGrid):
     @classmethod
     def among(cls, recipe: Recipe, groups: Categories | None) -> "Cells":
         """For the groups that occur in these rows or, under --each, every combination of their values."""
-        keys = list(groups.counts()) if groups else [""]
+        keys = _spelt_alike(groups.counts(), len(recipe.columns.by)) if groups else [""]
         if recipe.each:
             keys = _every_combination(recipe, keys)
         return cls(recipe, sorted(keys, key=group_order))
@@ -153,8 +153,27 @@ class Cells(CellGrid):
         """Each row's cell, before its class is added."""
         if groups is None:
             return None
-        places = Categories(np.arange(len(groups.keys)), groups.keys).places_in(self._group_keys)
+        places = Categories(np.arange(len(groups.keys)), groups.keys).places_by_value(self._group_keys, self._spellings)
         return (np.where(places < 0, len(self.groups), places).astype(np.int64) * self.width).take(groups.codes)
+
+    @cached_property
+    def _spellings(self) -> list[Spellings]:
+        return [Spellings(values) for values in _by_column(self.groups, len(self.recipe.columns.by))]
+
+
+def _by_column(keys: Iterable[str], count: int) -> list[list[str]]:
+    groups = [split_key(key, count) for key in keys]
+    return [[group[place] or "" for group in groups] for place in range(count)]
+
+
+def _spelt_alike(keys: Iterable[str], count: int) -> list[str]:
+    """Parts of one input may print a number in two ways, which must not make two groups of it."""
+    columns = []
+    for values in _by_column(keys, count):
+        plain = {value: plain_numbers(value) for value in sorted(set(values))}
+        chosen = {number: value for value, number in plain.items()}
+        columns.append([chosen[plain[value]] for value in values])
+    return list(dict.fromkeys(map(join_key, zip(*columns, strict=True))))
 
 
 def _every_combination(recipe: Recipe, keys: Sequence[str]) -> list[str]:

@@ -17,7 +17,7 @@ from conformal_cli.core import Array
 from conformal_cli.errors import DataError, UsageError
 from conformal_cli.queries.engines import Engine
 from conformal_cli.queries.terms import Operand, Term, all_of, call, case, constant
-from conformal_cli.values.keys import NO_BREAK_SPACES, keys_of
+from conformal_cli.values.keys import BOOLEAN_SPELLINGS, NO_BREAK_SPACES, boolean_keys, keys_of
 from conformal_cli.values.text import EXACT_WHOLE
 
 # Of every name that the query makes up, so that none hides a column or table of the user's.
@@ -260,9 +260,6 @@ _PLAIN_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _LARGEST_WHOLE = 1e18
 _SPACE = re.compile(f"[ {NO_BREAK_SPACES}]")
 _DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
-# As most engines print them, as PostgreSQL exports them, and as SQLite stores them.
-_BOOLEANS = (("true", "t", "1"), ("false", "f", "0"))
-_OF_BOOLEANS = {"", *_BOOLEANS[0], *_BOOLEANS[1]}
 
 
 class Lookup:
@@ -393,12 +390,11 @@ def _time_of(key: str) -> datetime | None:
 def _boolean_keys(query: Query, column: str, text: Term, keys: Sequence[str]) -> Iterator[Term]:
     has_booleans = query.engine.has_booleans
     is_boolean = _has_type(query, column, query.engine.is_boolean)
-    for spellings in _BOOLEANS:
+    meant = boolean_keys(keys)
+    for spellings in BOOLEAN_SPELLINGS:
         printed = spellings[0] if has_booleans else spellings[-1]
-        known = [key for key in spellings if key in keys]
-        # Beside other keys, a t or a 1 did not come from a boolean.
-        if known and printed not in known and set(keys) <= _OF_BOOLEANS:
-            yield case((is_boolean & text.equals(printed), known[0]))
+        if printed in meant:
+            yield case((is_boolean & text.equals(printed), meant[printed]))
 
 
 def spellings_of(keys: Sequence[str]) -> dict[str, int]:

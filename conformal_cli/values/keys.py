@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -36,6 +36,10 @@ _TIME = r"^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:\.0+)?$"
 _MIDNIGHT = r"^(\d{4}-\d\d-\d\d) 00:00:00$"
 _DIGITS = re.compile(r"([0-9]+)")
 _BOOLEANS = ("True", "TRUE", "False", "FALSE")
+# As most engines print them, as PostgreSQL exports them, and as SQLite stores them.
+BOOLEAN_SPELLINGS = (("true", "t", "1"), ("false", "f", "0"))
+# As Python and Arrow, spreadsheets and Java print a float. 1e5 and 2E-1 are names.
+_SCIENTIFIC = re.compile(r"-?[1-9]((\.[0-9]+)?(e[+-][0-9]{1,3}|E[+-][0-9]{2,3})|\.[0-9]+E-?[0-9]{1,3})")
 NO_BREAK_SPACES = "\u00a0\u202f"
 _SEPARATOR = "\x1f"
 _LONGEST_INTEGER = 18
@@ -127,6 +131,54 @@ def _respelt(keys: pa.Array, change: Callable[[str], str]) -> pa.Array:
 def _without_exponent(text: str) -> str:
     number = Decimal(text)
     return str(int(number)) if number == int(number) else text
+
+
+def with_plain_numbers(keys: pa.Array) -> pa.Array:
+    """1e-05 as 0.00001, in any part of a joined key. Match keys keep it, since draws and joins rest on them."""
+    data = text_parts(keys)[0].tobytes()
+    if not any(mark in data for mark in (b"e-", b"e+", b"E")):
+        return keys
+    found = matches(keys, f"(^|{_SEPARATOR}){_SCIENTIFIC.pattern}($|{_SEPARATOR})")
+    if not found.any():
+        return keys
+    return replaced(keys, found, _respelt(pc.filter(keys, to_arrow(found)), plain_numbers))
+
+
+def plain_numbers(key: str) -> str:
+    parts = key.split(_SEPARATOR)
+    return join_key([f"{Decimal(part).normalize():f}" if _SCIENTIFIC.fullmatch(part) else part for part in parts])
+
+
+def boolean_keys(keys: Collection[str]) -> dict[str, str]:
+    """For each spelling of a boolean that is not among these keys, the one that is."""
+    # Beside other keys, a t or a 1 did not come from a boolean.
+    if not set(keys) <= {"", *BOOLEAN_SPELLINGS[0], *BOOLEAN_SPELLINGS[1]}:
+        return {}
+    meant = {}
+    for spellings in BOOLEAN_SPELLINGS:
+        if known := [key for key in spellings if key in keys]:
+            meant |= {other: known[0] for other in spellings if other not in known}
+    return meant
+
+
+class Spellings:
+    """The keys that calibration saw in one column, which another format may print in another way."""
+
+    def __init__(self, known: Iterable[str]) -> None:
+        self._known = set(known)
+        numbers = sorted(key for key in self._known if _is_number(key))
+        self._meant = {plain_numbers(key): key for key in numbers} | boolean_keys(self._known)
+
+    @property
+    def may_differ(self) -> bool:
+        return bool(self._meant)
+
+    def known_as(self, key: str) -> str:
+        return key if key in self._known else self._meant.get(plain_numbers(key), key)
+
+
+def _is_number(key: str) -> bool:
+    return key.removeprefix("-").replace(".", "", 1).isdecimal() or _SCIENTIFIC.fullmatch(key) is not None
 
 
 def keys_of(names: Sequence[str]) -> list[str]:
@@ -223,6 +275,24 @@ class Categories(Struct, frozen=True):
     def places_in(self, known: pa.Array) -> Array:
         """`known` may come from a threshold file, which can hold no-break spaces."""
         return places_in(self.keys, with_plain_spaces(known)).take(self.codes)
+
+    def places_by_value(self, known: pa.Array, columns: Sequence[Spellings]) -> Array:
+        """As `places_in`, however a number or boolean is printed. `columns` are those that the keys are joined from."""
+
+        def as_known(key: str) -> str:
+            parts = zip(columns, split_key(key, len(columns)), strict=True)
+            return join_key([column.known_as(value or "") for column, value in parts])
+
+        known = with_plain_spaces(known)
+        places = places_in(self.keys, known)
+        if (is_new := places < 0).any() and any(column.may_differ for column in columns):
+            places = places.copy()
+            places[is_new] = places_in(_respelt(pc.filter(self.keys, to_arrow(is_new)), as_known), known)
+        return places.take(self.codes)
+
+    def places_among(self, values: Sequence[str]) -> Array:
+        """`places_by_value` for a few values of one column."""
+        return self.places_by_value(texts(values), [Spellings(values)])
 
     def used(self) -> "Categories":
         present = np.bincount(self.codes, minlength=len(self.keys)) > 0

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import calibrate, classified, covered, errors, regressed, save
+from support import calibrate, classified, covered, errors, forecast_panel, regressed, save
 
 import conformal_cli
 from conformal_cli import Threshold
@@ -188,3 +188,54 @@ def test_the_summary_says_how_far_coverage_wanders(conformal):
         f"calibrate {save(regressed(99), 'rows.csv')} --verbose",
         says="With 99 rows, 9 in 10 calibrations cover between 84.7% and 94.4%. 2,429 would hold that within a point",
     )
+
+
+SPELLINGS = [
+    (["1e-05", "0.5"], [1e-5, 0.5]),
+    ([1e-5, 1e-7], ["1e-05", "1e-07"]),
+    ([1e20, 12345678901.5], ["1e+20", "12345678901.5"]),
+    (["1E-05", "10000000"], ["1.0E-5", "1.0E7"]),
+    ([True, False], [1, 0]),
+    ([True, False], ["t", "f"]),
+    (["t", "f"], [True, False]),
+]
+
+
+def with_kinds(frame, values):
+    return frame.assign(kind=[values[row % 2] for row in range(len(frame))])
+
+
+@pytest.mark.parametrize(("calibrated", "later"), SPELLINGS, ids=str)
+def test_a_group_or_model_is_found_however_it_is_printed(conformal, calibrated, later):
+    save(with_kinds(regressed(400), calibrated), "cal.parquet")
+    conformal("calibrate cal.parquet --by site --by kind --model kind -o t.json")
+    new = regressed(400, 1, first_id=400)
+    new.loc[::2, "y"] += 50
+    same = conformal(f"predict {save(with_kinds(new, calibrated), 'same.parquet')} -t t.json --keep id")
+    other = conformal(f"predict {save(with_kinds(new, later), 'other.parquet')} -t t.json --keep id --strict")
+    assert other.out == same.out
+    conformal("report other.parquet -t t.json --check", 4, "lower than chance explains")
+
+
+def test_two_spellings_in_calibration_make_one_group(conformal):
+    save(with_kinds(regressed(100), ["1e-05", "0.00001"]), "cal.csv")
+    assert [entry["n"] for entry in conformal("calibrate cal.csv --by kind").json["thresholds"]] == [100]
+
+
+@pytest.mark.parametrize(("calibrated", "later"), [(["1", "2"], "t"), (["1.1", "3"], "1.10"), (["0.2", "3"], "2E-1")])
+def test_names_that_only_resemble_a_value_stay_apart(conformal, calibrated, later):
+    conformal(f"calibrate {save(with_kinds(regressed(100), calibrated), 'cal.csv')} --by kind -o t.json")
+    conformal(f"predict {save(regressed(1).assign(kind=later), 'new.csv')} -t t.json", says="never saw")
+
+
+def test_a_series_is_found_however_its_number_is_printed(conformal):
+    panel = forecast_panel(series=4)
+    panel["unique_id"] = panel.unique_id.map({"s0": 1e-5, "s1": 1e-7, "s2": 0.5, "s3": 1e20})
+    conformal(f"calibrate {save(panel, 'cal.csv')} --series unique_id --pred Model -o t.json")
+    new = panel[panel.cutoff == panel.cutoff.max()].drop(columns="y")
+    new[["ds", "cutoff"]] += pd.Timedelta(days=3)
+    for name in ("new.csv", "new.parquet"):
+        conformal(f"predict {save(new, name)} -t t.json -o out_{name}.csv")
+    from_text, from_floats = (pd.read_csv(f"out_new.{kind}.csv").iloc[:, -2:] for kind in ("csv", "parquet"))
+    assert np.isfinite(from_text.to_numpy()).all()
+    pd.testing.assert_frame_equal(from_text, from_floats)

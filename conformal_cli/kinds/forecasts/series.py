@@ -10,11 +10,11 @@ from conformal_cli.core.codes import KeyIndex
 from conformal_cli.core.draws import text_keys
 from conformal_cli.errors import DataError
 from conformal_cli.values.arrays import text_parts, to_arrow
-from conformal_cli.values.keys import with_plain_spaces
+from conformal_cli.values.keys import with_plain_numbers, with_plain_spaces
 
 
 def keys_of_series(names: pa.Array) -> Array:
-    return text_keys(*text_parts(with_plain_spaces(names)))
+    return text_keys(*text_parts(with_plain_numbers(with_plain_spaces(names))))
 
 
 class SeriesNumbers:

@@ -7,8 +7,7 @@ from conformal_cli.core.rows import Rows
 from conformal_cli.kinds.intervals.additive import feature_key
 from conformal_cli.kinds.intervals.boosting import MOST_BINS
 from conformal_cli.schema.calibration import Recipe
-from conformal_cli.values.arrays import texts
-from conformal_cli.values.keys import Categories, places_in
+from conformal_cli.values.keys import Categories
 
 
 def with_categories(recipe: Recipe, tuning: Rows) -> Recipe:
@@ -27,8 +26,8 @@ def feature_numbers(recipe: Recipe, rows: Rows) -> dict[str, Array]:
     for name, column in zip(recipe.columns.features, rows.features, strict=False):
         if isinstance(column, Categories):
             listed_values = recipe.categories[name]
-            places = places_in(column.keys, texts(listed_values))
-            column = np.where(places < 0, len(listed_values), places).take(column.codes)
+            places = column.places_among(listed_values)
+            column = np.where(places < 0, len(listed_values), places)
         numbers[feature_key(name)] = column
     return numbers
 
@@ -38,7 +37,7 @@ def known_values(recipe: Recipe, rows: Rows) -> dict[str, bool]:
     known = {}
     for name, column in zip(recipe.columns.features, rows.features, strict=False):
         if isinstance(column, Categories):
-            known[name] = bool((column.places_in(texts(recipe.categories[name])) >= 0).any())
+            known[name] = bool((column.places_among(recipe.categories[name]) >= 0).any())
         else:
             known[name] = not np.isnan(column).all()
     return known
