@@ -1,7 +1,9 @@
 """What `calibrate` and `compare` hand to a kind, and what `compare` and `auto` ask of it."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
+
+from msgspec import Struct
 
 from conformal_cli.columns.finder import Finder
 from conformal_cli.core import Array
@@ -11,7 +13,7 @@ from conformal_cli.kinds.sample import Candidate, Sample
 from conformal_cli.schema.calibration import Recipe
 
 
-class Plan(NamedTuple):
+class Plan(Struct, frozen=True):
     """The recipe before anything is learned, and how many bins each binned column is to have."""
 
     recipe: Recipe

@@ -2,8 +2,6 @@
 
 import math
 
-from conformal_cli.core.calibrators import rank_for_plausible_share
-from conformal_cli.core.evidence import coverage_range, rows_for_steady_coverage
 from conformal_cli.core.ranks import exact
 from conformal_cli.kinds.level_columns import percent
 from conformal_cli.schema.calibration import Calibration, Recipe
@@ -75,6 +73,8 @@ def counts_as_miss(what: str, threshold: Calibration, units: str) -> str:
 
 def assumption_on_lists(threshold: Calibration) -> str | None:
     """Where even lists that always held the truth in calibration do not show that they will hold it often enough."""
+    from conformal_cli.core.calibrators import rank_for_plausible_share
+
     cells = {(entry.n, entry.alpha) for entry in threshold.thresholds if math.isfinite(entry.threshold)}
     delta = threshold.delta and threshold.delta * len(threshold.alphas) / len(threshold.thresholds)
     if all(rank_for_plausible_share(n, 0, exact(alpha), delta) <= n for n, alpha in cells):
@@ -111,6 +111,8 @@ def _assumption(threshold: Calibration) -> str:
 
 def coverage_summary(threshold: Calibration, units: str | None = None) -> list[str]:
     """How far coverage may wander with so many rows."""
+    from conformal_cli.core.evidence import coverage_range, rows_for_steady_coverage
+
     alpha = threshold.alphas[0]
     ranked = [entry for entry in threshold.thresholds if entry.alpha == alpha and 0 < (entry.rank or 0) <= entry.n]
     if not ranked or threshold.adapted:

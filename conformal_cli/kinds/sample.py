@@ -1,15 +1,15 @@
 """Rows drawn to learn from or choose by, and the recipes to choose among."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from conformal_cli.core.rows import Rows
 from conformal_cli.kinds.method import Method
 from conformal_cli.schema.calibration import ParamValue, Recipe
 
 
-@dataclass(frozen=True)
-class Sample:
+class Sample(Struct, frozen=True):
     """The labelled rows whose draw is below `cut`. The draw follows the row's key, so file order does not matter."""
 
     rows: Rows
@@ -19,8 +19,7 @@ class Sample:
     labelled_in_all: int
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(Struct, frozen=True):
     """`name` is the method, followed by the flags that its parameters need."""
 
     name: str
@@ -29,9 +28,11 @@ class Candidate:
     overfits: bool = False
 
     @classmethod
-    def of(cls, recipe: Recipe, method: Method, params: Mapping[str, ParamValue]) -> "Candidate":
+    def of(
+        cls, recipe: Recipe, method: Method, params: Mapping[str, ParamValue], overfits: bool = False
+    ) -> "Candidate":
         flags = "".join(f" --param {name}={str(value).lower()}" for name, value in params.items())
         recipe = recipe.changed(method=method.name, params={**method.defaults, **params, **recipe.params})
         if recipe.randomised:
             recipe = recipe.changed(draws="output")
-        return cls(method.name + flags, recipe)
+        return cls(method.name + flags, recipe, overfits)

@@ -148,7 +148,7 @@ class IntervalComparison:
             for params in ({}, *method.variants):
                 # With one end only, keeping the ends apart changes nothing.
                 if recipe.side is None or not method.sides_apart(params):
-                    candidates.append(replace(Candidate.of(own, method, params), overfits=method.has_features))
+                    candidates.append(Candidate.of(own, method, params, overfits=method.has_features))
         require(candidates, "--keep-scores needs a point prediction. Name it with --pred, or leave the flag out")
         return candidates
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from conformal_cli import limits
 from conformal_cli.columns.finder import Finder
@@ -99,8 +100,8 @@ class _Drawn:
             cut = min(cut, float(np.partition(self.draws, size)[size]))
         inside = self.draws < cut
         if inside.all():
-            return _Drawn(replace(self.sample, cut=cut), self.draws)
-        return _Drawn(replace(self.sample, rows=self.sample.rows.take(inside), cut=cut), self.draws[inside])
+            return _Drawn(structs.replace(self.sample, cut=cut), self.draws)
+        return _Drawn(structs.replace(self.sample, rows=self.sample.rows.take(inside), cut=cut), self.draws[inside])
 
 
 def _joined(pieces: Sequence[_Drawn], size: int, by: Sequence[str]) -> _Drawn:
@@ -135,7 +136,7 @@ def draw_sample(source: Source, reader: Reader[Any], seed: int, share: float, si
     drawn = _joined(fold(source, reader.request(), draw, merge, run), size, reader.layout.by)
     # Positive floats are in the order of their bits.
     order = stable_order(drawn.draws.view(np.uint64))
-    return replace(drawn.sample, rows=drawn.sample.rows.take(order))
+    return structs.replace(drawn.sample, rows=drawn.sample.rows.take(order))
 
 
 def affordable(sample: Sample, recipe: Recipe, options: CalibrateOptions) -> Sample:

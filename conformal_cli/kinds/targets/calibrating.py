@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from msgspec import structs
 
 from conformal_cli.core import Array
 from conformal_cli.core.draws import Purpose
@@ -76,10 +77,10 @@ class TargetsComparison:
         by_target = []
         for place, (task, own) in enumerate(_targets_task(recipe).each_target(sample.rows)):
             least = {role: sample.least[number_key(role, place)] for role in ROLE_NAMES if role in sample.least}
-            candidates = self._one_target.candidates(task.recipe, replace(sample, rows=own, least=least))
+            candidates = self._one_target.candidates(task.recipe, structs.replace(sample, rows=own, least=least))
             by_target.append({candidate.name: candidate for candidate in candidates})
         shared = [first for name, first in by_target[0].items() if all(name in own for own in by_target)]
-        return [replace(first, recipe=_with_all_targets(recipe, first.recipe)) for first in shared]
+        return [structs.replace(first, recipe=_with_all_targets(recipe, first.recipe)) for first in shared]
 
     def tuning_share(self, recipe: Recipe) -> float:
         return interval_tuning_share(recipe, learns=True)
