@@ -30,12 +30,14 @@ def covered_population(threshold: Calibration) -> str:
 
 
 def unseen_groups_warning(threshold: Calibration, rows: int) -> str:
+    """It speaks of the threshold, since written predictions may have been made in another way."""
     effect = kind_of(threshold).unseen_effect(threshold)
     if threshold.auto_lane is not None:
         effect += " and the route review"
     return (
-        f"{counted(rows, 'row')} had a group of {listed(threshold.columns.by)} that calibration never saw, and "
-        f"got {effect}. Spell the groups as calibration did, or calibrate again with rows from them"
+        f"{counted(rows, 'row')} had a group of {listed(threshold.columns.by)} that calibration never saw. The "
+        f"threshold gives such rows {effect}. Spell the groups as calibration did, or calibrate again with rows "
+        "from them"
     )
 
 

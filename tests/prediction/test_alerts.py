@@ -62,3 +62,10 @@ def test_calm_rows_get_no_warning_even_when_every_miss_is_empty(rows, options):
         result = conformal_cli.predict(new, calibrate(sure(rows, seed), **options), strict=True)
         shares.append((result.set_size == 0).mean())
     assert max(shares) > 0.1
+
+
+def test_a_report_does_not_say_what_written_rows_of_a_new_group_got(conformal):
+    conformal(f"calibrate {save(regressed(200), 'cal.csv')} --by site -o t.json")
+    conformal(f"predict {save(regressed(50, 1), 'new.csv')} -t t.json --keep '*' -o out.csv")
+    save(pd.read_csv("out.csv").assign(site="west"), "out.csv")
+    assert " got " not in conformal("report out.csv -t t.json", says=["50 rows", "never saw"]).err
