@@ -68,4 +68,4 @@ def test_a_report_does_not_say_what_written_rows_of_a_new_group_got(conformal):
     conformal(f"calibrate {save(regressed(200), 'cal.csv')} --by site -o t.json")
     conformal(f"predict {save(regressed(50, 1), 'new.csv')} -t t.json --keep '*' -o out.csv")
     save(pd.read_csv("out.csv").assign(site="west"), "out.csv")
-    assert " got " not in conformal("report out.csv -t t.json", says=["50 rows", "never saw"]).err
+    assert " got " not in conformal("report out.csv -t t.json --check", 4, ["50 rows", "never saw"]).err
