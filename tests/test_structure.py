@@ -19,9 +19,9 @@ MODULES = {
     for file in PACKAGE.rglob("*.py")
 }
 KINDS = {task: kind_named(task) for task in FOLDERS}
-NAMES = {*KINDS, *method_names(), *(name for kind in KINDS.values() for name in (*kind.methods, *kind.report_kinds))}
+NAMES = {*KINDS, *method_names(), *(name for kind in KINDS.values() for name in kind.methods)}
 # These are also plain words: a key of a file or report, a column of `predict`, or what `inspect` was given.
-ALSO_WORDS = {"scores", "recall", "learned", "ordinal", "outlier"}
+ALSO_WORDS = {"scores", "recall", "precision", "hit", "learned", "ordinal", "outlier"}
 
 
 def imports_of(tree):

@@ -7,6 +7,7 @@ from conformal_cli.commands.results import result_format, write_json, write_metr
 from conformal_cli.commands.session import Data, Path, Session
 from conformal_cli.errors import counted
 from conformal_cli.io.outputs import Output
+from conformal_cli.kinds.measure import Draws
 from conformal_cli.kinds.table import task_of
 from conformal_cli.options import ReportOptions
 from conformal_cli.render.report import headline, report_csv, report_view
@@ -37,7 +38,7 @@ def report(data: Data, threshold: Threshold | Path | None = None, **options: Any
         if output is not None and kind == "html":
             from conformal_cli.render.html import report_html
 
-            sketches = measure.sketches(source, content["levels"][0], session.run)
+            sketches = measure.sketches(source, content["levels"][0], session.run) if isinstance(measure, Draws) else []
             write_text(output, report_html(content, loaded, session.digests(), sketches))
         elif output is not None:
             _write(output, kind, content)

@@ -15,6 +15,7 @@ from conformal_cli.schema.calibration import Recipe
 Accepted: TypeAlias = Mapping[str, str | None]
 
 RANDOM_TIES = "--param ties=random"
+REPORT_EACH = "report --each"
 PROBABILITY_COLUMNS = tuple(map(flag_name, PROBABILITY_FLAGS))
 # The flags that name the model's output.
 OUTPUT_COLUMNS = (
@@ -83,6 +84,19 @@ def _no_use(method: str, flag: str) -> str:
 
 
 # Parts of the kinds' mappings
+
+
+NO_SIZE = {
+    "--max-size": (
+        "--max-size is for sets, kept items and one target's intervals; these results have no size. Leave it out"
+    )
+}
+NO_TABLE_FOR_EACH = {REPORT_EACH: "--each is for sets and intervals. Use --by"}
+
+
+def untestable(reason: str) -> dict[str, str]:
+    """For a promise that no rows could test."""
+    return {"--check": f"--check has no test to make: {reason}. Use --fail-under for a plain limit"}
 
 
 def taking(*names: str) -> dict[str, str | None]:

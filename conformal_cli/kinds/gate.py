@@ -8,6 +8,7 @@ import numpy as np
 
 from conformal_cli.core.evidence import coverage_p_value, holm, mean_coverage_p_value, mean_loss_p_values
 from conformal_cli.errors import UsageError
+from conformal_cli.kinds.accepted import untestable
 
 # A cell is too small to judge if even this much below its target would pass.
 _TELLING_DROP = 0.2
@@ -43,8 +44,7 @@ class Test:
 
 
 def no_test(reason: str) -> UsageError:
-    """For a promise that no rows could test."""
-    return UsageError(f"--check has no test to make: {reason}. Use --fail-under for a plain limit")
+    return UsageError(untestable(reason)["--check"])
 
 
 def not_applied(reason: str) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from conformal_cli.columns.finder import Finder
 from conformal_cli.io.scan import Run
@@ -12,7 +12,6 @@ from conformal_cli.kinds.accepted import Accepted
 from conformal_cli.kinds.finding import Discovery, locate_label
 from conformal_cli.kinds.fitted import Fitted
 from conformal_cli.kinds.level_columns import LevelColumns
-from conformal_cli.kinds.measure import Measure
 from conformal_cli.kinds.method import TUNING, Param
 from conformal_cli.kinds.outputs import OutputColumns
 from conformal_cli.kinds.plan import Comparable, Plan
@@ -23,6 +22,9 @@ from conformal_cli.kinds.task import Task
 from conformal_cli.layout import Layout
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration, ParamValue, Recipe
+
+if TYPE_CHECKING:
+    from conformal_cli.kinds.measure import Measure, Measured
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,9 +54,7 @@ class Kind:
     unseen_effect: Callable[[Calibration], str]
     # The columns of each level that `predict` wrote; none in a file of raw scores.
     written: Callable[[Finder, Calibration], list[LevelColumns]]
-    measure: type[Measure]
-    # The values of a report's `kind` that `measure` writes.
-    report_kinds: tuple[str, ...]
+    measure: Callable[[Finder, "Measured[Any]"], "Measure[Any]"]
     # Parameters that any of its methods takes. They are written to the file only when given.
     params: tuple[Param, ...] = (TUNING,)
     # What is promised only on average, where there are no cells: "not for each ...".

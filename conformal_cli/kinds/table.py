@@ -1,6 +1,6 @@
 """The one table of kinds and methods."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
@@ -11,7 +11,6 @@ from conformal_cli.errors import UsageError, quoted
 from conformal_cli.kinds.accepted import Accepted, enforce, general_refusals
 from conformal_cli.kinds.fitted import Fitted
 from conformal_cli.kinds.kind import Kind
-from conformal_cli.kinds.measure import Measure
 from conformal_cli.kinds.method import AUTO_METHOD
 from conformal_cli.kinds.reader import Labels, Reader
 from conformal_cli.kinds.task import Task
@@ -112,10 +111,6 @@ def takes(recipe: Recipe, wanted: str) -> bool:
 def reader_of(recipe: Recipe, layout: Layout, labels: Labels, keyed: bool = False) -> Reader[Any]:
     reader = kind_of(recipe).reader(recipe, task_of(recipe).method, layout)
     return replace(reader, labels=labels, keyed=keyed)
-
-
-def measure_of(report: Mapping[str, Any]) -> type[Measure]:
-    return next(kind.measure for kind in offered_kinds() if report["kind"] in kind.report_kinds)
 
 
 def fitted_from(threshold: Calibration) -> Fitted:

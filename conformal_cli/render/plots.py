@@ -122,8 +122,7 @@ def period_plot(section: Section, controlled: str, target: float | None, bar: st
 def band_plot(sketch: Sketch) -> tuple[str, str]:
     axes, places = _axes(2.4), np.arange(len(sketch.names))
     axes.plot(places, sketch.values, color="black", linewidth=0.9)
-    missed = ~((sketch.lower <= sketch.values) & (sketch.values <= sketch.upper) | np.isnan(sketch.values))
-    axes.plot(places[missed], sketch.values[missed], "D", color=_LOW, markersize=3.5)
+    axes.plot(places[sketch.missed], sketch.values[sketch.missed], "D", color=_LOW, markersize=3.5)
     # An unbounded end runs to the edge of the picture.
     numbers = np.concatenate([sketch.values, sketch.lower, sketch.upper])
     numbers = numbers[np.isfinite(numbers)] if np.isfinite(numbers).any() else np.zeros(1)

@@ -9,12 +9,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from conformal_cli.errors import abridged, counted
-from conformal_cli.kinds.measure import Shown, Slice
+from conformal_cli.kinds.measure import Slice
 from conformal_cli.kinds.risk.left_out import LEFT_OUT, left_out_phrase
-from conformal_cli.kinds.table import measure_of
 from conformal_cli.render.view import Note, Row, Table, View, group_name, number, percentage, printable
 
 _FIGURES = {"Brier": "brier", "log-loss": "log_loss", "calibration error": "calibration_error"}
@@ -121,6 +120,89 @@ def interval(figures: Slice, name: str) -> str:
     return "-" if low is None else f"{low * 100:.1f}-{high:.1%}"
 
 
+class Shown(NamedTuple):
+    """A column of the report's table."""
+
+    title: str
+    figure: str
+    style: Literal["count", "share", "number", "interval"] = "share"
+
+
+_ROWS = Shown("rows", "rows", "count")
+_UNLISTED = Shown("unlisted", "unlisted", "count")
+_MEAN_SIZE = Shown("mean size", "mean_set_size", "number")
+
+
+def _shown(report: dict[str, Any], overall: Slice) -> list[Shown]:
+    """The columns follow from the figures that the report has."""
+    if "singleton_rate" in overall:
+        return _shown_for_sets(overall)
+    if "mean_width" in overall:
+        return _shown_for_intervals(overall)
+    if "kept_share" in overall:
+        return [*_shown_for_items(report, overall), Shown("kept", "kept_share"), _MEAN_SIZE]
+    if "flagged" in overall:
+        return _shown_for_flags(overall)
+    controlled = report["controlled"]
+    title = "top class right" if controlled == "accuracy" else controlled
+    return [_ROWS, *_once_labelled(overall, *_with_interval(title, controlled))]
+
+
+def _with_interval(title: str, figure: str = "coverage") -> list[Shown]:
+    return [Shown(title, figure), Shown("95% interval", figure, "interval")]
+
+
+def _once_labelled(overall: Slice, *columns: Shown) -> list[Shown]:
+    """None while there are no labels. If some are missing, their count comes first."""
+    if overall["rows"] == overall["unlabelled"]:
+        return []
+    return [Shown("unlabelled", "unlabelled", "count"), *columns] if overall["unlabelled"] else list(columns)
+
+
+def _shown_for_sets(overall: Slice) -> list[Shown]:
+    coverage = _once_labelled(overall, *_with_interval("coverage"))
+    if coverage and "unlisted" in overall:
+        coverage.append(_UNLISTED)
+    shown = [_ROWS, *coverage, _MEAN_SIZE, Shown("empty", "empty_rate"), Shown("single", "singleton_rate")]
+    if coverage:
+        shown.append(Shown("single wrong", "singleton_error"))
+    if "auto_rate" in overall:
+        shown.append(Shown("auto", "auto_rate"))
+        if coverage:
+            shown.append(Shown("auto wrong", "auto_error"))
+    return shown
+
+
+def _shown_for_intervals(overall: Slice) -> list[Shown]:
+    shown = [_ROWS, *_once_labelled(overall, *_with_interval("coverage")), Shown("mean width", "mean_width", "number")]
+    if overall["winkler"] is not None:
+        shown.append(Shown("Winkler", "winkler", "number"))
+    if overall.get("crps") is not None:
+        shown.append(Shown("CRPS", "crps", "number"))
+    return shown + [Shown(name, name, "count") for name in ("empty", "unbounded") if overall[name]]
+
+
+def _shown_for_items(report: dict[str, Any], overall: Slice) -> list[Shown]:
+    controlled = report["controlled"]
+    others = [Shown(name, name) for name in LEFT_OUT if name != controlled and name in overall]
+    if controlled in LEFT_OUT:
+        promised = [Shown("positives", "positives", "count"), *_with_interval(controlled, controlled)]
+    elif "unlisted" in overall:
+        promised = [*_with_interval("hit"), _UNLISTED]
+    else:
+        promised = _with_interval("all true")
+    return [Shown(f"{report.get('unit', 'example')}s", "rows", "count"), *_once_labelled(overall, *promised, *others)]
+
+
+def _shown_for_flags(overall: Slice) -> list[Shown]:
+    coverage = _once_labelled(overall, *_with_interval("normal passed"))
+    shown = [_ROWS, *coverage, Shown("flagged", "flagged", "count")]
+    if coverage:
+        shown.append(Shown("anomalies", "anomalies", "count"))
+        shown += [Shown("found", "recall"), Shown("false flags", "false_discovery_rate")]
+    return shown
+
+
 def _cell(shown: Shown, figures: Slice) -> str:
     if shown.style == "interval":
         return interval(figures, shown.figure)
@@ -131,7 +213,7 @@ def _cell(shown: Shown, figures: Slice) -> str:
 
 
 def _columns(report: dict[str, Any], overall: Slice, section: Section) -> dict[str, Callable[[Slice], str]]:
-    table = measure_of(report).table(report, overall)
+    table = _shown(report, overall)
     if section.promised:
         return {shown.title: partial(_cell, shown) for shown in table}
     tallest = max(figures["rows"] for figures in section.slices)

@@ -1,79 +1,12 @@
 """The verdicts of a report: --check, --fail-under, --max-size and --min-labels."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-from conformal_cli.core.ranks import conformal_rank, exact
 from conformal_cli.errors import abridged, counted
 from conformal_cli.io.scan import Run
-from conformal_cli.kinds.cells import describe, promised_values
-from conformal_cli.kinds.fitted import Fitted
-from conformal_cli.kinds.gate import Test
-from conformal_cli.kinds.measure import Measure, by_example
-from conformal_cli.kinds.sums import Sums
 from conformal_cli.options import ReportOptions
-from conformal_cli.schema.calibration import Calibration, Entry
-
-
-def check_verdict(
-    measure: Measure, levels: Sequence[dict[str, Sums]], level: float, name: str, run: Run
-) -> dict[str, Any]:
-    """`levels` has each alpha's sums; `level` is the false-alarm rate."""
-    assert measure.fitted is not None
-    tests: list[Test] = []
-    for alpha, tables in zip(measure.measured.alphas, levels, strict=True):
-        if by_example("cells") in tables:
-            tests += _example_tests(measure.fitted, alpha, tables[by_example("cells")])
-        else:
-            tests += _coverage_tests(measure, measure.fitted, alpha, tables["cells"])
-    return measure.verdict(tests, levels[0]["cells"].total(), level, name, run.tally)
-
-
-def _coverage_tests(measure: Measure, fitted: Fitted, alpha: float | None, by_cell: Sums) -> Iterator[Test]:
-    """One for each finite threshold that has labelled rows."""
-    sides = fitted.task.sides
-    places = {int(key): place for place, key in enumerate(by_cell.keys.to_pylist())}
-    counts = {side: measure.gate_counts(by_cell, side) for side in sides}
-    for promise, entries in _promises(fitted.threshold, alpha, len(sides)):
-        own = [places[cell] for entry in entries if (cell := fitted.cells.index(entry)) in places]
-        covered, rows = (count[own].sum().item() for count in counts[promise.side])
-        if rows and math.isfinite(promise.threshold):
-            naming = promise.naming() | {"slice": describe(promise)}
-            target = 1 - promise.alpha / len(sides)
-            yield Test(naming, target, rows, covered, promise.rank, promise.n, on_average=not fitted.threshold.delta)
-
-
-def _example_tests(fitted: Fitted, alpha: float | None, by_cell: Sums) -> Iterator[Test]:
-    """The rows of an example are not independent, so each example counts once. Two sides are tested together."""
-    sides = fitted.task.sides
-    places = {int(key): place for place, key in enumerate(by_cell.keys.to_pylist())}
-    for entry in fitted.threshold.thresholds:
-        place = places.get(fitted.cells.index(entry))
-        if place is None or entry.alpha != alpha or entry.side != sides[0] or math.isinf(entry.threshold):
-            continue
-        cell = entry.changed(side=None)
-        examples, covered = (by_cell.amount(name)[place].item() for name in ("weight", "share"))
-        if examples:
-            naming = cell.naming() | {"slice": describe(cell)}
-            yield Test(naming, 1 - cell.alpha, examples, covered, n=cell.n, on_average=True, sides=len(sides))
-
-
-def _promises(threshold: Calibration, alpha: float | None, sides: int) -> Iterator[tuple[Entry, list[Entry]]]:
-    """Each with the cells that it is about. Under --each, a value is tested as if it had one threshold."""
-    level = [entry for entry in threshold.thresholds if entry.alpha == alpha]
-    if not threshold.each:
-        delta = threshold.delta and threshold.delta / len(level)
-        for entry in level:
-            # A rank that was raised for truths out of reach promises no more than the usual one.
-            rank = entry.rank and min(entry.rank, conformal_rank(entry.n, exact(entry.alpha) / sides, delta))
-            yield entry.changed(rank=rank), [entry]
-        return
-    for value, entries in promised_values(level):
-        n = sum(entry.n for entry in entries)
-        rank = conformal_rank(n, exact(entries[0].alpha) / sides)
-        lowest = min(entry.threshold for entry in entries)
-        yield entries[0].changed(group=value.group, class_=value.class_, n=n, rank=rank, threshold=lowest), entries
 
 
 def warn_of_untested(check: dict[str, Any], run: Run) -> None:

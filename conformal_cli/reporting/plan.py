@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +15,12 @@ from conformal_cli.errors import abridged, listed
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk
-from conformal_cli.kinds.binding import bind, group_columns
+from conformal_cli.kinds.accepted import REPORT_EACH
+from conformal_cli.kinds.binding import bind, bind_labels, group_columns
 from conformal_cli.kinds.gate import no_test
-from conformal_cli.kinds.measure import Measure, Measured
+from conformal_cli.kinds.measure import Measure, Measured, Slicing
 from conformal_cli.kinds.read_back import read_back
-from conformal_cli.kinds.table import columns_of, fitted_from, kind_of, reader_of
-from conformal_cli.kinds.unthresholded import measure_by_flags, no_predictions
+from conformal_cli.kinds.table import fitted_from, kind_of, reader_of, require_taken
 from conformal_cli.options import ReportOptions, flag_name, require
 from conformal_cli.reporting.evaluator import Evaluator
 from conformal_cli.reporting.independence import refuse_dependent_calibration
@@ -35,57 +36,68 @@ def plan_report(finder: Finder, threshold: Threshold | None, options: ReportOpti
     require(threshold or not options.check, "--check needs the threshold that made the predictions. Pass -t FILE")
     require(finder.flags.time or not options.every, "--every needs --time COL")
     require(threshold is None or options.alpha is None, "the threshold sets the target. Leave --alpha out")
+    wanted = [name for name, given in _limited_options(options).items() if given]
     if threshold is None:
-        measure = measure_by_flags(finder, options.alpha, run)
-        if not measure.written and (options.alpha, options.fail_under, options.max_size) != (None, None, None):
+        from conformal_cli.kinds.unthresholded import measure_by_flags, no_predictions
+
+        measure = measure_by_flags(finder, options.alpha, wanted, run)
+        if not measure.measured.written and (options.alpha, options.fail_under, options.max_size) != (None, None, None):
             raise no_predictions(finder)
     else:
-        measure = _measure(finder, threshold, options)
+        measure = _measure(finder, threshold, wanted, options.check)
+    written, layout = measure.measured.written, measure.measured.reader.layout
     unused = [flag_name(name) for name in _MODEL_OUTPUT if getattr(finder.flags, name)]
-    if measure.written and unused and not measure.written[0].foreign:
+    if written and unused and not written[0].foreign:
         run.warn(
-            f"{finder.source.name} already holds predictions in {listed(measure.written[0].columns)}. Those are "
+            f"{finder.source.name} already holds predictions in {listed(written[0].columns)}. Those are "
             f"judged, so leave out {abridged(unused)}"
         )
-    layout = measure.reader.layout
     judges_coverage = options.check or options.fail_under is not None
     # With --min-labels, a lack of labels is a failed gate rather than an error.
     if not layout.truth_columns and judges_coverage and options.min_labels is None:
         finder.needed("label", "the labels, without which coverage cannot be checked")
-    require(
-        measure.sized or options.max_size is None,
-        "--max-size is for sets, kept items and one target's intervals; these results have no size. Leave it out",
-    )
     key: tuple[str, ...] = ()
-    if threshold is not None and measure.measured.gated:
+    if threshold is not None and options.check:
         refuse_dependent_calibration(finder, threshold, "--check")
         # In a long table the gate counts examples, whatever ids their items have.
         key = layout.key if layout.example is None else ()
-    time = TimeColumn.find(finder, calendar=True) if options.every or measure.shows_periods else None
+    # Where the rows themselves are placed in time, as forecasts are, --time alone asks for no table.
+    time = TimeColumn.find(finder, calendar=True) if options.every or "time" not in layout.parts else None
     by, each = (_groups(finder, threshold, asked, run) for asked in (options.by, options.each))
     if threshold is not None and not options.by and not options.each:
         calibrated = _calibrated_groups(finder, threshold)
         by, each = ({}, calibrated) if threshold.each else (calibrated, {})
-    require(not each or measure.has_each, "--each is for sets and intervals. Use --by")
-    return Evaluator(measure, by, time, options.every or "day", each, key)
+    return Evaluator(measure, Slicing(by, each, time, options.every or "day"), key)
 
 
-def _measure(finder: Finder, threshold: Threshold, options: ReportOptions) -> Measure:
+def _limited_options(options: ReportOptions) -> dict[str, bool]:
+    """Those that not every kind takes, and whether each is given."""
+    return {"--check": options.check, "--max-size": options.max_size is not None, REPORT_EACH: bool(options.each)}
+
+
+def _measure(finder: Finder, threshold: Threshold, wanted: Sequence[str], gated: bool) -> Measure[Any]:
     threshold, written = read_back(finder, threshold)
     if written:
-        groups = group_columns(finder, threshold) if options.check else ()
-        layout = replace(columns_of(threshold).with_truth(finder).without_model_output(), by=groups)
+        groups = group_columns(finder, threshold) if gated else ()
+        layout = replace(bind_labels(threshold, finder), by=groups)
     else:
         threshold, layout = bind(threshold, finder, labelled=True)
     if threshold.columns.example is not None:
         layout = replace(layout, example=finder.needed("example", "the example"))
-    measure = kind_of(threshold).measure
-    reader = reader_of(threshold, layout, measure.labels)
+    reader = reader_of(threshold, layout, "optional")
     if written:
         reader = replace(reader, draws=None, breaks_ties=False)
-    if options.check and (reason := measure.why_no_gate(threshold)):
-        raise no_test(reason)
-    return measure(finder, Measured(reader, written, fitted_from(threshold), options.check))
+    require_taken(threshold, *wanted)
+    if gated:
+        _require_testable(threshold)
+    return kind_of(threshold).measure(finder, Measured(reader, written, fitted_from(threshold), gated))
+
+
+def _require_testable(threshold: Threshold) -> None:
+    if threshold.adapted:
+        raise no_test("the threshold adapts, so no one rank stands behind it")
+    if threshold.columns.weight is not None or threshold.half_life is not None:
+        raise no_test("the threshold is weighted, so its coverage follows no known distribution")
 
 
 def _calibrated_groups(finder: Finder, threshold: Threshold) -> dict[str, list[float] | None]:

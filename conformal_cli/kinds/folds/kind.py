@@ -12,7 +12,7 @@ from conformal_cli.kinds.folds.reader import FoldReader
 from conformal_cli.kinds.folds.spec import Folds
 from conformal_cli.kinds.folds.task import FOLD_METHODS, TASK_NAME
 from conformal_cli.kinds.intervals.bands import Intervals
-from conformal_cli.kinds.intervals.measure import IntervalMeasure
+from conformal_cli.kinds.intervals.kind import INTERVALS
 from conformal_cli.kinds.intervals.outputs import IntervalOutputs
 from conformal_cli.kinds.intervals.promise import UNBOUNDED
 from conformal_cli.kinds.intervals.task import IntervalTask
@@ -27,12 +27,6 @@ class FoldOutputs(IntervalOutputs):
     def empties(self, regions: Sequence[Intervals]) -> list[Array]:
         """Their test needs the distribution of coverage, which is not known."""
         return []
-
-
-class FoldMeasure(IntervalMeasure):
-    @staticmethod
-    def why_no_gate(threshold: Calibration) -> str:
-        return "the errors of cv+ are not independent, so its coverage follows no known distribution"
 
 
 def _calibrate(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
@@ -58,7 +52,6 @@ FOLDS = Kind(
     unseen_effect=lambda threshold: UNBOUNDED,
     summary=folds_summary,
     written=written_intervals,
-    measure=FoldMeasure,
-    report_kinds=(),
+    measure=INTERVALS.measure,
     fitted=FoldFitted,
 )

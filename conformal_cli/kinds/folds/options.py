@@ -1,7 +1,7 @@
 """What CV+ takes."""
 
 from conformal_cli.errors import quoted
-from conformal_cli.kinds.accepted import PROBABILITY_COLUMNS, Accepted, refusing, taking
+from conformal_cli.kinds.accepted import PROBABILITY_COLUMNS, Accepted, refusing, taking, untestable
 from conformal_cli.schema.calibration import Recipe
 
 # Refused before the file is searched for its columns.
@@ -30,6 +30,7 @@ def fold_options(recipe: Recipe) -> Accepted:
             f"--by {quoted(name)} cannot group new rows, which have a prediction from every fold. Leave it out"
         )
     return accepted | {
+        **untestable("the errors of cv+ are not independent, so its coverage follows no known distribution"),
         "adapt": "cv+ has no one limit that could adapt or take --tolerance. Calibrate again on recent rows",
         "drift": (
             "drift cannot watch cv+, whose calibration errors come from several models and are not independent. "

@@ -51,7 +51,6 @@ FORECASTS = Kind(
     summary=forecasts_summary,
     written=written_intervals,
     measure=ForecastMeasure,
-    report_kinds=(),
     params=(),
     fitted=ForecastFitted,
     backtest=backtest,

@@ -1,6 +1,6 @@
 """The figures of forecasts: those of intervals, by step, by series and over the origins."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -8,83 +8,97 @@ import numpy as np
 
 from conformal_cli.columns.finder import Finder
 from conformal_cli.core import Array
-from conformal_cli.core.rows import Rows
 from conformal_cli.errors import DataError, counted
+from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
-from conformal_cli.kinds.forecasts.columns import placed
 from conformal_cli.kinds.forecasts.dates import Dates
+from conformal_cli.kinds.forecasts.finding import placed
 from conformal_cli.kinds.forecasts.fitted import ForecastFitted
 from conformal_cli.kinds.forecasts.outputs import warn_of_doubts
 from conformal_cli.kinds.forecasts.periods import period_of_forecasts
 from conformal_cli.kinds.forecasts.reader import ForecastReader, ForecastRows, time_column
 from conformal_cli.kinds.forecasts.repeats import SeenForecasts, count_repeated_forecasts
 from conformal_cli.kinds.forecasts.sketches import series_names, sketch_series
-from conformal_cli.kinds.intervals.bands import Intervals
-from conformal_cli.kinds.intervals.measure import IntervalMeasure
-from conformal_cli.kinds.measure import Measure, Sketch, Slice, Slices, Totals
-from conformal_cli.kinds.sums import Sums, by_number
-from conformal_cli.options import require
-from conformal_cli.schema.calibration import Calibration, Period
+from conformal_cli.kinds.gate import not_applied
+from conformal_cli.kinds.intervals.measure import IntervalMeasure, interval_figures
+from conformal_cli.kinds.measure import (
+    Check,
+    Findings,
+    Keyed,
+    LevelSums,
+    Measured,
+    Sketch,
+    Slice,
+    Slices,
+    Slicing,
+    Totals,
+)
+from conformal_cli.kinds.sums import by_number
+from conformal_cli.layout import Layout
+from conformal_cli.schema.calibration import Period
 from conformal_cli.values.keys import Categories
 
 _STRETCHES = 12
 
 
-class ForecastMeasure(IntervalMeasure):
-    reader: ForecastReader
-    shows_periods = False
+class ForecastMeasure:
+    def __init__(self, finder: Finder, measured: Measured[ForecastReader]) -> None:
+        self.measured, self._reader = measured, measured.reader
+        self._intervals = IntervalMeasure(finder, measured)
 
-    def add(
-        self, chunk: Chunk, rows: Rows, regions: Sequence[Intervals] | None, slices: Slices, totals: Totals
-    ) -> None:
-        assert isinstance(rows, ForecastRows)
-        if regions is not None and isinstance(self.fitted, ForecastFitted):
-            self.fitted.count_doubts(rows, chunk.tally)
-        if self.reader.layout.series:
+    def request(self) -> Request:
+        return self._intervals.request()
+
+    def add(self, chunk: Chunk, rows: ForecastRows, slices: Slices) -> Keyed[Totals, SeenForecasts]:
+        seen = []
+        if self._reader.layout.series:
             slices["series"] = Categories(rows.series_codes.each(), series_names(rows.series.names))
-        if self.reader.has_steps:
+        if self._reader.has_steps:
             slices["steps"] = _by_date(rows, rows.dates.steps)
-        if self.reader.has_origins:
+        if self._reader.has_origins:
             slices["origins"] = _by_date(rows, rows.dates.origins)
-            totals.notes.append(SeenForecasts.of(rows))
-        super().add(chunk, rows, regions, slices, totals)
+            seen.append(SeenForecasts.of(rows))
+        totals = self._intervals.add(chunk, rows, slices)
+        if not self.measured.written and isinstance(self.measured.fitted, ForecastFitted):
+            self.measured.fitted.count_doubts(rows, chunk.tally)
+        return Keyed(totals, seen)
 
-    def complete_level(self, level: dict[str, Any], tables: dict[str, Sums]) -> None:
-        super().complete_level(level, tables)
-        show = time_column(self.reader.layout, "").show
-        level["steps"] = [{"step": int(key), **figures} for key, figures in self.slices(tables.get("steps"))]
-        level["series"] = [{"series": key, **figures} for key, figures in self.slices(tables.get("series"))]
-        level["origins"] = [
-            {"origin": show(int(key)), **figures} for key, figures in self.slices(tables.get("origins"))
-        ]
-        level["trend"] = self._trend(tables["origins"], show) if level["origins"] else []
-
-    def _trend(self, by_origin: Sums, show: Callable[[float], str]) -> list[Slice]:
-        """The origins in a few stretches, each named by its first and last."""
-        origins = np.array([int(key) for key in by_origin.keys.to_pylist()])
-        ranks = np.argsort(np.argsort(origins))
-        stretches = ranks * min(_STRETCHES, len(origins)) // len(origins)
-        trend = []
-        for key, figures in self.slices(by_origin.pooled(stretches.astype(str).tolist())):
-            own = origins[stretches == int(key)]
-            trend.append({"origins": " to ".join(dict.fromkeys([show(own.min()), show(own.max())])), **figures})
-        return trend
-
-    def review(self, content: dict[str, Any], totals: Totals, name: str, run: Run) -> None:
-        if repeats := count_repeated_forecasts(totals.notes, run.threads):
+    def finish(self, totals: Keyed[Totals, SeenForecasts], slicing: Slicing, source: Source, run: Run) -> Findings:
+        if repeats := count_repeated_forecasts(totals.keys, run.threads):
             raise DataError(
-                f"{name}: the series, origin and time of {counted(repeats, 'row')} repeat another's, and would count "
-                "twice. Give each forecast once, and name every column that tells series apart in --series"
+                f"{source.name}: the series, origin and time of {counted(repeats, 'row')} repeat another's, and would "
+                "count twice. Give each forecast once, and name every column that tells series apart in --series"
             )
         warn_of_doubts(run.tally, run)
+        findings = self._intervals.finish(totals.totals, slicing, source, run)
+        show = time_column(self._reader.layout, "").show
+        for level, sums in zip(findings.content["levels"], findings.sums, strict=True):
+            steps, series, origins = (sums.slices(name, interval_figures) for name in ("steps", "series", "origins"))
+            level["steps"] = [{"step": int(key), **figures} for key, figures in steps.items()]
+            level["series"] = [{"series": key, **figures} for key, figures in series.items()]
+            level["origins"] = [{"origin": show(int(key)), **figures} for key, figures in origins.items()]
+            level["trend"] = _trend(sums, show) if origins else []
+        return findings
+
+    def check(self, check: Check) -> dict[str, Any]:
+        return not_applied("forecasts are not independent")
 
     def sketches(self, source: Source, level: dict[str, Any], run: Run) -> list[Sketch]:
-        return sketch_series(source, self, level, run)
+        return sketch_series(source, self.measured, level, run)
 
-    @staticmethod
-    def why_no_gate(threshold: Calibration) -> str | None:
-        return "forecasts are not independent, so their coverage follows no known distribution"
+
+def _trend(level: LevelSums, show: Callable[[float], str]) -> list[Slice]:
+    """The origins in a few stretches, each named by its first and last."""
+    origins = np.array([int(key) for key in level.sums["origins"].keys.to_pylist()])
+    ranks = np.argsort(np.argsort(origins))
+    stretches = ranks * min(_STRETCHES, len(origins)) // len(origins)
+    pooled = level.pooled("origins", stretches.astype(str).tolist())
+    trend = []
+    for key, figures in pooled.slices("origins", interval_figures).items():
+        own = origins[stretches == int(key)]
+        trend.append({"origins": " to ".join(dict.fromkeys([show(own.min()), show(own.max())])), **figures})
+    return trend
 
 
 def _by_date(rows: ForecastRows, values: Array) -> Categories:
@@ -92,14 +106,13 @@ def _by_date(rows: ForecastRows, values: Array) -> Categories:
     return Categories(rows.date_codes.spread(of_dates.codes), of_dates.keys)
 
 
-def forecast_measure(finder: Finder, plain: Measure, run: Run) -> ForecastMeasure:
+def reader_without_threshold(finder: Finder, plain: Layout, run: Run) -> ForecastReader:
     """For intervals that come with no threshold. The period is then found in a pass of its own."""
-    require(isinstance(plain, IntervalMeasure), "--series, --origin and --step are for intervals")
-    layout = placed(finder, plain.reader.layout)
+    layout = placed(finder, plain)
     reader = ForecastReader(layout, labels="optional")
     if layout.origin is not None and not layout.is_told_steps:
         reader = replace(reader, period=_period(finder.source, reader, run))
-    return ForecastMeasure(finder, replace(plain.measured, reader=reader))
+    return reader
 
 
 def _period(source: Source, reader: ForecastReader, run: Run) -> Period:

@@ -11,8 +11,7 @@ from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.forecasts.reader import ForecastReader, time_column
 from conformal_cli.kinds.intervals.bands import Intervals
-from conformal_cli.kinds.intervals.measure import IntervalMeasure
-from conformal_cli.kinds.measure import Sketch, Slice
+from conformal_cli.kinds.measure import Measured, Sketch, Slice
 from conformal_cli.values.arrays import texts
 from conformal_cli.values.keys import join_key, places_in
 
@@ -20,24 +19,22 @@ _WORST = 2
 _MOST_TIMES = 120
 
 
-def sketch_series(source: Source, measure: IntervalMeasure, level: dict[str, Any], run: Run) -> list[Sketch]:
+def sketch_series(source: Source, measured: Measured[ForecastReader], level: dict[str, Any], run: Run) -> list[Sketch]:
     """The worst covered, a middling one and the widest. Each time has the band of its latest forecast."""
-    reader, fitted = measure.reader, measure.fitted
-    assert isinstance(reader, ForecastReader)
+    reader, fitted = measured.reader, measured.fitted
     titles = _chosen(level["series"]) if reader.layout.series else {"": "The series"}
 
     def points(chunk: Chunk) -> Array:
         rows = chunk.checked(reader.extract)
-        if measure.written:
-            intervals = Intervals(*measure.written[0].ends(chunk))
+        if measured.written or fitted is None:
+            intervals = Intervals(*measured.written[0].ends(chunk))
         else:
-            assert fitted is not None
             intervals = fitted.predict(fitted.cells.placed(rows))[0]
         which = rows.series_codes.spread(places_in(series_names(rows.series.names), texts(list(titles))))
-        labels = np.full(rows.count, np.nan) if rows.label is None else rows.label
+        labels = rows.label if rows.has_labels else np.full(rows.count, np.nan)
         return np.stack([which, rows.times, rows.steps, labels, intervals.lower, intervals.upper])[:, which >= 0]
 
-    request = reader.request(*measure.request().columns or ())
+    request = reader.request(*measured.request().columns or ())
     everything = np.hstack([np.empty((6, 0)), *scan(source, request, points, run.preliminary())])
     show = time_column(reader.layout, "").show
     sketches = []
@@ -46,7 +43,8 @@ def sketch_series(source: Source, measure: IntervalMeasure, level: dict[str, Any
         own = own[:, np.lexsort((own[1], own[0]))]
         times, _, labels, lower, upper = own[:, np.unique(own[0], return_index=True)[1][-_MOST_TIMES:]]
         if len(times):
-            sketches.append(Sketch(title, [show(time) for time in times], labels, lower, upper))
+            missed = ~(Intervals(lower, upper).hold(labels) | np.isnan(labels))
+            sketches.append(Sketch(title, [show(time) for time in times], labels, lower, upper, missed))
     return sketches
 
 

@@ -1,8 +1,10 @@
 """Intervals, as the table of kinds lists them."""
 
+from typing import TYPE_CHECKING, Any
+
+from conformal_cli.columns.finder import Finder
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.intervals.finding import check_intervals, find_intervals, locate_intervals
-from conformal_cli.kinds.intervals.measure import IntervalMeasure
 from conformal_cli.kinds.intervals.methods import INTERVAL_METHODS
 from conformal_cli.kinds.intervals.options import interval_options
 from conformal_cli.kinds.intervals.outputs import IntervalOutputs
@@ -18,6 +20,9 @@ from conformal_cli.layout import Predictions
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration
 
+if TYPE_CHECKING:
+    from conformal_cli.kinds.measure import Measure, Measured
+
 
 def _calibrate(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     from conformal_cli.kinds.intervals.calibrating import calibrate_intervals
@@ -29,6 +34,12 @@ def _comparable(plan: Plan, sample: Sample, options: CalibrateOptions) -> Compar
     from conformal_cli.kinds.intervals.calibrating import IntervalComparison
 
     return IntervalComparison(plan.recipe, options)
+
+
+def _measure(finder: Finder, measured: "Measured[Any]") -> "Measure[Any]":
+    from conformal_cli.kinds.intervals.measure import IntervalMeasure
+
+    return IntervalMeasure(finder, measured)
 
 
 INTERVALS = Kind(
@@ -49,7 +60,6 @@ INTERVALS = Kind(
     widening=intervals_widening,
     comparable=_comparable,
     written=written_intervals,
-    measure=IntervalMeasure,
-    report_kinds=("intervals",),
+    measure=_measure,
     params=(TUNING, TIES),
 )

@@ -1,7 +1,5 @@
 """The figures of intervals."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,15 +8,31 @@ import numpy as np
 from conformal_cli.columns.finder import Finder
 from conformal_cli.core import Array, Side
 from conformal_cli.core.ranks import runs_by_value
-from conformal_cli.core.rows import Rows, summary
+from conformal_cli.core.rows import NumberRows, Rows, summary
 from conformal_cli.core.stored import ErrorDistribution
 from conformal_cli.io.formats.pieces import Request
-from conformal_cli.io.source import Chunk
+from conformal_cli.io.scan import Run
+from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.figures import Figures, ratio
 from conformal_cli.kinds.fitted import cells_of_rows
+from conformal_cli.kinds.gate import gate
 from conformal_cli.kinds.intervals.bands import Intervals
 from conformal_cli.kinds.intervals.task import IntervalTask
-from conformal_cli.kinds.measure import Measure, Measured, Shown, Slice, Slices, Totals, add_sums, coverage_columns
+from conformal_cli.kinds.measure import (
+    Check,
+    Findings,
+    LevelSums,
+    Measured,
+    Slice,
+    Slices,
+    Slicing,
+    Totals,
+    coverage_figures,
+    coverage_tests,
+    covered_counts,
+    level_figures,
+)
+from conformal_cli.kinds.reader import Reader
 from conformal_cli.kinds.sums import Outcome, Sums, by_number
 from conformal_cli.roles import LOWER, PRED, UPPER
 from conformal_cli.values.text import parse_numbers
@@ -29,13 +43,12 @@ _DROPPED_BITS = 21
 _STRATA = 6
 
 
-class IntervalMeasure(Measure):
-    kind = "intervals"
-    has_each = True
-
-    def __init__(self, finder: Finder, measured: Measured) -> None:
-        super().__init__(finder, measured)
+class IntervalMeasure:
+    def __init__(self, finder: Finder, measured: Measured[Reader[Any]]) -> None:
+        self.measured, self.written, self.fitted = measured, measured.written, measured.fitted
         self._centre_columns, self._quantile_columns = self._model_output(finder)
+        # --check then tests each end on its own.
+        self._sides_apart = measured.gated and self.fitted is not None and len(self.fitted.task.sides) == 2
 
     def _model_output(self, finder: Finder) -> tuple[dict[str, str], list[str]]:
         """Beside written intervals: the columns by role, and of a grid, that tell where an empty one would lie."""
@@ -55,9 +68,7 @@ class IntervalMeasure(Measure):
         return dict(zip(wanted, columns, strict=True)), quantiles
 
     def request(self) -> Request:
-        request = super().request()
-        columns = [*(request.columns or ()), *self._centre_columns.values(), *self._quantile_columns]
-        return replace(request, columns=columns)
+        return self.measured.request(*self._centre_columns.values(), *self._quantile_columns)
 
     def _centres(self, chunk: Chunk, rows: Rows, alpha: float) -> Array | float:
         """NaN where the model's output is not at hand."""
@@ -75,29 +86,29 @@ class IntervalMeasure(Measure):
             return self.fitted.task.centres(rows, alpha)
         return summary(rows.numbers, rows.count)
 
-    @property
-    def _sides_apart(self) -> bool:
-        return self.fitted is not None and len(self.fitted.task.sides) == 2
-
-    def add(
-        self, chunk: Chunk, rows: Rows, regions: Sequence[Intervals] | None, slices: Slices, totals: Totals
-    ) -> None:
-        y = np.full(rows.count, np.nan) if rows.label is None else rows.label
-        slices |= self.gate_cells(rows)
-        crps = self._crps(rows, y) if regions is not None and self._distributions else None
-        for level, alpha in enumerate(self.measured.alphas):
-            intervals = Intervals(*self.written[level].ends(chunk)) if regions is None else regions[level]
-            if not chunk.faulty:
-                outcome = interval_outcome(intervals, y, self.measured.gated and self._sides_apart)
-                if alpha is not None:
-                    centres = self._centres(chunk, rows, alpha) if intervals.empty.any() else np.nan
-                    scores = intervals.winkler(y, centres, alpha)
-                    judged = outcome.flags["labelled"] & ~outcome.flags["unbounded"]
-                    outcome.amounts["winkler"] = scores if judged.all() else np.where(judged, scores, 0)
-                if crps is not None:
-                    outcome.flags["distributed"] = ~np.isnan(crps)
-                    outcome.amounts["crps"] = np.nan_to_num(crps)
-                add_sums(totals, level, outcome, slices | {"sizes": by_number(_width_bins(intervals))})
+    def add(self, chunk: Chunk, rows: NumberRows, slices: Slices) -> Totals:
+        y = rows.label if rows.has_labels else np.full(rows.count, np.nan)
+        slices |= self.measured.gate_cells(rows)
+        written = [Intervals(*level.ends(chunk)) for level in self.written]
+        totals = Totals()
+        if chunk.faulty:
+            return totals
+        regions = written or self.measured.predicted(rows)
+        crps = self._crps(rows, y) if not written and self._distributions else None
+        for level, (alpha, intervals) in enumerate(zip(self.measured.alphas, regions, strict=True)):
+            outcome = interval_outcome(intervals, y)
+            if self._sides_apart:
+                outcome.flags.update(lower=intervals.hold(y, "lower"), upper=intervals.hold(y, "upper"))
+            if alpha is not None:
+                centres = self._centres(chunk, rows, alpha) if intervals.empty.any() else np.nan
+                scores = intervals.winkler(y, centres, alpha)
+                judged = outcome.flags["labelled"] & ~outcome.flags["unbounded"]
+                outcome.amounts["winkler"] = scores if judged.all() else np.where(judged, scores, 0)
+            if crps is not None:
+                outcome.flags["distributed"] = ~np.isnan(crps)
+                outcome.amounts["crps"] = np.nan_to_num(crps)
+            totals.add(level, outcome, slices | {"sizes": by_number(_width_bins(intervals))}, rows.example)
+        return totals
 
     @cached_property
     def _distributions(self) -> dict[int, ErrorDistribution]:
@@ -127,51 +138,50 @@ class IntervalMeasure(Measure):
                 crps[own] = unit * self._distributions[cell].scores((y[own] - centre) / unit, least, most)
         return crps
 
-    def own_figures(self, sums: Sums) -> Figures:
-        rows = sums.count()
-        empty = sums.count("empty")
-        unbounded = sums.count("unbounded")
-        mean_winkler = np.full(len(rows), np.nan)
-        if "winkler" in sums.amounts:
-            mean_winkler = ratio(sums.amount("winkler"), sums.count("labelled", false=["unbounded"]))
-        crps = {"crps": ratio(sums.amount("crps"), sums.count("distributed"))} if "crps" in sums.amounts else {}
-        return crps | {
-            "mean_width": ratio(sums.amount("width"), rows - unbounded - empty),
-            "winkler": mean_winkler,
-            "empty": empty,
-            "empty_rate": ratio(empty, rows),
-            "unbounded": unbounded,
-        }
+    def finish(self, totals: Totals, slicing: Slicing, source: Source, run: Run) -> Findings:
+        sums = totals.by_level(self.measured.alphas)
+        levels = [level_figures(level, interval_figures, slicing) | {"widths": _by_width(level)} for level in sums]
+        return Findings({"kind": "intervals", "controlled": "coverage", "levels": levels}, sums)
 
-    def complete_level(self, level: dict[str, Any], tables: dict[str, Sums]) -> None:
-        strata = tables["sizes"].pooled(_width_strata(tables["sizes"]))
-        level["widths"] = [{"width": key, **figures} for key, figures in self.slices(strata)]
-
-    def gate_counts(self, sums: Sums, side: Side | None) -> tuple[Array, Array]:
-        if side is None or not self._sides_apart:
-            return self.covered(sums)
-        # An empty interval hides which end was at fault, so it counts against neither.
-        return sums.count("labelled", side) + sums.count("labelled", "empty"), sums.count("labelled")
-
-    @staticmethod
-    def table(report: dict[str, Any], overall: Slice) -> list[Shown]:
-        shown = [Shown("rows", "rows", "count"), *coverage_columns(report, overall, "coverage")]
-        shown.append(Shown("mean width", "mean_width", "number"))
-        if overall["winkler"] is not None:
-            shown.append(Shown("Winkler", "winkler", "number"))
-        if overall.get("crps") is not None:
-            shown.append(Shown("CRPS", "crps", "number"))
-        return shown + [Shown(name, name, "count") for name in ("empty", "unbounded") if overall[name]]
+    def check(self, check: Check) -> dict[str, Any]:
+        tests = coverage_tests(check, _within_end if self._sides_apart else covered_counts)
+        return gate(tests, check.false_alarm_rate)
 
 
-def interval_outcome(intervals: Intervals, y: Array, with_sides: bool) -> Outcome:
-    labelled = ~np.isnan(y)
+def _within_end(sums: Sums, side: Side | None) -> tuple[Array, Array]:
+    """An empty interval hides which end was at fault, so it counts against neither."""
+    return sums.count("labelled", side or "covered") + sums.count("labelled", "empty"), sums.count("labelled")
+
+
+def interval_figures(sums: Sums) -> Figures:
+    rows = sums.count()
+    empty = sums.count("empty")
+    unbounded = sums.count("unbounded")
+    mean_winkler = np.full(len(rows), np.nan)
+    if "winkler" in sums.amounts:
+        mean_winkler = ratio(sums.amount("winkler"), sums.count("labelled", false=["unbounded"]))
+    figures = coverage_figures(sums)
+    if "crps" in sums.amounts:
+        figures["crps"] = ratio(sums.amount("crps"), sums.count("distributed"))
+    return figures | {
+        "mean_width": ratio(sums.amount("width"), rows - unbounded - empty),
+        "winkler": mean_winkler,
+        "empty": empty,
+        "empty_rate": ratio(empty, rows),
+        "unbounded": unbounded,
+    }
+
+
+def _by_width(level: LevelSums) -> list[Slice]:
+    strata = level.pooled("sizes", _width_strata(level.sums["sizes"]))
+    return [{"width": key, **figures} for key, figures in strata.slices("sizes", interval_figures).items()]
+
+
+def interval_outcome(intervals: Intervals, y: Array) -> Outcome:
     unbounded = np.isinf(intervals.widths)
-    sides = {side: intervals.hold(y, side) for side in ("lower", "upper")} if with_sides else {}
-    covered = intervals.hold(y)
-    flags = {"labelled": labelled, "covered": covered, "empty": intervals.empty, "unbounded": unbounded}
+    flags = {"labelled": ~np.isnan(y), "covered": intervals.hold(y), "empty": intervals.empty, "unbounded": unbounded}
     widths = np.where(unbounded, 0, intervals.widths) if unbounded.any() else intervals.widths
-    return Outcome(flags | sides, {"width": widths})
+    return Outcome(flags, {"width": widths})
 
 
 def _width_bins(intervals: Intervals) -> Array:

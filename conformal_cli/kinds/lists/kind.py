@@ -51,6 +51,5 @@ LISTS = Kind(
     comparable=_comparable,
     written=written_sets,
     measure=ListMeasure,
-    report_kinds=("sets",),
     params=(TUNING, TIES),
 )

@@ -8,52 +8,64 @@ from conformal_cli.columns.vectors import packed_shape
 from conformal_cli.core.rows import Rows
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import Run
-from conformal_cli.io.source import Chunk
+from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.lists.reader import read_candidates, truth_places
-from conformal_cli.kinds.measure import Measured, Slices, Totals
+from conformal_cli.kinds.measure import Check, Findings, Measured, Slices, Slicing, Totals
 from conformal_cli.kinds.sets.measure import SetMeasure, TrueClasses
-from conformal_cli.kinds.sums import whole
+from conformal_cli.kinds.sums import by_number, whole
 from conformal_cli.layout import Layout
-from conformal_cli.values.keys import Categories
 
 
-class ListMeasure(SetMeasure):
-    def __init__(self, finder: Finder, measured: Measured) -> None:
-        super().__init__(finder, measured)
-        assert self.threshold is not None
-        self._passed = _passed_lists(finder, self.threshold.columns) if self.written else None
+class ListMeasure:
+    def __init__(self, finder: Finder, measured: Measured[Any]) -> None:
+        self._sets = SetMeasure(finder, measured)
+        self.measured, self.reader = self._sets.measured, self._sets.reader
+        threshold = measured.threshold
+        self._passed = _passed_lists(finder, threshold.columns) if threshold and measured.written else None
 
     def request(self) -> Request:
-        request = super().request()
+        request = self._sets.request()
         names = [*(request.columns or ())]
         if self._passed is not None:
             names.append(self._passed.candidates or self._passed.probs[0])
         # A dictionary of the sets' members would grow with the vocabulary.
-        sets = {level.columns[0] for level in self.written}
+        sets = {level.columns[0] for level in self.measured.written}
         return Request(names, request.numeric, set(request.repetitive) - sets)
 
-    def _truth(self, chunk: Chunk, rows: Rows, slices: Slices, totals: Totals) -> TrueClasses:
-        slices |= self.gate_cells(rows)
-        if self.reader.layout.label is None:
-            return TrueClasses(whole(rows.count), None, None)
-        labels = self.reader.label_names(chunk)
+    def add(self, chunk: Chunk, rows: Rows, slices: Slices) -> Totals:
+        truth = self._truth(chunk, rows)
+        slices |= self.measured.gate_cells(rows)
         # Only --classes bounds how many lines a table by class would have.
-        if self.reader.layout.order:
-            slices["classes"] = labels
+        if self.reader.layout.label is not None and self.reader.layout.order:
+            slices["classes"] = truth.names
+        outcomes = self._sets.outcomes(chunk, rows, truth, self._sets.read(chunk), self.measured.predicted(rows))
+        totals = Totals()
+        for level, (sets, outcome) in enumerate(outcomes):
+            totals.add(level, outcome, slices | {"sizes": by_number(sets.sizes)}, rows.example)
+        return totals
+
+    def _truth(self, chunk: Chunk, rows: Rows) -> TrueClasses:
+        if self.reader.layout.label is None:
+            return TrueClasses(whole(rows.count))
+        labels = self.reader.label_names(chunk)
         lists = rows.lists if self._passed is None else read_candidates(chunk, self._passed)
         if lists is None:
-            return TrueClasses(labels, None, None)
+            return TrueClasses(labels)
         places = truth_places(chunk, self.reader.layout, lists, labels)
         return TrueClasses(labels, places, places >= 0)
 
-    def _note_members(self, members: Categories, totals: Totals) -> None:
-        """Any name may be a member, so there is nothing to check them against."""
-
-    def review(self, content: dict[str, Any], totals: Totals, name: str, run: Run) -> None:
-        overall = content["levels"][-1]["overall"]
+    def finish(self, totals: Totals, slicing: Slicing, source: Source, run: Run) -> Findings:
+        findings = self._sets.findings(totals, slicing)
+        overall = findings.content["levels"][-1]["overall"]
         labelled = overall["rows"] - overall["unlabelled"]
         if labelled and overall.get("unlisted") == labelled:
-            run.warn(f"no label of {name} is in its row's list. Check that labels and candidates are spelt alike")
+            run.warn(
+                f"no label of {source.name} is in its row's list. Check that labels and candidates are spelt alike"
+            )
+        return findings
+
+    def check(self, check: Check) -> dict[str, Any]:
+        return self._sets.check(check)
 
 
 def _passed_lists(finder: Finder, calibrated: Layout) -> Layout | None:

@@ -41,6 +41,5 @@ OUTLIERS = Kind(
     summary=outliers_summary,
     written=written_flags,
     measure=OutlierMeasure,
-    report_kinds=("outlier",),
     params=(DIRECTION, TUNING),
 )

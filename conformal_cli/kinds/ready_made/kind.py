@@ -57,5 +57,4 @@ READY_MADE = Kind(
     unseen_effect=lambda threshold: "every class",
     written=_written_sets_or_intervals,
     measure=SETS.measure,
-    report_kinds=(),
 )

@@ -5,7 +5,7 @@ from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.plan import Plan
 from conformal_cli.kinds.promise import WHOLE_LIST
 from conformal_cli.kinds.retrieval.finding import check_hits, find_hits, locate_hits
-from conformal_cli.kinds.retrieval.measure import REPORT_KIND, HitMeasure
+from conformal_cli.kinds.retrieval.measure import HitMeasure
 from conformal_cli.kinds.retrieval.methods import HIT_METHODS
 from conformal_cli.kinds.retrieval.options import hit_options
 from conformal_cli.kinds.retrieval.outputs import HitOutputs
@@ -44,5 +44,4 @@ RETRIEVAL = Kind(
     averaged_over=EACH_EXAMPLE,
     written=written_items,
     measure=HitMeasure,
-    report_kinds=(REPORT_KIND,),
 )

@@ -44,5 +44,4 @@ RISK = Kind(
     written=written_items,
     measure=RiskMeasure,
     params=(TUNING, TIES),
-    report_kinds=("items", "claims"),
 )

@@ -1,27 +1,41 @@
 """The figures of kept items. The unit is the example, whose items may lie in any chunk."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.ids import count_repeats, keys_to_count
+from conformal_cli.columns.ids import Keys, count_repeats, keys_to_count
 from conformal_cli.columns.numbers import finite_numbers
 from conformal_cli.core import Array, Side
 from conformal_cli.core.draws import combine
 from conformal_cli.core.membership import Sets
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import ItemRows
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.figures import Figures, ratio
+from conformal_cli.kinds.gate import gate
 from conformal_cli.kinds.items import item_figures, item_outcome, marked_counts
 from conformal_cli.kinds.level_columns import KEEP, SET, LevelColumns, calibrated_levels, find_levels
-from conformal_cli.kinds.measure import Measure, Measured, Shown, Slice, Slices, Totals, add_sums, coverage_columns
+from conformal_cli.kinds.measure import (
+    Check,
+    FiguresOf,
+    Findings,
+    Keyed,
+    Measured,
+    Slice,
+    Slices,
+    Slicing,
+    Totals,
+    coverage_figures,
+    coverage_tests,
+    level_figures,
+)
 from conformal_cli.kinds.risk.label_sets import judge_label_sets
 from conformal_cli.kinds.risk.left_out import LEFT_OUT, warn_of_left_out
+from conformal_cli.kinds.risk.reader import ItemReader
 from conformal_cli.kinds.risk.repeats import item_key, refuse_repeated_items, repeats_remedy
 from conformal_cli.kinds.risk.task import has_single_items
 from conformal_cli.kinds.risk.unlisted import unlisted_positives
@@ -30,138 +44,151 @@ from conformal_cli.schema.calibration import Calibration
 from conformal_cli.values.keys import Categories, category_keys
 
 
-class RiskMeasure(Measure):
-    def __init__(self, finder: Finder, measured: Measured) -> None:
-        super().__init__(finder, measured)
-        self.controlled = self.fitted.task.method.controlled if self.fitted else "recall"
-        self.kind = "items" if self.controlled in LEFT_OUT else "claims"
+class RiskMeasure:
+    def __init__(self, finder: Finder, measured: Measured[ItemReader]) -> None:
+        self.measured, self.reader = measured, measured.reader
+        fitted, written = measured.fitted, measured.written
+        self._controlled = fitted.task.method.controlled if fitted else "recall"
         self._has_truth_file = finder.flags.truth is not None
-        self._multi_label = self.written[0].kind == SET if self.written else self.reader.layout.positive is None
+        self._multi_label = written[0].kind == SET if written else self.reader.layout.positive is None
         # For a binary file read with no threshold, each level's set size, which its `keep` must agree with.
-        self._sizes = sizes_beside(finder, self.written) if self.fitted is None else ()
+        self._sizes = sizes_beside(finder, written) if fitted is None else ()
         self._classes = Categories(np.empty(0, int), self.reader.label_reader.keys)
-        counts_items = self.fitted is None or self.fitted.task.counts_items
+        counts_items = fitted is None or fitted.task.counts_items
         self._item_key = item_key(finder, self.reader.layout.example, counts_items)
         self._repeats_remedy = repeats_remedy(finder)
 
     def request(self) -> Request:
-        request = super().request()
+        request = self.measured.request(*self._sizes, *self._item_key)
         sets = request.repetitive if self._multi_label else ()
-        columns = [*(request.columns or ()), *self._sizes, *self._item_key]
-        return Request(columns, [*request.numeric, *self._sizes], sets)
+        return Request(request.columns, [*request.numeric, *self._sizes], sets)
 
-    def add(self, chunk: Chunk, rows: Rows, regions: Sequence[Array] | None, slices: Slices, totals: Totals) -> None:
-        slices |= self.gate_cells(rows) | {"overall": whole(rows.count)}
-        if self._item_key:
-            totals.notes.append(keys_to_count(chunk, self._item_key))
+    def add(self, chunk: Chunk, rows: ItemRows, slices: Slices) -> Keyed[Totals, Keys]:
+        slices |= self.measured.gate_cells(rows) | {"overall": whole(rows.count)}
+        item_keys = [keys_to_count(chunk, self._item_key)] if self._item_key else []
+        marks = self.measured.predicted(rows)
+        totals = Totals()
         for level in range(len(self.measured.alphas)):
-            if not self._multi_label:
-                counts = marked_counts(rows, self._read_flags(chunk, level) if regions is None else regions[level][0])
-            elif regions is None:
-                totals.tables[level, "classes"], counts = judge_label_sets(
-                    self.reader, chunk, rows, *self.written[level].sets(chunk, self.reader)
-                )
+            if self._multi_label:
+                if marks:
+                    sets, members = Sets.of_marks(marks[level]), self._classes
+                else:
+                    sets, members = self.measured.written[level].sets(chunk, self.reader)
+                totals.tables[level, "classes"], counts = judge_label_sets(self.reader, chunk, rows, sets, members)
             else:
-                sets = Sets.of_marks(regions[level])
-                totals.tables[level, "classes"], counts = judge_label_sets(
-                    self.reader, chunk, rows, sets, self._classes
-                )
+                counts = marked_counts(rows, marks[level][0] if marks else self._read_flags(chunk, level))
             if rows.example is None:
-                add_sums(totals, level, item_outcome(counts), slices)
+                totals.add(level, item_outcome(counts), slices)
                 continue
             for name, categories in slices.items():
                 keys = rows.example if name == "overall" else combine(rows.example, category_keys(categories))
                 totals.tables[level, name] = ExampleCounts([keys], [counts], [categories], [rows.example]).reduced()
+        return Keyed(totals, item_keys)
 
     def _read_flags(self, chunk: Chunk, level: int) -> Array:
-        flags = self.written[level].flags(chunk)
+        flags = self.measured.written[level].flags(chunk)
         if self._sizes:
             reason = f"does not agree with {self._sizes[level]}. If the column is your own, rename it or pass -t FILE"
-            chunk.fault(finite_numbers(chunk, self._sizes[level]) != flags, self.written[level].columns[0], reason)
+            chunk.fault(
+                finite_numbers(chunk, self._sizes[level]) != flags, self.measured.written[level].columns[0], reason
+            )
         return flags
 
-    def finish(self, source: Source, by: Mapping[str, Sequence[float] | None], totals: Totals) -> dict[str, int]:
-        """Positives that only --truth has count as misses in every table."""
-        if not self._has_truth_file or self.reader.layout.example is None or self.controlled != "recall":
+    def finish(self, totals: Keyed[Totals, Keys], slicing: Slicing, source: Source, run: Run) -> Findings:
+        if self._controlled not in LEFT_OUT:
+            return self.findings(totals, "claims", _claim_figures, slicing, source)
+        truth = self._add_unlisted(totals.totals, slicing.by, source)
+        content, sums = self.findings(totals, "items", _kept_item_figures, slicing, source)
+        unit = "row" if has_single_items(self.reader.layout) else "example"
+        if unit == "example":
+            self._warn_of_left_out(content["levels"], run)
+        return Findings(content | truth | {"unit": unit}, sums)
+
+    def findings(
+        self, totals: Keyed[Totals, Keys], kind: str, figures: FiguresOf, slicing: Slicing, source: Source
+    ) -> Findings:
+        """With these `figures` for each slice, once the counts of each example are whole."""
+        refuse_repeated_items(source.name, self._item_key, count_repeats(totals.keys), self._repeats_remedy)
+        tables = {key: _as_sums(table) for key, table in totals.totals.settled().tables.items()}
+        sums = Totals(tables).by_level(self.measured.alphas)
+        levels = [level_figures(level, figures, slicing, self.reader.classes) for level in sums]
+        for level in levels:
+            if level["classes"] and not self.reader.classes:
+                # Without the list of labels, there is no telling how many items there are.
+                level["overall"]["kept_share"] = None
+            level["classes"] = [_among_all_rows(label, level["overall"]) for label in level["classes"]]
+        return Findings({"kind": kind, "controlled": self._controlled, "levels": levels}, sums)
+
+    def _add_unlisted(self, totals: Totals, by: Mapping[str, Sequence[float] | None], source: Source) -> dict[str, Any]:
+        """Positives that only --truth has count as misses in every table. Returns the report's count of them."""
+        if not self._has_truth_file or self.reader.layout.example is None or self._controlled != "recall":
             return {}
-        tables = {key: table.reduced() for key, table in totals.tables.items()}
-        cells = self.fitted.cells if self.fitted and self.measured.gated else None
+        tables = {key: table.reduced() for key, table in totals.settled().tables.items()}
+        fitted = self.measured.fitted
+        cells = fitted.cells if fitted and self.measured.gated else None
         calibrated_by = {}
         if cells is not None:
             pairs = zip(self.reader.layout.by, cells.recipe.columns.by, strict=True)
             calibrated_by = {name: cells.recipe.bins.get(calibrated_as) for name, calibrated_as in pairs}
         unlisted = unlisted_positives(source, self.reader, [*by, *calibrated_by], tables[0, "overall"].examples[0])
         if unlisted is None:
-            return {"unlisted_positives": 0}
+            return {"truth": {"unlisted_positives": 0}}
         slices = {"groups": unlisted.groups(by)}
         if cells is not None and (first_cells := cells.first_cells(unlisted.groups(calibrated_by))) is not None:
             slices["cells"] = by_number(first_cells)
         for (level, name), table in tables.items():
             totals.tables[level, name] = table + unlisted.as_counts(table, slices.get(name), name)
-        return {"unlisted_positives": len(unlisted.examples)}
+        return {"truth": {"unlisted_positives": len(unlisted.examples)}}
 
-    def as_sums(self, table: Sums | ExampleCounts) -> Sums:
-        if isinstance(table, Sums):
-            return table
-        examples = table.reduced()
-        return item_outcome(examples.counts[0]).summed(examples.slices[0])
-
-    def covered(self, sums: Sums) -> tuple[Array, Array]:
-        if self.kind == "claims":
-            return sums.count("labelled", "clean"), sums.count("labelled")
-        return sums.count("labelled", "positive", "complete"), sums.count("labelled", "positive")
-
-    def own_figures(self, sums: Sums) -> Figures:
-        rows = sums.count()
-        return item_figures(sums) | {
-            "positives": sums.count("labelled", "positive"),
-            "no_positive": sums.count("labelled", false=["positive"]),
-            "none_kept": sums.count("labelled", false=["kept"]),
-            "kept_share": ratio(sums.amount("size"), sums.amount("items")),
-            "mean_set_size": ratio(sums.amount("size"), rows),
-            "empty_rate": ratio(sums.count(false=["kept"]), rows),
-        }
-
-    def complete_level(self, level: dict[str, Any], tables: dict[str, Sums]) -> None:
-        if level["classes"] and not self.reader.classes:
-            # Without the list of labels, there is no telling how many items there are.
-            level["overall"]["kept_share"] = None
-        level["classes"] = [_among_all_rows(figures, level["overall"]) for figures in level["classes"]]
-
-    def heading(self, tally: Counter[str]) -> dict[str, Any]:
-        if self.kind == "claims":
-            return {}
-        return {"unit": "row" if has_single_items(self.reader.layout) else "example"}
-
-    def review(self, content: dict[str, Any], totals: Totals, name: str, run: Run) -> None:
-        refuse_repeated_items(name, self._item_key, count_repeats(totals.notes), self._repeats_remedy)
-        if content.get("unit") != "example":
-            return
-        left_out = LEFT_OUT[self.controlled]
-        overall = max((level["overall"] for level in content["levels"]), key=lambda figures: figures[left_out])
+    def _warn_of_left_out(self, levels: Sequence[dict[str, Any]], run: Run) -> None:
+        left_out = LEFT_OUT[self._controlled]
+        overall = max((level["overall"] for level in levels), key=lambda figures: figures[left_out])
         may_be_cut_short = self.reader.layout.example is not None and not self._has_truth_file
         labelled = overall["rows"] - overall["unlabelled"]
-        warn_of_left_out(self.controlled, overall[left_out], labelled, may_be_cut_short, run)
+        warn_of_left_out(self._controlled, overall[left_out], labelled, may_be_cut_short, run)
 
-    def gate_counts(self, sums: Sums, side: Side | None) -> tuple[Array, Array]:
-        if self.kind == "claims":
-            return self.covered(sums)
-        among = "positive" if self.controlled == "recall" else "kept"
-        return sums.amount(self.controlled), sums.count("labelled", among)
+    def check(self, check: Check) -> dict[str, Any]:
+        count = self._controlled_shares if self._controlled in LEFT_OUT else _all_kept_true
+        return gate(coverage_tests(check, count), check.false_alarm_rate)
 
-    @staticmethod
-    def table(report: dict[str, Any], overall: Slice) -> list[Shown]:
-        if report["kind"] == "claims":
-            shown = [Shown("examples", "rows", "count"), *coverage_columns(report, overall, "all true")]
-        else:
-            positives = Shown("positives", "positives", "count")
-            shown = [
-                Shown(f"{report.get('unit', 'row')}s", "rows", "count"),
-                *coverage_columns(report, overall, report["controlled"], positives),
-            ]
-        if overall["rows"] > overall["unlabelled"]:
-            shown += [Shown(name, name, "share") for name in LEFT_OUT if name != report["controlled"]]
-        return [*shown, Shown("kept", "kept_share", "share"), Shown("mean size", "mean_set_size", "number")]
+    def _controlled_shares(self, sums: Sums, side: Side | None) -> tuple[Array, Array]:
+        among = "positive" if self._controlled == "recall" else "kept"
+        return sums.amount(self._controlled), sums.count("labelled", among)
+
+
+def _as_sums(table: Sums | ExampleCounts) -> Sums:
+    if isinstance(table, Sums):
+        return table
+    examples = table.reduced()
+    return item_outcome(examples.counts[0]).summed(examples.slices[0])
+
+
+def _all_kept_true(sums: Sums, side: Side | None) -> tuple[Array, Array]:
+    return sums.count("labelled", "clean"), sums.count("labelled")
+
+
+def _all_positives_kept(sums: Sums, side: Side | None) -> tuple[Array, Array]:
+    return sums.count("labelled", "positive", "complete"), sums.count("labelled", "positive")
+
+
+def _claim_figures(sums: Sums) -> Figures:
+    return coverage_figures(sums, _all_kept_true) | kept_figures(sums)
+
+
+def _kept_item_figures(sums: Sums) -> Figures:
+    return coverage_figures(sums, _all_positives_kept) | kept_figures(sums)
+
+
+def kept_figures(sums: Sums) -> Figures:
+    rows = sums.count()
+    return item_figures(sums) | {
+        "positives": sums.count("labelled", "positive"),
+        "no_positive": sums.count("labelled", false=["positive"]),
+        "none_kept": sums.count("labelled", false=["kept"]),
+        "kept_share": ratio(sums.amount("size"), sums.amount("items")),
+        "mean_set_size": ratio(sums.amount("size"), rows),
+        "empty_rate": ratio(sums.count(false=["kept"]), rows),
+    }
 
 
 def sizes_beside(finder: Finder, keeps: list[LevelColumns]) -> tuple[str, ...]:

@@ -1,5 +1,8 @@
 """Sets, as the table of kinds lists them."""
 
+from typing import TYPE_CHECKING, Any
+
+from conformal_cli.columns.finder import Finder
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.finding import check_class_scores, locate_class_scores
 from conformal_cli.kinds.kind import Kind
@@ -7,9 +10,7 @@ from conformal_cli.kinds.level_columns import written_sets
 from conformal_cli.kinds.method import TIES, TUNING
 from conformal_cli.kinds.plan import Comparable, Plan
 from conformal_cli.kinds.sample import Sample
-from conformal_cli.kinds.sets.accuracy import RAW_PROBABILITIES
 from conformal_cli.kinds.sets.finding import find_sets
-from conformal_cli.kinds.sets.measure import SetMeasure
 from conformal_cli.kinds.sets.methods import SET_METHODS
 from conformal_cli.kinds.sets.options import set_options
 from conformal_cli.kinds.sets.outputs import SetOutputs
@@ -19,6 +20,9 @@ from conformal_cli.kinds.sets.task import CLUSTERS, TEMPERATURE, SetTask
 from conformal_cli.layout import ClassScores
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration
+
+if TYPE_CHECKING:
+    from conformal_cli.kinds.measure import Measure, Measured
 
 
 def _calibrate(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
@@ -31,6 +35,14 @@ def _comparable(plan: Plan, sample: Sample, options: CalibrateOptions) -> Compar
     from conformal_cli.kinds.sets.calibrating import SetComparison
 
     return SetComparison(options)
+
+
+def _measure(finder: Finder, measured: "Measured[Any]") -> "Measure[Any]":
+    from conformal_cli.kinds.sets.accuracy import AccuracyMeasure
+    from conformal_cli.kinds.sets.measure import SetMeasure
+
+    has_sets = measured.written or measured.fitted is not None
+    return SetMeasure(finder, measured) if has_sets else AccuracyMeasure(measured)
 
 
 SETS = Kind(
@@ -51,7 +63,6 @@ SETS = Kind(
     averaged_over=EACH_CLASS,
     comparable=_comparable,
     written=written_sets,
-    measure=SetMeasure,
-    report_kinds=("sets", RAW_PROBABILITIES),
+    measure=_measure,
     params=(TEMPERATURE, TUNING, CLUSTERS, TIES),
 )

@@ -1,9 +1,9 @@
 """The figures of sets."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -12,16 +12,27 @@ from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.labels import near_miss_reason
 from conformal_cli.core import Array
 from conformal_cli.core.membership import Sets
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import ClassRows, Rows
 from conformal_cli.errors import DataError, listed, quoted
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.figures import Figures, ratio, share
-from conformal_cli.kinds.gate import Test
+from conformal_cli.kinds.fitted import Fitted
 from conformal_cli.kinds.level_columns import AUTO, REVIEW, labels_held, route_columns
-from conformal_cli.kinds.measure import Measure, Measured, Shown, Slice, Slices, Totals, add_sums, coverage_columns
-from conformal_cli.kinds.sets.accuracy import RAW_PROBABILITIES, AccuracyMeasure
+from conformal_cli.kinds.measure import (
+    Check,
+    Findings,
+    LevelSums,
+    Measured,
+    Slice,
+    Slices,
+    Slicing,
+    Totals,
+    coverage_figures,
+    coverage_tests,
+    level_figures,
+)
 from conformal_cli.kinds.sets.probability_figures import (
     CALIBRATED,
     RAW,
@@ -31,6 +42,7 @@ from conformal_cli.kinds.sets.probability_figures import (
     table_name,
 )
 from conformal_cli.kinds.sets.promise import never_covered
+from conformal_cli.kinds.sets.reader import ClassReader
 from conformal_cli.kinds.sets.routing import Router, routed_verdict
 from conformal_cli.kinds.sets.task import TEMPERATURE
 from conformal_cli.kinds.sums import Outcome, Sums, by_number, whole
@@ -41,161 +53,175 @@ from conformal_cli.values.keys import Categories, keys_of, loose
 class TrueClasses(NamedTuple):
     names: Categories
     # As a predicted set has its members, where that is known.
-    codes: Array | None
-    # With --partial, whether the row has a probability for it.
-    listed: Array | None
+    codes: Array | None = None
+    # Where not every class is listed, whether the row has a probability for it.
+    listed: Array | None = None
+
+    @property
+    def labelled(self) -> Array:
+        return (~blank(self.names.keys)).take(self.names.codes)
 
 
-class _Predicted(list[Sets]):
-    """The sets of each level, with the rows that they were made from: those are dear to prepare again."""
+@dataclass
+class ClassTotals:
+    totals: Totals
+    # The labels that are none of the classes, and all that the written sets hold.
+    unknown_labels: Counter[str]
+    members: set[str] = field(default_factory=set)
 
-    prepared: Rows
+    def __add__(self, other: "ClassTotals") -> "ClassTotals":
+        self.totals += other.totals
+        self.unknown_labels.update(other.unknown_labels)
+        self.members |= other.members
+        return self
 
 
-class SetMeasure(Measure):
-    kind = "sets"
-    has_each = True
-    # Labels are read by name rather than as codes, since one with no class still has its line in the report.
-    labels = "unused"
-    _by: Sequence[str] = ()
-    _by_class: Sums | None = None
+@runtime_checkable
+class Recalibrates(Protocol):
+    """A predictor that calibrates probabilities in a way of its own."""
 
-    def __init__(self, finder: Finder, measured: Measured) -> None:
-        super().__init__(finder, measured)
-        self._positive = positive_place(self.threshold)
-        learned_route = self.threshold is not None and self.threshold.auto_lane is not None
-        self._route_columns = route_columns(finder, self.written, learned_route)
-        self._router = Router(self.fitted) if self.fitted and learned_route and not self.written else None
+    def calibrated(self, prepared: Rows) -> Array: ...
+
+
+class SetMeasure:
+    def __init__(self, finder: Finder, measured: Measured[ClassReader]) -> None:
+        # Labels are read by name rather than as codes, since one with no class still has its line in the report.
+        self.reader = replace(measured.reader, labels="unused")
+        self.measured = replace(measured, reader=self.reader)
+        fitted, threshold = measured.fitted, measured.threshold
+        self._positive = positive_place(threshold)
+        learned_route = threshold is not None and threshold.auto_lane is not None
+        self._route_columns = route_columns(finder, measured.written, learned_route)
+        self._router = Router(fitted) if fitted and learned_route and not measured.written else None
 
     def request(self) -> Request:
-        request = super().request()
         routes = self._route_columns or ()
-        return Request([*(request.columns or ()), *routes], request.numeric, [*request.repetitive, *routes])
+        request = self.measured.request(*routes)
+        return Request(request.columns, request.numeric, [*request.repetitive, *routes])
 
-    def predicted(self, rows: Rows) -> list[Sets]:
-        fitted = self.fitted
-        assert fitted is not None
-        prepared = fitted.task.prepared(rows)
-        regions = _Predicted(fitted.predict_prepared(rows, prepared))
-        regions.prepared = prepared
-        return regions
+    def add(self, chunk: Chunk, rows: ClassRows, slices: Slices) -> ClassTotals:
+        truth = TrueClasses(whole(rows.count))
+        unknown_labels: Mapping[str, int] = {}
+        if self.reader.layout.label is not None:
+            slices["classes"] = labels = self.reader.label_names(chunk)
+            truth = TrueClasses(labels)
+            if self.reader.classes:
+                codes, unknown_labels = self.reader.label_reader.codes(chunk, labels)
+                truth = TrueClasses(labels, codes, codes >= 0 if self.reader.layout.partial else None)
+        slices |= self.measured.gate_cells(rows, truth.codes)
 
-    def calibrated(self, prepared: Rows) -> Array | None:
-        """The calibrated probabilities, if the threshold has any."""
-        assert self.threshold is not None
-        return prepared.probs if TEMPERATURE.name in self.threshold.params else None
+        totals = Totals()
+        written = self.read(chunk)
+        predicted = []
+        if not written and (fitted := self.measured.fitted) is not None:
+            prepared = fitted.task.prepared(rows)
+            predicted = fitted.predict_prepared(rows, prepared)
+            if truth.codes is not None and truth.listed is None and not chunk.faulty:
+                labelled, groups = truth.labelled, slices.get("groups")
+                for which, probs in ((RAW, rows.probs), (CALIBRATED, _calibrated(fitted, prepared))):
+                    if probs is not None:
+                        sums = probability_sums(probs, truth.codes, labelled, groups, self._positive)
+                        totals.tables[0, table_name(which)] = sums
+        for level, (sets, outcome) in enumerate(self.outcomes(chunk, rows, truth, written, predicted)):
+            totals.add(level, outcome, slices | {"sizes": by_number(sets.sizes)}, rows.example)
+        members = {name for _, names in written for name in names.keys.to_pylist()}
+        return ClassTotals(totals, Counter(unknown_labels), members)
 
-    def add(self, chunk: Chunk, rows: Rows, regions: Sequence[Sets] | None, slices: Slices, totals: Totals) -> None:
-        truth = self._truth(chunk, rows, slices, totals)
-        flags = {"labelled": (~blank(truth.names.keys)).take(truth.names.codes)}
+    def read(self, chunk: Chunk) -> list[tuple[Sets, Categories]]:
+        """The written sets of each level, with the names of their members."""
+        return [level.sets(chunk, self.reader) for level in self.measured.written]
+
+    def outcomes(
+        self,
+        chunk: Chunk,
+        rows: Rows,
+        truth: TrueClasses,
+        written: Sequence[tuple[Sets, Categories]],
+        predicted: Sequence[Sets],
+    ) -> Iterator[tuple[Sets, Outcome]]:
+        """For each level, whose sets are either `written` or `predicted`."""
+        flags = {"labelled": truth.labelled}
         if (label := self.reader.layout.label) is not None and truth.codes is not None and not chunk.faulty:
             labelled = replace(rows, label=truth.codes, listed_at=truth.codes, labelled=flags["labelled"])
             note_agreement(chunk, label, labelled)
         if truth.listed is not None:
             flags["listed"] = truth.listed
-        elif isinstance(regions, _Predicted) and truth.codes is not None and not chunk.faulty:
-            for which, probs in ((RAW, rows.probs), (CALIBRATED, self.calibrated(regions.prepared))):
-                if probs is not None:
-                    sums = probability_sums(probs, truth.codes, flags["labelled"], slices.get("groups"), self._positive)
-                    totals.tables[table_name(which)] = sums
-        # Before the routes, so that a row with no prediction is named as such.
-        written = [level.sets(chunk, self.reader) for level in self.written]
         if self._route_columns is not None:
             flags |= _read_routes(chunk, *self._route_columns, truth.names)
-        elif self._router is not None and regions is not None:
-            auto, decisions = self._router.routes(rows, *regions)
+        elif self._router is not None:
+            auto, decisions = self._router.routes(rows, *predicted)
             flags |= {"auto": auto, "right": decisions == truth.codes}
-        for level in range(len(self.measured.alphas)):
-            if regions is None:
-                sets, members = written[level]
-                self._note_members(members, totals)
-                covered = labels_held(sets, members, truth.names)
-            else:
-                sets = regions[level]
-                covered = np.zeros(rows.count, bool) if truth.codes is None else sets.hold(truth.codes)
-            sizes = sets.sizes
-            results = {"covered": covered, "empty": sizes == 0, "singleton": sizes == 1}
-            outcome = Outcome(flags | results, {"size": sizes.astype(float)})
-            add_sums(totals, level, outcome, slices | {"sizes": by_number(sizes)})
+        for sets, members in written:
+            yield sets, _set_outcome(sets, labels_held(sets, members, truth.names), flags)
+        for sets in predicted:
+            covered = np.zeros(rows.count, bool) if truth.codes is None else sets.hold(truth.codes)
+            yield sets, _set_outcome(sets, covered, flags)
 
-    def finish(self, source: Source, by: Mapping[str, Sequence[float] | None], totals: Totals) -> dict[str, int]:
-        self._by = list(by)
-        self._by_class = totals.tables.get((0, "classes"))
-        return {}
-
-    def _truth(self, chunk: Chunk, rows: Rows, slices: Slices, totals: Totals) -> TrueClasses:
-        """Also adds the slices that depend on it."""
-        labels = whole(rows.count)
-        codes = None
-        if self.reader.layout.label is not None:
-            slices["classes"] = labels = self.reader.label_names(chunk)
-            if self.reader.classes:
-                codes, unknown_labels = self.reader.label_reader.codes(chunk, labels)
-                totals.unknown_labels.update(unknown_labels)
-        slices |= self.gate_cells(rows, codes)
-        listed = codes >= 0 if codes is not None and self.reader.layout.partial else None
-        return TrueClasses(labels, codes, listed)
-
-    def _note_members(self, members: Categories, totals: Totals) -> None:
-        totals.members |= set(members.keys.to_pylist())
-
-    def own_figures(self, sums: Sums) -> Figures:
-        rows = sums.count()
-        wrong_singletons = sums.count("labelled", "singleton", false=["covered"])
-        figures = {
-            "mean_set_size": ratio(sums.amount("size"), rows),
-            "empty": sums.count("empty"),
-            "empty_rate": ratio(sums.count("empty"), rows),
-            "singleton_rate": ratio(sums.count("singleton"), rows),
-            "singleton_error": ratio(wrong_singletons, sums.count("labelled", "singleton")),
-        }
-        if "listed" in sums.flags:
-            unlisted = sums.count("labelled", false=["listed"])
-            figures |= {"unlisted": unlisted, "unlisted_rate": ratio(unlisted, sums.count("labelled"))}
-        if "auto" in sums.flags:
-            figures["auto_rate"] = ratio(sums.count("auto"), rows)
-            wrong = sums.count("labelled", "auto", false=["right"])
-            figures |= share("auto_error", wrong, sums.count("labelled", "auto"))
-        return figures
-
-    def complete_level(self, level: dict[str, Any], tables: dict[str, Sums]) -> None:
-        level["sizes"] = [{"size": int(key), **figures} for key, figures in self.slices(tables["sizes"])]
-
-    def review(self, content: dict[str, Any], totals: Totals, name: str, run: Run) -> None:
-        if table_name(RAW) in totals.tables:
-            content |= probability_report(totals, self.reader.classes, self._by, self._positive)
-        if self.threshold is None or self.threshold.columns.score_column is not None:
+    def finish(self, totals: ClassTotals, slicing: Slicing, source: Source, run: Run) -> Findings:
+        content, sums = self.findings(totals.totals, slicing)
+        content |= probability_report(sums[0].sums, self.reader.classes, list(slicing.by), self._positive)
+        threshold = self.measured.threshold
+        if threshold is None or threshold.columns.score_column is not None:
             labels = {figures["class"] for figures in content["levels"][0]["classes"]}
-            _match_labels_to_members(labels, totals.members, name, run)
-            return
-        if foreign := sorted(totals.members - {*keys_of(self.threshold.classes or []), ""}):
-            raise DataError(f"{name}: the sets hold {listed(foreign)}, which the threshold does not know. Check -t")
-        if totals.unknown_labels:
+            _match_labels_to_members(labels, totals.members, source.name, run)
+        elif foreign := sorted(totals.members - {*keys_of(threshold.classes or []), ""}):
+            raise DataError(
+                f"{source.name}: the sets hold {listed(foreign)}, which the threshold does not know. Check -t"
+            )
+        elif totals.unknown_labels:
             run.warn(never_covered(totals.unknown_labels))
+        return Findings(content, sums)
 
-    def verdict(self, tests: list[Test], whole: Sums, level: float, name: str, tally: Counter[str]) -> dict[str, Any]:
-        assert self.threshold is not None
-        # Lists of candidates have no classes.
-        by_class = whole if self._by_class is None else self._by_class.pooled(self._by_class.keys.to_pylist())
-        return routed_verdict(self.threshold, tests, by_class, self._route_columns is not None, level, name)
-
-    @staticmethod
-    def table(report: dict[str, Any], overall: Slice) -> list[Shown]:
-        if report["kind"] == RAW_PROBABILITIES:
-            return AccuracyMeasure.table(report, overall)
-        coverage = coverage_columns(report, overall, "coverage")
-        if coverage and "unlisted" in overall:
-            coverage.append(Shown("unlisted", "unlisted", "count"))
-        sizes = [
-            Shown("mean size", "mean_set_size", "number"),
-            Shown("empty", "empty_rate", "share"),
-            Shown("single", "singleton_rate", "share"),
+    def findings(self, totals: Totals, slicing: Slicing) -> Findings:
+        sums = totals.by_level(self.measured.alphas)
+        levels = [
+            level_figures(level, _set_figures, slicing, self.reader.classes) | {"sizes": _by_size(level)}
+            for level in sums
         ]
-        wrong = [Shown("single wrong", "singleton_error", "share")] if coverage else []
-        routed = [Shown("auto", "auto_rate", "share")] if "auto_rate" in overall else []
-        if routed and coverage:
-            routed.append(Shown("auto wrong", "auto_error", "share"))
-        return [Shown("rows", "rows", "count"), *coverage, *sizes, *wrong, *routed]
+        return Findings({"kind": "sets", "controlled": "coverage", "levels": levels}, sums)
+
+    def check(self, check: Check) -> dict[str, Any]:
+        tables = check.sums[0].sums
+        # Lists of candidates have no classes.
+        by_class = tables["classes"] if "classes" in tables else tables["cells"].total()
+        tests, has_routes = coverage_tests(check), self._route_columns is not None
+        return routed_verdict(check.fitted.threshold, tests, by_class, has_routes, check.false_alarm_rate, check.name)
+
+
+def _calibrated(fitted: Fitted, prepared: Rows) -> Array | None:
+    """The calibrated probabilities, if the threshold has any."""
+    if isinstance(fitted, Recalibrates):
+        return fitted.calibrated(prepared)
+    return prepared.probs if TEMPERATURE.name in fitted.threshold.params else None
+
+
+def _set_outcome(sets: Sets, covered: Array, flags: dict[str, Array]) -> Outcome:
+    results = {"covered": covered, "empty": sets.sizes == 0, "singleton": sets.sizes == 1}
+    return Outcome(flags | results, {"size": sets.sizes.astype(float)})
+
+
+def _set_figures(sums: Sums) -> Figures:
+    rows = sums.count()
+    wrong_singletons = sums.count("labelled", "singleton", false=["covered"])
+    figures = coverage_figures(sums) | {
+        "mean_set_size": ratio(sums.amount("size"), rows),
+        "empty": sums.count("empty"),
+        "empty_rate": ratio(sums.count("empty"), rows),
+        "singleton_rate": ratio(sums.count("singleton"), rows),
+        "singleton_error": ratio(wrong_singletons, sums.count("labelled", "singleton")),
+    }
+    if "listed" in sums.flags:
+        unlisted = sums.count("labelled", false=["listed"])
+        figures |= {"unlisted": unlisted, "unlisted_rate": ratio(unlisted, sums.count("labelled"))}
+    if "auto" in sums.flags:
+        figures["auto_rate"] = ratio(sums.count("auto"), rows)
+        wrong = sums.count("labelled", "auto", false=["right"])
+        figures |= share("auto_error", wrong, sums.count("labelled", "auto"))
+    return figures
+
+
+def _by_size(level: LevelSums) -> list[Slice]:
+    return [{"size": int(key), **figures} for key, figures in level.slices("sizes", _set_figures).items()]
 
 
 def _read_routes(chunk: Chunk, route_column: str, decision_column: str, labels: Categories) -> dict[str, Array]:

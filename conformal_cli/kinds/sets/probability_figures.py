@@ -1,6 +1,6 @@
 """How good probabilities are: the Brier score, log-loss and calibration error, as sums."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,6 @@ import numpy as np
 from conformal_cli.core import Array
 from conformal_cli.kinds.cells import group_order
 from conformal_cli.kinds.figures import Figures, ratio, records, share
-from conformal_cli.kinds.measure import Totals
 from conformal_cli.kinds.sums import Sums
 from conformal_cli.schema.calibration import Recipe
 from conformal_cli.values.arrays import texts
@@ -85,19 +84,20 @@ def probability_sums(
     return Sums((), _AMOUNTS, keys, np.column_stack([*totals, *by_bin]))
 
 
-def table_name(which: str) -> tuple[int, str]:
+def table_name(which: str) -> str:
     """Among a report's totals. No level changes these sums, so they are kept with the first."""
-    return 0, f"groups of {which} probabilities"
+    return f"groups of {which} probabilities"
 
 
-def probability_report(totals: Totals, classes: Sequence[str], by: Sequence[str], positive: int = 1) -> dict[str, Any]:
+def probability_report(
+    first_level: Mapping[str, Sums], classes: Sequence[str], by: Sequence[str], positive: int = 1
+) -> dict[str, Any]:
     """The report's `probabilities`, or nothing if no labelled row had any."""
     content: dict[str, Any] = {}
     for which in (RAW, CALIBRATED):
-        sums = totals.tables.get(table_name(which))
+        sums = first_level.get(table_name(which))
         if sums is None or not sums.count().any():
             continue
-        sums = sums.pooled(sums.keys.to_pylist())
         total = sums.total()
         details = {"reliability": _reliability(total), "groups": _groups(sums, by)}
         content[which] = records(_figures(total))[0] | details

@@ -56,5 +56,4 @@ TARGETS = replace(
     comparable=_comparable,
     written=written_boxes,
     measure=TargetsMeasure,
-    report_kinds=(),
 )

@@ -10,13 +10,27 @@ from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.target_lists import interval_suffixes, target_names
 from conformal_cli.core.rows import Rows
 from conformal_cli.errors import counted, listed
+from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import Run
-from conformal_cli.io.source import Chunk
+from conformal_cli.io.source import Chunk, Source
+from conformal_cli.kinds.gate import gate
 from conformal_cli.kinds.intervals.bands import Intervals
-from conformal_cli.kinds.intervals.measure import IntervalMeasure, interval_outcome
+from conformal_cli.kinds.intervals.measure import interval_figures, interval_outcome
 from conformal_cli.kinds.level_columns import LevelColumns, calibrated_levels, target_levels
-from conformal_cli.kinds.measure import Measured, Slices, Totals, add_sums, by_example
-from conformal_cli.kinds.sums import Outcome, Sums, whole
+from conformal_cli.kinds.measure import (
+    Check,
+    Findings,
+    LevelSums,
+    Measured,
+    Slice,
+    Slices,
+    Slicing,
+    Totals,
+    coverage_tests,
+    level_figures,
+)
+from conformal_cli.kinds.sums import Outcome, whole
+from conformal_cli.kinds.targets.reader import TargetsReader
 from conformal_cli.kinds.targets.rows import of_target
 from conformal_cli.kinds.targets.task import Box
 from conformal_cli.schema.calibration import Calibration
@@ -26,51 +40,63 @@ from conformal_cli.values.keys import Categories
 _TARGETS = "targets"
 
 
-class TargetsMeasure(IntervalMeasure):
-    sized = False
+class TargetsMeasure:
+    def __init__(self, finder: Finder, measured: Measured[TargetsReader]) -> None:
+        self.measured = measured
+        threshold = measured.threshold
+        self._names = target_names(measured.reader.layout if threshold is None else threshold.columns)
 
-    def __init__(self, finder: Finder, measured: Measured) -> None:
-        super().__init__(finder, measured)
-        self._names = target_names(self.reader.layout if self.threshold is None else self.threshold.columns)
+    def request(self) -> Request:
+        return self.measured.request()
 
-    def add(self, chunk: Chunk, rows: Rows, regions: Sequence[Any] | None, slices: Slices, totals: Totals) -> None:
+    def add(self, chunk: Chunk, rows: Rows, slices: Slices) -> Totals:
         no_labels = np.full(rows.count, np.nan)
         labels = [of_target(rows, place).label for place in range(len(self._names))]
-        slices |= self.gate_cells(rows) | {"overall": whole(rows.count)}
-        for level in range(len(self.measured.alphas)):
-            box = self._read(chunk, level) if regions is None else regions[level]
-            if chunk.faulty:
-                continue
+        slices |= self.measured.gate_cells(rows) | {"overall": whole(rows.count)}
+        written = [_read_box(chunk, level) for level in self.measured.written]
+        totals = Totals()
+        if chunk.faulty:
+            return totals
+        for level, box in enumerate(written or self.measured.predicted(rows)):
             # No miss rate is promised for one target, so it has no Winkler score.
             outcomes = [
-                interval_outcome(intervals, no_labels if label is None else label, with_sides=False)
+                interval_outcome(intervals, no_labels if label is None else label)
                 for intervals, label in zip(box, labels, strict=True)
             ]
-            add_sums(totals, level, _joint(outcomes), slices)
+            totals.add(level, _joint(outcomes), slices, rows.example)
             for name, outcome in zip(self._names, outcomes, strict=True):
-                own = Totals(row_examples=totals.row_examples)
-                add_sums(own, level, outcome, {_TARGETS: Categories(np.zeros(rows.count, np.int8), texts([name]))})
-                own.tables.pop((level, by_example("overall")), None)
-                totals += own
+                target = Categories(np.zeros(rows.count, np.int8), texts([name]))
+                totals.add(level, outcome, {_TARGETS: target}, rows.example)
+        return totals
 
-    def _read(self, chunk: Chunk, level: int) -> Box:
-        written = self.written[level]
-        pairs = zip(written.columns[::2], written.columns[1::2], strict=True)
-        return [Intervals(*replace(written, columns=ends).ends(chunk)) for ends in pairs]
+    def finish(self, totals: Totals, slicing: Slicing, source: Source, run: Run) -> Findings:
+        sums = totals.by_level(self.measured.alphas)
+        levels = [
+            level_figures(level, interval_figures, slicing) | {_TARGETS: self._by_target(level)} for level in sums
+        ]
+        _warn_of_partly_labelled(levels[0], source.name, run)
+        return Findings({"kind": "intervals", "controlled": "coverage", "levels": levels}, sums)
 
-    def complete_level(self, level: dict[str, Any], tables: dict[str, Sums]) -> None:
-        level[_TARGETS].sort(key=lambda figures: self._names.index(figures["target"]))
+    def _by_target(self, level: LevelSums) -> list[Slice]:
+        figures = level.slices(_TARGETS, interval_figures)
+        return [{"target": name, **figures[name]} for name in self._names if name in figures]
 
-    def review(self, content: dict[str, Any], totals: Totals, name: str, run: Run) -> None:
-        level = content["levels"][0]
-        if not level[_TARGETS]:
-            return
-        unlabelled = level["overall"]["unlabelled"]
-        if partly := unlabelled - min(figures["unlabelled"] for figures in level[_TARGETS]):
-            run.warn(
-                f"at least {counted(partly, 'row')} of {name} had only some of their labels. They count for those "
-                "targets, but not for the joint coverage"
-            )
+    def check(self, check: Check) -> dict[str, Any]:
+        return gate(coverage_tests(check), check.false_alarm_rate)
+
+
+def _read_box(chunk: Chunk, level: LevelColumns) -> Box:
+    pairs = zip(level.columns[::2], level.columns[1::2], strict=True)
+    return [Intervals(*replace(level, columns=ends).ends(chunk)) for ends in pairs]
+
+
+def _warn_of_partly_labelled(level: dict[str, Any], name: str, run: Run) -> None:
+    unlabelled = level["overall"]["unlabelled"]
+    if partly := unlabelled - min((figures["unlabelled"] for figures in level[_TARGETS]), default=unlabelled):
+        run.warn(
+            f"at least {counted(partly, 'row')} of {name} had only some of their labels. They count for those "
+            "targets, but not for the joint coverage"
+        )
 
 
 def _joint(outcomes: Sequence[Outcome]) -> Outcome:

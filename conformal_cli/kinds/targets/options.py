@@ -2,7 +2,7 @@
 
 from dataclasses import fields
 
-from conformal_cli.kinds.accepted import Accepted, refusing
+from conformal_cli.kinds.accepted import NO_SIZE, Accepted, refusing
 from conformal_cli.kinds.intervals.options import interval_options
 from conformal_cli.options import CalibrateOptions, ColumnOptions, PredictOptions, flag_name
 from conformal_cli.schema.calibration import Recipe
@@ -19,7 +19,7 @@ _WITH_TARGETS = (
 _EVERY_FLAG = [
     flag_name(spec.name) for options in (CalibrateOptions, ColumnOptions, PredictOptions) for spec in fields(options)
 ]
-NOT_WITH_TARGETS = refusing(
+NOT_WITH_TARGETS = NO_SIZE | refusing(
     (flag for flag in _EVERY_FLAG if flag not in _WITH_TARGETS),
     "{flag} does not go with several targets. Leave it out, or calibrate each target alone",
 )

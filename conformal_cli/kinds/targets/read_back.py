@@ -7,9 +7,8 @@ from conformal_cli.columns.target_lists import interval_suffixes, target_names
 from conformal_cli.errors import listed, pasted
 from conformal_cli.kinds.accepted import enforce, given_flags
 from conformal_cli.kinds.level_columns import INTERVAL_LOWER, LevelColumns, find_levels, target_levels, written_targets
-from conformal_cli.kinds.measure import Measure, Measured
+from conformal_cli.kinds.measure import Measured
 from conformal_cli.kinds.targets.finding import paired_lists
-from conformal_cli.kinds.targets.measure import TargetsMeasure
 from conformal_cli.kinds.targets.options import NOT_WITH_TARGETS
 from conformal_cli.kinds.targets.reader import TargetsReader
 from conformal_cli.kinds.targets.rows import LABEL
@@ -18,7 +17,7 @@ from conformal_cli.options import require
 from conformal_cli.roles import LOWER, UPPER
 
 
-def targets_measure(finder: Finder) -> Measure:
+def written_targets_alone(finder: Finder) -> Measured[TargetsReader]:
     flags = finder.flags
     enforce(NOT_WITH_TARGETS, given_flags(flags))
     if flags.lower is not None or flags.upper is not None:
@@ -36,7 +35,7 @@ def targets_measure(finder: Finder) -> Measure:
         )
     if flags.label is None:
         _refuse_other_readings(finder, names, levels)
-    return _measure(finder, layout, levels)
+    return _measured(layout, levels)
 
 
 def _refuse_other_readings(finder: Finder, names: Sequence[str], levels: Sequence[LevelColumns]) -> None:
@@ -54,7 +53,7 @@ def _refuse_other_readings(finder: Finder, names: Sequence[str], levels: Sequenc
         )
 
 
-def _foreign(finder: Finder) -> Measure:
+def _foreign(finder: Finder) -> Measured[TargetsReader]:
     require(
         finder.flags.lower and finder.flags.upper,
         "to judge another tool's intervals, name both ends of each target: --lower A,B --upper C,D",
@@ -63,12 +62,12 @@ def _foreign(finder: Finder) -> Measure:
     lowers, uppers = lists[LOWER.name], lists[UPPER.name]
     require(set(lowers).isdisjoint(uppers), "--lower and --upper must name different columns")
     ends = tuple(name for pair in zip(lowers, uppers, strict=True) for name in pair)
-    return _measure(finder, _labelled(finder, lists[LABEL]), [LevelColumns(INTERVAL_LOWER, None, ends, foreign=True)])
+    return _measured(_labelled(finder, lists[LABEL]), [LevelColumns(INTERVAL_LOWER, None, ends, foreign=True)])
 
 
 def _labelled(finder: Finder, labels: Sequence[str]) -> Layout:
     return Layout(targets=tuple({LABEL: name} for name in labels), truth_label=finder.source.join.truth_label)
 
 
-def _measure(finder: Finder, layout: Layout, levels: list[LevelColumns]) -> Measure:
-    return TargetsMeasure(finder, Measured(TargetsReader(layout, "number", labels="optional"), levels, None))
+def _measured(layout: Layout, levels: list[LevelColumns]) -> Measured[TargetsReader]:
+    return Measured(TargetsReader(layout, labels="optional"), levels)

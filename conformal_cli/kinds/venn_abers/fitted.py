@@ -33,6 +33,9 @@ class VennAbersFitted(Fitted):
             low[own], high[own] = self._steps.get(cell, NOTHING_KNOWN).at(scores[own])
         return low, high
 
+    def calibrated(self, prepared: Rows) -> Array:
+        return self.merged(*self.pair(prepared))
+
     def merged(self, low: Array, high: Array) -> Array:
         """One probability for each class, of shape (classes, rows)."""
         positive = high / (1 - low + high)

@@ -1,13 +1,11 @@
 """Venn-Abers, as the table of kinds lists it."""
 
-from conformal_cli.core import Array
-from conformal_cli.core.rows import Rows
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.finding import locate_class_scores
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.level_columns import written_sets
 from conformal_cli.kinds.plan import Plan
-from conformal_cli.kinds.sets.measure import SetMeasure
+from conformal_cli.kinds.sets.kind import SETS
 from conformal_cli.kinds.sets.promise import EACH_CLASS
 from conformal_cli.kinds.sets.reader import ClassReader
 from conformal_cli.kinds.sets.task import SetTask
@@ -20,13 +18,6 @@ from conformal_cli.kinds.venn_abers.task import TASK_NAME, VENN_ABERS_METHODS
 from conformal_cli.layout import ClassScores
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration
-
-
-class VennAbersMeasure(SetMeasure):
-    fitted: VennAbersFitted
-
-    def calibrated(self, prepared: Rows) -> Array:
-        return self.fitted.merged(*self.fitted.pair(prepared))
 
 
 def _calibrate(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
@@ -53,7 +44,6 @@ VENN_ABERS = Kind(
     averaged_over=EACH_CLASS,
     summary=venn_abers_summary,
     written=written_sets,
-    measure=VennAbersMeasure,
-    report_kinds=(),
+    measure=SETS.measure,
     fitted=VennAbersFitted,
 )
