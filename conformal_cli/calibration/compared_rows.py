@@ -42,7 +42,6 @@ def compared_rows(plan: Plan, options: CalibrateOptions, run: Run, size: int | N
     sample = draw_sample(source, reader, recipe.seed, 1.0, size or _size(plan), run)
     rows = sample.rows
     check_calibration(source.name, recipe, [rows], run)
-    assert rows.keys is not None
     # The sample is in the order of its draws, so an id's rows stand together.
     units = np.cumsum(np.append(False, rows.keys[1:] != rows.keys[:-1]))[: rows.count]
     count = len(np.unique(units))
@@ -70,7 +69,6 @@ def paired_rows(plans: Sequence[Plan], options: CalibrateOptions, run: Run) -> l
         raise DataError(f"{first} and {second} hold different kinds of model output, which cannot be compared")
     samples = [compared_rows(plan, options, run, min(map(_size, plans))) for plan in plans]
     (ours, _), (theirs, _) = samples
-    assert ours.rows.keys is not None and theirs.rows.keys is not None
     if ours.labelled_in_all != theirs.labelled_in_all or not np.array_equal(ours.rows.keys, theirs.rows.keys):
         raise DataError(
             f"{first} and {second} do not have the same ids ({ours.labelled_in_all:,} and {theirs.labelled_in_all:,} "
@@ -89,8 +87,7 @@ def paired_rows(plans: Sequence[Plan], options: CalibrateOptions, run: Run) -> l
 
 def _labels_by_unit(recipe: Recipe, rows: Rows, units: Array) -> Array:
     """A digest that is the same whatever order a model has its classes in."""
-    assert rows.label is not None
-    keys = value_keys(rows.label) if rows.lists is None else np.zeros(rows.count, np.uint64)
+    keys = np.zeros(rows.count, np.uint64) if recipe.columns.has_lists else value_keys(rows.label)
     if recipe.classes:
         # Labels with no column all get the last key.
         names = Categories(

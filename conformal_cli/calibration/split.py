@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.ids import count_repeats, keys_in, present_keys
+from conformal_cli.columns.ids import count_repeats, keys_or_places, present_keys
 from conformal_cli.columns.times import TimeColumn
 from conformal_cli.core import Array
 from conformal_cli.core.draws import Purpose, shuffled
@@ -40,7 +40,7 @@ class _Reader:
     def __call__(self, chunk: Chunk) -> tuple[Array, Array, Array]:
         """Each row's place, the key of its unit, and its time or its class if the split goes by either."""
         places = chunk.start + chunk.positions
-        keys = keys_in(chunk, self.unit) if self.unit else chunk.selected_numbers.astype(np.uint64)
+        keys = keys_or_places(chunk, self.unit)
         if self.time is not None:
             return places, keys, self.time.read(chunk)
         if self.label is not None:

@@ -1,16 +1,22 @@
-"""Rows as checked arrays: all that a task needs, and nothing of the file that they came from."""
+"""Rows as checked arrays: all that the arithmetic needs, and nothing of the file that they came from.
+
+`Rows` has what every kind shares. A type that extends it adds the model's output, and whatever else its truth needs.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
 from conformal_cli.core import Array
+from conformal_cli.core.draws import column_keys, value_keys
 from conformal_cli.core.lazy import lazy
 from conformal_cli.core.membership import top_classes
 
 X = TypeVar("X", bound="Rows")
+# A field whose columns were not read: the truth when predicting, or the model's output beside written predictions.
+# Which those are is settled before the first row, so code that uses one by mistake is left to fail.
 NOT_READ: Any = None
 
 
@@ -19,63 +25,50 @@ class Rows:
     """Every array has a row on its last axis."""
 
     count: int
-    # The model's plain numbers, and the weights, by the name of their role.
-    numbers: dict[str, Array] = field(default_factory=dict)
-    # Of shape (classes, rows).
-    probs: Array | None = None
-    # Of shape (levels, rows), rising in each row.
-    quantiles: Array | None = None
-    # In place of `probs`, where each row has candidates of its own: with `concat`, indexing, `top` and `top_places`.
-    lists: Any = None
-    # The place of each row's truth in its list, or -1.
-    listed_at: Array | None = None
-    # Each row's cell before its class is added; None where there are no groups.
-    first_cells: Array | None = None
-    # A key for each row, by which rows are sampled and ordered.
-    keys: Array | None = None
-    # What a randomised score's draw follows. With none, the draw is 0, which can only enlarge a set.
-    draw_keys: Array | None = None
-    # What the draw that breaks a tie follows. With none, ties stay inside.
-    tie_keys: Array | None = None
-    example: Array | None = None
-    weights: Array | None = None
-    # The truth is either a class code or value, or marks on the positive items.
-    label: Array = NOT_READ
-    marks: Array | None = None
-    # How many of a row's positives have no score column.
-    unlisted: Array | None = None
-    labelled: Array = NOT_READ
     # For each --by column: its numbers if it is cut into bins, or else categories, which have `concat` and indexing.
     by: Sequence[Any] = ()
     # The same for each feature.
     features: Sequence[Any] = ()
+    # Each row's cell before its class is added; None where there are no groups.
+    first_cells: Array | None = None
+    example: Array | None = None
+    weights: Array | None = None
+    # A key for each row, by which rows are sampled and ordered. Only a keyed reader gives it.
+    keys: Array = NOT_READ
+    # What a randomised score's draw follows. With none, the draw is 0, which can only enlarge a set.
+    draw_keys: Array | None = None
+    # What the draw that breaks a tie follows. With none, ties stay inside.
+    tie_keys: Array | None = None
+    # Which rows have their truth.
+    labelled: Array = NOT_READ
+    # The truth, where it is one class or number.
+    label: Array = NOT_READ
     unknown_labels: Mapping[str, int] = field(default_factory=dict)
-    was_float32: bool = False
+
+    if not TYPE_CHECKING:
+        # Until their last readers have moved.
+        numbers: dict = field(default_factory=dict)
+        probs: Any = None
+        quantiles: Any = None
+        lists: Any = None
+        listed_at: Any = None
+        marks: Any = None
+        was_float32: bool = False
 
     @property
     def has_labels(self) -> bool:
-        """Whether the truth was read at all. If so, `labelled` says which rows have one."""
+        """Whether the truth was read at all."""
         return self.labelled is not NOT_READ
-
-    def take(self: X, chosen: Array) -> X:
-        """`chosen` has places, or a boolean for each row."""
-        places = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
-        taken = {spec.name: _taken(getattr(self, spec.name), places) for spec in fields(self)}
-        return type(self)(**taken | {"count": len(places)})
-
-    @staticmethod
-    def concat(parts: Sequence[X]) -> X:
-        joined = {spec.name: _joined([getattr(part, spec.name) for part in parts]) for spec in fields(parts[0])}
-        return type(parts[0])(**joined | {"count": sum(part.count for part in parts)})
 
     @lazy
     def output(self) -> Array:
         """One number that sums up what the model said: the top probability, the prediction, or the score."""
-        if self.probs is not None:
-            return self.probs.max(axis=0)
-        if self.lists is not None:
-            return self.lists.top
-        return summary(self.numbers, self.count)
+        return summary(vars(self)["numbers"], self.count)
+
+    @property
+    def output_keys(self) -> Array:
+        """A key for the model's output in each row, the same from every file format."""
+        return value_keys(self.output)
 
     @property
     def output_size(self) -> int:
@@ -83,28 +76,73 @@ class Rows:
         return self.count
 
     @property
-    def top_class(self) -> Array:
-        """Each row's likeliest class. In a list, that is its place, or -1 if the list is empty."""
-        return self.lists.top_places if self.probs is None else top_classes(self.probs)
+    def predictions(self) -> list[Array]:
+        """The point predictions of each target, where the model gives them."""
+        return []
 
-    def with_labels(self: X) -> X:
-        if self.labelled is None or self.labelled.all():
+    def take(self, chosen: Array) -> Self:
+        """`chosen` has places, or a boolean for each row."""
+        places = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
+        taken = {spec.name: _taken(getattr(self, spec.name), places) for spec in fields(self)}
+        taken["count"] = len(places)
+        return type(self)(**taken)
+
+    @staticmethod
+    def concat(parts: Sequence[X]) -> X:
+        joined = {spec.name: _joined([getattr(part, spec.name) for part in parts]) for spec in fields(parts[0])}
+        joined["count"] = sum(part.count for part in parts)
+        return type(parts[0])(**joined)
+
+    def with_labels(self) -> Self:
+        if not self.has_labels or self.labelled.all():
             return self
         return self.take(self.labelled)
 
 
 @dataclass(kw_only=True)
-class ClassRows(Rows):
-    """A `label` is a class's place, or negative if it is unknown or missing."""
-
+class ProbabilityRows(Rows):
     # Of shape (classes, rows).
     probs: Array = NOT_READ
-    # Ready-made nonconformity scores.
-    given_scores: Array | None = None
+
+    @lazy
+    def output(self) -> Array:
+        return np.zeros(self.count) if self.probs is NOT_READ else self.probs.max(axis=0)
+
+    @property
+    def output_keys(self) -> Array:
+        return value_keys(self.output) if self.probs is NOT_READ else column_keys(self.probs)
 
     @property
     def output_size(self) -> int:
-        return 0 if self.probs is NOT_READ else self.probs.size
+        return self.count if self.probs is NOT_READ else self.probs.size
+
+
+@dataclass(kw_only=True)
+class ClassRows(ProbabilityRows):
+    """A `label` is a class's place, or negative if it is unknown or missing."""
+
+    # Ready-made nonconformity scores.
+    given_scores: Array | None = None
+
+    @lazy
+    def output(self) -> Array:
+        if self.probs is not NOT_READ:
+            return self.probs.max(axis=0)
+        return np.zeros(self.count) if self.given_scores is None else self.given_scores
+
+    @property
+    def top_class(self) -> Array:
+        return top_classes(self.probs)
+
+
+@dataclass(kw_only=True)
+class ItemRows(ProbabilityRows):
+    """Each class of a row is an item, which is positive or not."""
+
+    # Of the shape of `probs`.
+    marks: Array = NOT_READ
+    # How many of a row's positives have no score column.
+    unlisted: Array | None = None
 
 
 @dataclass(kw_only=True)
@@ -115,19 +153,15 @@ class NumberRows(Rows):
     numbers: dict[str, Array] = field(default_factory=dict)
     # Of shape (levels, rows), rising in each row.
     quantiles: Array = NOT_READ
+    was_float32: bool = False
 
-
-@dataclass(kw_only=True)
-class ItemRows(Rows):
-    """Items that are each positive or not."""
-
-    # Both of shape (items, rows).
-    probs: Array = NOT_READ
-    marks: Array = NOT_READ
+    @lazy
+    def output(self) -> Array:
+        return summary(self.numbers, self.count)
 
     @property
-    def output_size(self) -> int:
-        return self.probs.size
+    def predictions(self) -> list[Array]:
+        return [self.numbers["pred"]] if "pred" in self.numbers else []
 
 
 @dataclass(kw_only=True)
@@ -137,6 +171,10 @@ class ScoreRows(Rows):
     score: Array = NOT_READ
     # Of shape (1, rows).
     marks: Array = NOT_READ
+
+    @lazy
+    def output(self) -> Array:
+        return np.zeros(self.count) if self.score is NOT_READ else self.score
 
 
 def as_type(rows: Rows, to: type[X], **changes: Any) -> X:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from conformal_cli.core import Array
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import ItemRows, ScoreRows
 from conformal_cli.kinds.figures import Figures, share
 from conformal_cli.kinds.sums import Outcome, Sums
 
@@ -30,9 +30,9 @@ def item_outcome(counts: Array) -> Outcome:
     return Outcome(flags, shares | squares | {"items": items, "size": kept})
 
 
-def marked_counts(rows: Rows, kept: Array) -> Array:
+def marked_counts(rows: ItemRows | ScoreRows, kept: Array) -> Array:
     """`item_counts` for rows of one item each, which may have no labels at all."""
-    if rows.marks is None or rows.labelled is None:
+    if not rows.has_labels:
         return item_counts(np.ones(rows.count, bool), np.zeros(rows.count, bool), kept)
     return item_counts(~rows.labelled, rows.marks[0], kept)
 

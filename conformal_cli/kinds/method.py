@@ -3,9 +3,8 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from conformal_cli.core.rows import Rows
 from conformal_cli.schema.calibration import Learned, ParamValue
 
 # Not a method of its own: it stands for whichever does best on the tuning rows.
@@ -56,7 +55,7 @@ class Method:
     # What ready-made scores of this method can be.
     score_range: tuple[float, float] = (0.0, math.inf)
     # What the method learns from the tuning rows, of which there may be none.
-    learn: Callable[[Rows], Learned] | None = None
+    learn: Callable[[Any], Learned] | None = None
 
     @property
     def defaults(self) -> dict[str, ParamValue]:

@@ -1,10 +1,10 @@
 """Rows drawn to learn from or choose by, and the recipes to choose among."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from msgspec import Struct
 
-from conformal_cli.core.rows import Rows
 from conformal_cli.kinds.method import Method
 from conformal_cli.schema.calibration import ParamValue, Recipe
 
@@ -12,10 +12,11 @@ from conformal_cli.schema.calibration import ParamValue, Recipe
 class Sample(Struct, frozen=True):
     """The labelled rows whose draw is below `cut`. The draw follows the row's key, so file order does not matter."""
 
-    rows: Rows
+    # Of the type that the kind reads.
+    rows: Any
     cut: float
-    # Of all the rows that these were drawn from: the least number of each role, and how many have a label.
-    least: dict[str, float]
+    # Of all the rows that these were drawn from: the least prediction of each target, and how many have a label.
+    least_predictions: Sequence[float]
     labelled_in_all: int
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from conformal_cli import limits
 from conformal_cli.columns.ids import count_repeats
 from conformal_cli.core import Array
-from conformal_cli.core.draws import column_keys, combine, mix, stable_order, value_keys
+from conformal_cli.core.draws import combine, mix, stable_order, value_keys
 from conformal_cli.core.lazy import lazy
 from conformal_cli.core.ranks import is_among, positions_within_runs
 from conformal_cli.core.rows import Rows
@@ -25,7 +25,6 @@ from conformal_cli.errors import DataError, counted
 from conformal_cli.io.locations import current_stamp, is_remote
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk
-from conformal_cli.roles import PRED
 from conformal_cli.schema.calibration import CountedFile, CountedRows, Edges, damaged_list, packed, unpacked
 from conformal_cli.values.keys import Categories, category_keys
 
@@ -135,7 +134,7 @@ def _combined(parts: Sequence[Array | None]) -> Array:
 
 def output_keys(rows: Rows) -> Array:
     """A key for the model's output in each row, the same from every file format."""
-    return value_keys(rows.output) if rows.probs is None else column_keys(rows.probs)
+    return rows.output_keys
 
 
 def hexadecimal(digest: int) -> str:
@@ -186,8 +185,8 @@ class LabelledKeys:
         cls, chunk: Chunk, rows: Rows, ids: Array | None, groups: Categories | None, times: Array | None
     ) -> "LabelledKeys":
         contents = value_keys(rows.output if rows.label is None else rows.label)
-        if PRED.name in rows.numbers:
-            contents = combine(contents, value_keys(rows.numbers[PRED.name]))
+        for pred in rows.predictions:
+            contents = combine(contents, value_keys(pred))
         keys = (chunk.start_in_file + chunk.positions).astype(np.uint64)
         if times is not None:
             keys = times.view(np.uint64)

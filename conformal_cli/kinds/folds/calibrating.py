@@ -8,10 +8,9 @@ import numpy as np
 from conformal_cli import limits
 from conformal_cli.core.draws import Purpose
 from conformal_cli.core.ranks import runs_by_value
-from conformal_cli.core.rows import Rows
 from conformal_cli.errors import DataError, quoted
 from conformal_cli.io.scan import Run
-from conformal_cli.kinds.folds.reader import FOLD
+from conformal_cli.kinds.folds.reader import FOLD, FoldRows
 from conformal_cli.kinds.intervals.calibrating import (
     TOO_FEW_ROWS_EFFECT,
     fit_intervals,
@@ -42,10 +41,10 @@ def calibrate_folds(plan: Plan, options: CalibrateOptions, run: Run) -> Calibrat
     return threshold.changed(scores=errors, columns=replace(threshold.columns, folds=_used_folds(fit)))
 
 
-def _score_with_folds(task: IntervalTask, rows: Rows) -> Scored:
+def _score_with_folds(task: IntervalTask, rows: FoldRows) -> Scored:
     rows = rows.with_labels()
     scored = with_scores(task.recipe, rows, task.scores(rows, Purpose.CALIBRATION))
-    extras = {FOLD: rows.numbers[FOLD].astype(np.int16)}
+    extras = {FOLD: rows.fold.astype(np.int16)}
     return replace(scored, extras=extras, has_negative_labels=has_negative_labels(rows))
 
 

@@ -55,6 +55,5 @@ class FoldReader(NumberSettings):
         read_numbers(self, chunk, rows)
         if (column := self._fold_column) is not None:
             rows.fold = Categories.of(chunk.batch.column(column)).places_in(texts(self.layout.folds))
-            rows.numbers[FOLD] = rows.fold.astype(np.float64)
             chunk.fault(rows.fold < 0, column, "stands where the row's fold is needed. Fill it in, or remove the row")
         return rows

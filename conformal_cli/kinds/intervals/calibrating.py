@@ -9,7 +9,7 @@ import numpy as np
 from conformal_cli.core import Array
 from conformal_cli.core.calibrators import RESIDUALS, ROW_SHARES, TIE_DRAWS, CellFit, Scores
 from conformal_cli.core.draws import Purpose
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import NumberRows
 from conformal_cli.errors import has_extra
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.fitted import Fitted
@@ -54,7 +54,7 @@ def interval_task(recipe: Recipe) -> IntervalTask:
     return IntervalTask(recipe, method_of(recipe))
 
 
-def score_intervals(task: IntervalTask, alphas: Sequence[float], keep_residuals: bool, rows: Rows) -> Scored:
+def score_intervals(task: IntervalTask, alphas: Sequence[float], keep_residuals: bool, rows: NumberRows) -> Scored:
     rows = rows.with_labels()
     scores = task.scores(rows, Purpose.CALIBRATION)
     if task.by_level:
@@ -66,15 +66,14 @@ def score_intervals(task: IntervalTask, alphas: Sequence[float], keep_residuals:
     )
 
 
-def _residuals(task: IntervalTask, rows: Rows) -> Array:
+def _residuals(task: IntervalTask, rows: NumberRows) -> Array:
     if task.ready_made:
         return rows.numbers[SCORE.name]
-    assert rows.label is not None
     return task.band(rows).scores(rows.label, "upper")
 
 
 def fit_intervals(
-    task: IntervalTask, scored: Scored, alphas: Sequence[float], tuning: Rows | None, keep_scores: bool = False
+    task: IntervalTask, scored: Scored, alphas: Sequence[float], tuning: NumberRows | None, keep_scores: bool = False
 ) -> Fit:
     if task.by_level:
         return _fit_quantile_grid(task, scored, alphas, tuning)
@@ -83,7 +82,7 @@ def fit_intervals(
     return fit.with_keys(residuals=residual_lists(fit.cells, fit.cell_fits))
 
 
-def _fit_quantile_grid(task: IntervalTask, scored: Scored, alphas: Sequence[float], tuning: Rows | None) -> Fit:
+def _fit_quantile_grid(task: IntervalTask, scored: Scored, alphas: Sequence[float], tuning: NumberRows | None) -> Fit:
     """Each level has a score of its own, and so has the correction of each quantile."""
     partition = Partition(task.recipe, scored, task.sides, alphas, tuning)
     shared: Scores = {name: partition.scores[name] for name in (ROW_SHARES, TIE_DRAWS) if name in partition.scores}
@@ -104,11 +103,13 @@ def _fit_quantile_grid(task: IntervalTask, scored: Scored, alphas: Sequence[floa
     return partition.fit(fit_levels(task, alphas)).with_keys(quantile_bounds=bounds)
 
 
-def has_negative_labels(rows: Rows | None) -> bool:
+def has_negative_labels(rows: NumberRows | None) -> bool:
     return rows is not None and rows.label is not None and bool((rows.label < 0).any())
 
 
-def with_hint_at_min(threshold: Calibration, task: IntervalTask, scored: Scored, tuning: Rows | None) -> Calibration:
+def with_hint_at_min(
+    threshold: Calibration, task: IntervalTask, scored: Scored, tuning: NumberRows | None
+) -> Calibration:
     """Suggest --min 0 where no label is negative, but many lower ends are."""
     if threshold.min is not None or threshold.side == "upper" or scored.preview is None or task.ready_made:
         return threshold
@@ -155,18 +156,17 @@ class IntervalComparison:
     def tuning_share(self, recipe: Recipe) -> float:
         return interval_tuning_share(recipe, interval_task(recipe).method_learns)
 
-    def learn(self, recipe: Recipe, tuning: Rows) -> Recipe:
+    def learn(self, recipe: Recipe, tuning: NumberRows) -> Recipe:
         return learn_intervals(interval_task(recipe), tuning, self._options.alpha)
 
-    def fit(self, recipe: Recipe, rows: Rows, alphas: Sequence[float], tuning: Rows) -> Fitted:
+    def fit(self, recipe: Recipe, rows: NumberRows, alphas: Sequence[float], tuning: NumberRows) -> Fitted:
         task = interval_task(recipe)
         return Fitted(fit_intervals(task, score_intervals(task, alphas, False, rows), alphas, tuning).threshold, task)
 
-    def costs(self, recipe: Recipe, region: Intervals, rows: Rows, alpha: float) -> Array:
+    def costs(self, recipe: Recipe, region: Intervals, rows: NumberRows, alpha: float) -> Array:
         return interval_costs(interval_task(recipe), region, rows, alpha)
 
-    def figures(self, recipe: Recipe, region: Intervals, rows: Rows, alpha: float) -> dict[str, Array]:
-        assert rows.label is not None
+    def figures(self, recipe: Recipe, region: Intervals, rows: NumberRows, alpha: float) -> dict[str, Array]:
         costs = self.costs(recipe, region, rows, alpha)
         return figures_of_intervals(region.hold(rows.label), region.widths, region.empty, costs)
 
@@ -179,11 +179,10 @@ def interval_tuning_share(recipe: Recipe, learns: bool) -> float:
     return tuning_share(recipe, learns)
 
 
-def learn_intervals(task: IntervalTask, tuning: Rows, alphas: Sequence[float]) -> Recipe:
+def learn_intervals(task: IntervalTask, tuning: NumberRows, alphas: Sequence[float]) -> Recipe:
     if not task.method.has_features:
         learn = task.method.learn
         return task.recipe.with_learned(learn(tuning)) if learn and task.method_learns else task.recipe
-    assert tuning.label is not None
     recipe = with_categories(task.recipe, tuning)
     sizes = {name: len(values) + 1 for name, values in recipe.categories.items()}
     tail = task.tail(float(np.median(alphas)))
@@ -191,7 +190,7 @@ def learn_intervals(task: IntervalTask, tuning: Rows, alphas: Sequence[float]) -
     return recipe.with_learned(fit_tables(numbers, tuning.label, sizes, (tail, 1 - tail)))
 
 
-def interval_costs(task: IntervalTask, region: Intervals, rows: Rows, alpha: float) -> Array:
+def interval_costs(task: IntervalTask, region: Intervals, rows: NumberRows, alpha: float) -> Array:
     """The Winkler score or, for one side, the pinball loss."""
     y, centres = rows.label, task.centres(rows, alpha)
     assert y is not None

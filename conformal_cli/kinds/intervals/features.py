@@ -3,14 +3,14 @@
 import numpy as np
 
 from conformal_cli.core import Array
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import NumberRows
 from conformal_cli.kinds.intervals.additive import feature_key
 from conformal_cli.kinds.intervals.boosting import MOST_BINS
 from conformal_cli.schema.calibration import Recipe
 from conformal_cli.values.keys import Categories
 
 
-def with_categories(recipe: Recipe, tuning: Rows) -> Recipe:
+def with_categories(recipe: Recipe, tuning: NumberRows) -> Recipe:
     """The commonest values of each feature of categories get a place."""
     categories = {}
     for name, column in zip(recipe.columns.features, tuning.features, strict=False):
@@ -20,7 +20,7 @@ def with_categories(recipe: Recipe, tuning: Rows) -> Recipe:
     return recipe.changed(categories=recipe.categories | categories)
 
 
-def feature_numbers(recipe: Recipe, rows: Rows) -> dict[str, Array]:
+def feature_numbers(recipe: Recipe, rows: NumberRows) -> dict[str, Array]:
     numbers = {}
     # While methods are compared, the rows hold features that this one may not have.
     for name, column in zip(recipe.columns.features, rows.features, strict=False):
@@ -32,7 +32,7 @@ def feature_numbers(recipe: Recipe, rows: Rows) -> dict[str, Array]:
     return numbers
 
 
-def known_values(recipe: Recipe, rows: Rows) -> dict[str, bool]:
+def known_values(recipe: Recipe, rows: NumberRows) -> dict[str, bool]:
     """For each feature, whether any row has a number, or a category that has a place."""
     known = {}
     for name, column in zip(recipe.columns.features, rows.features, strict=False):

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from conformal_cli.core import Array
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import NumberRows
 from conformal_cli.errors import has_extra
 from conformal_cli.kinds.intervals.additive import additive
 from conformal_cli.kinds.intervals.bands import Band
@@ -67,11 +67,10 @@ def cqr(rows: Numbers, learned: Numbers) -> Band:
     return Band(rows["lower"], rows["upper"], rows.get("sigma"))
 
 
-def _learn_scale(tuning: Rows) -> Learned:
+def _learn_scale(tuning: NumberRows) -> Learned:
     if not tuning.count:
         return {"scale_pred": [1.0], "scale_error": [1.0]}
     pred = tuning.numbers["pred"]
-    assert tuning.label is not None
     knots, errors = fit_scale(pred, np.abs(tuning.label - pred))
     return {"scale_pred": knots.tolist(), "scale_error": errors.tolist()}
 
@@ -79,7 +78,7 @@ def _learn_scale(tuning: Rows) -> Learned:
 def _safely_positive(sample: Sample) -> bool:
     if not sample.rows.count:
         return False
-    return sample.least["pred"] > float(np.median(sample.rows.numbers["pred"])) / _NEAR_ZERO > 0
+    return sample.least_predictions[0] > float(np.median(sample.rows.numbers["pred"])) / _NEAR_ZERO > 0
 
 
 INTERVAL_METHODS = by_name(

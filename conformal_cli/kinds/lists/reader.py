@@ -13,6 +13,7 @@ from conformal_cli.columns.log_probabilities import from_logs
 from conformal_cli.columns.probabilities import HIGHEST, NO_LOG_PROBABILITY, probability_request
 from conformal_cli.columns.vectors import UNPAIRED, Packed, split_names, unpack, unpack_with_names
 from conformal_cli.core import Array
+from conformal_cli.core.lazy import lazy
 from conformal_cli.core.membership import Ragged
 from conformal_cli.core.rows import NOT_READ, Rows
 from conformal_cli.errors import quoted
@@ -50,6 +51,15 @@ class ListRows(Rows):
     lists: Lists = NOT_READ
     # The place of each row's truth in its list, or -1.
     listed_at: Array = NOT_READ
+
+    @lazy
+    def output(self) -> Array:
+        return np.zeros(self.count) if self.lists is NOT_READ else self.lists.top
+
+    @property
+    def top_class(self) -> Array:
+        """Its place in the row's list, or -1 if that is empty."""
+        return self.lists.top_places
 
     @property
     def output_size(self) -> int:

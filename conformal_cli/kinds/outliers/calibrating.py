@@ -3,7 +3,7 @@
 from functools import partial
 
 from conformal_cli.core.draws import Purpose
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import ScoreRows
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.outliers.task import OutlierTask
 from conformal_cli.kinds.plan import Plan
@@ -28,8 +28,8 @@ def calibrate_outliers(plan: Plan, options: CalibrateOptions, run: Run) -> Calib
     return finish(tuned, fit.with_stored_scores(), scored.scores[None], run)
 
 
-def _score_normal_rows(task: OutlierTask, rows: Rows) -> Scored:
+def _score_normal_rows(task: OutlierTask, rows: ScoreRows) -> Scored:
     rows = rows.with_labels()
-    if rows.marks is not None:
+    if rows.has_labels:
         rows = rows.take(~rows.marks[0])
     return with_scores(task.recipe, rows, task.scores(rows, Purpose.CALIBRATION))

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from conformal_cli.core import Array
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import ScoreRows
 from conformal_cli.core.ties import to_float64
 from conformal_cli.kinds.level_columns import OUTLIER, P_VALUE
 from conformal_cli.kinds.outliers.task import DIRECTION, OutlierTask
@@ -48,7 +48,9 @@ class OutlierForm(SqlForm):
 
         def is_past(oddness: Array) -> Array:
             numbers = to_float64(-oddness if self._task.low_is_odd else oddness)
-            return self._task.least_oddness(Rows(len(scores), {SCORE.name: numbers})) > scores
+            return (
+                self._task.least_oddness(ScoreRows(len(scores), score=numbers, numbers={SCORE.name: numbers})) > scores
+            )
 
         return Cuts.of(is_past, scores.shape)
 

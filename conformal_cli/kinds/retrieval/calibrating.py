@@ -9,7 +9,7 @@ from conformal_cli.core import Array
 from conformal_cli.core.evidence import FEWEST_TRIALS, clear_winner
 from conformal_cli.core.limits import Limits
 from conformal_cli.core.ranks import at_rank, conformal_rank, exact, numbered
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import ItemRows
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.plan import Plan
 from conformal_cli.kinds.promise import WHOLE_LIST
@@ -50,7 +50,7 @@ def calibrate_retrieval(plan: Plan, options: CalibrateOptions, run: Run) -> Cali
     return finish(tuned, fit, None, run)
 
 
-def _best_merit(method: RiskMethod, tuning: Rows, alphas: Sequence[float]) -> str:
+def _best_merit(method: RiskMethod, tuning: ItemRows, alphas: Sequence[float]) -> str:
     assert tuning.example is not None
     winner = 0
     if len(numbered(tuning.example)[1]) >= FEWEST_TRIALS:
@@ -58,7 +58,7 @@ def _best_merit(method: RiskMethod, tuning: Rows, alphas: Sequence[float]) -> st
     return list(MERITS)[winner]
 
 
-def _items_kept(method: RiskMethod, merit: Merit | None, tuning: Rows, alphas: Sequence[float]) -> Array:
+def _items_kept(method: RiskMethod, merit: Merit | None, tuning: ItemRows, alphas: Sequence[float]) -> Array:
     """How many items each tuning example keeps, averaged over the levels."""
     assert tuning.example is not None and tuning.probs is not None
     codes, _ = numbered(tuning.example)

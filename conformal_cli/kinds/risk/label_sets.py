@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from conformal_cli.columns.rows import RowReader
 from conformal_cli.core import Array
 from conformal_cli.core.membership import Sets
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import ItemRows
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.items import item_counts, item_outcome
+from conformal_cli.kinds.risk.reader import ItemReader
 from conformal_cli.kinds.sums import Sums
 from conformal_cli.values.arrays import nulls
 from conformal_cli.values.keys import Categories, Vocabulary
 
 
 def judge_label_sets(
-    reader: RowReader, chunk: Chunk, rows: Rows, sets: Sets, members: Categories
+    reader: ItemReader, chunk: Chunk, rows: ItemRows, sets: Sets, members: Categories
 ) -> tuple[Sums, Array]:
     """The sums of each label, and the counts of each row as `item_outcome` takes them."""
     vocabulary, label = Vocabulary(), reader.layout.label

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow.compute as pc
 
 from conformal_cli.columns.ids import keys_in
-from conformal_cli.columns.rows import RowReader, group_column
 from conformal_cli.core import Array
 from conformal_cli.core.calibrators import Scores
 from conformal_cli.core.draws import combine
@@ -15,6 +14,8 @@ from conformal_cli.errors import DataError, counted, quoted
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.cells import groups_of
 from conformal_cli.kinds.items import item_counts
+from conformal_cli.kinds.reader import group_column
+from conformal_cli.kinds.risk.reader import ItemReader
 from conformal_cli.kinds.scored import Scored
 from conformal_cli.kinds.sums import ExampleCounts
 from conformal_cli.values.arrays import to_arrow
@@ -73,7 +74,7 @@ class Unlisted:
         return ExampleCounts([keys], [item_counts(nothing, ~nothing, nothing)], [slices], [self.examples])
 
 
-def unlisted_positives(source: Source, reader: RowReader, by: Sequence[str], examples: Array) -> Unlisted | None:
+def unlisted_positives(source: Source, reader: ItemReader, by: Sequence[str], examples: Array) -> Unlisted | None:
     """After a whole pass. Those of other `examples`, such as the other half of a split, are no misses."""
     example = reader.layout.example
     if not hasattr(source, "unmatched_truth") or example is None:

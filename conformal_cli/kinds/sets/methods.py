@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from conformal_cli.core import Array
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import ClassRows
 from conformal_cli.kinds.method import Method, Param, by_name
 from conformal_cli.kinds.sets.candidates import Block, Candidates
 from conformal_cli.kinds.sets.learning import prevalences
@@ -92,8 +92,7 @@ def _saps_floor(block: Block, limit: Array, settings: Settings) -> Array:
     return block.largest((limit - block.top) / settings["lambda"] + 2)
 
 
-def _learn_priors(tuning: Rows) -> Learned:
-    assert tuning.probs is not None
+def _learn_priors(tuning: ClassRows) -> Learned:
     priors = prevalences(tuning.probs) if tuning.count else np.ones(len(tuning.probs))
     return {"priors": priors.tolist()}
 

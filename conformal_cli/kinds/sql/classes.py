@@ -8,7 +8,7 @@ import numpy as np
 from conformal_cli.columns.numbers import LARGEST
 from conformal_cli.columns.probabilities import SUM_TOLERANCE, ProbabilityReader
 from conformal_cli.core import Array
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import ProbabilityRows
 from conformal_cli.kinds.level_columns import SET, SIZE
 from conformal_cli.kinds.sql.cuts import Cuts
 from conformal_cli.kinds.sql.form import SqlForm
@@ -59,9 +59,9 @@ class ClassForm(SqlForm):
         checks = [(number <= most) & ((number >= least) | number.equals(-np.inf)) for number in numbers]
         return checks if self.layout.partial else [*checks, any_of([number > -np.inf for number in numbers])]
 
-    def rows(self, probs: Array) -> Rows:
+    def rows(self, probs: Array) -> ProbabilityRows:
         """One for each group."""
-        return Rows(len(self.first_cells), probs=probs, first_cells=self.first_cells)
+        return ProbabilityRows(len(self.first_cells), probs=probs, first_cells=self.first_cells)
 
     def cuts(self, rule: Callable[[Array], Array], columns: int) -> Cuts:
         least, most = self.reader.value_range

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from conformal_cli.core import Array
-from conformal_cli.core.calibrators import WEIGHTS
 from conformal_cli.core.evidence import FEWEST_TRIALS, clear_winner
 from conformal_cli.core.rows import Rows
 from conformal_cli.io.scan import Run
@@ -79,7 +79,8 @@ def _costs(methods: Comparable, recipe: Recipe, rows: Rows, alphas: Sequence[flo
         # Its linear programs would take long, and hardly change which method is best.
         recipe = recipe.changed(each=False, columns=replace(recipe.columns, by=()), bins={})
         rows = replace(rows, by=())
-    unweighted = replace(rows, numbers={role: values for role, values in rows.numbers.items() if role != WEIGHTS})
+    unweighted: Any = replace(rows, weights=None)
+    unweighted.numbers = {role: values for role, values in unweighted.numbers.items() if role != "weight"}
     fitted = methods.fit(recipe.changed(delta=None, half_life=None), unweighted, alphas, unweighted)
     regions = fitted.predict(fitted.cells.placed(unweighted))
     costs = [

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from conformal_cli.core import Array
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import NOT_READ, ClassRows, Rows
 from conformal_cli.kinds.cells import Cells
 
 # A cell is common if it can expect this many times the rows that a finite threshold needs.
@@ -39,7 +39,7 @@ def common_cells(cells: Cells, tuning: Rows, calibration_rows: int, rows_needed:
 
 
 def _expected_counts(cells: Cells, tuning: Rows, counts: Array) -> Array:
-    if cells.slots is None or tuning.probs is None:
+    if cells.slots is None or not isinstance(tuning, ClassRows) or tuning.probs is NOT_READ:
         # A small count may be luck.
         return counts - np.sqrt(counts)
     # Mean probabilities tell a rare class's share better than its few labels do.

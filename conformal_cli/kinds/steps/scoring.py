@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from conformal_cli.core import Array
 from conformal_cli.core.bets import to_float32
 from conformal_cli.core.calibrators import EXAMPLES, TIE_DRAWS, WEIGHTS, Scores
 from conformal_cli.core.draws import Purpose, uniform
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import ClassRows, NumberRows, Rows
 from conformal_cli.errors import DataError, counted, listed
 from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
@@ -27,7 +28,7 @@ from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Recipe
 
 # It is given a chunk's rows, with and without labels. It may run in another process, so it must hold no source.
-Scorer = Callable[[Rows], Scored]
+Scorer = Callable[[Any], Scored]
 
 _FEWEST_TUNING_ROWS = 10
 _PREVIEW_ROWS = 64
@@ -36,8 +37,8 @@ _PREVIEW_NUMBERS = 1000
 
 def with_scores(recipe: Recipe, rows: Rows, scores: Scores, outputs: Array | None = None) -> Scored:
     """The scores with each row's weight, example, draw and group. `outputs` are for `drift` to compare with."""
-    if WEIGHTS in rows.numbers:
-        scores[WEIGHTS] = rows.numbers[WEIGHTS]
+    if rows.weights is not None:
+        scores[WEIGHTS] = rows.weights
     if rows.example is not None:
         scores[EXAMPLES] = rows.example
     if rows.tie_keys is not None:
@@ -76,12 +77,12 @@ def scan_scores(tuned: Tuned, score: Scorer, run: Run, model: str | None = None)
 
     def score_chunk(chunk: Chunk) -> Scored:
         rows = chunk.checked(reader.extract)
-        if rows.labelled is not None:
+        if rows.has_labels:
             chunk.tally["unlabelled"] += rows.count - int(np.count_nonzero(rows.labelled))
         if model is not None:
             count_models(chunk, model, rows.labelled)
         sample = sample_of(rows, chunk)
-        if tuning_cut is not None and rows.keys is not None:
+        if tuning_cut is not None:
             rows = rows.take(uniform(recipe.seed, Purpose.TUNING, rows.keys) >= tuning_cut)
         if chunk.selected_before_in_file < limits.RECOGNISED_ROWS:
             chunk.tally["digest"] += digester(chunk)
@@ -94,12 +95,13 @@ def scan_scores(tuned: Tuned, score: Scorer, run: Run, model: str | None = None)
 
 
 def _preview(rows: Rows) -> Rows | None:
-    if not rows.count or rows.lists is not None:
-        return None
-    if rows.probs is not None:
+    """A few rows, on which to try the threshold."""
+    if rows.count and isinstance(rows, ClassRows):
         return rows.take(np.arange(min(rows.count, _PREVIEW_ROWS)))
-    # Plain numbers cost little, so more of them are taken, from all over the chunk.
-    return rows.take(np.arange(0, rows.count, max(rows.count // _PREVIEW_NUMBERS, 1)))
+    if rows.count and isinstance(rows, NumberRows):
+        # Plain numbers cost little, so more of them are taken, from all over the chunk.
+        return rows.take(np.arange(0, rows.count, max(rows.count // _PREVIEW_NUMBERS, 1)))
+    return None
 
 
 def _repeated_ids(source: Source, recipe: Recipe, scored: Scored, options: CalibrateOptions) -> int:

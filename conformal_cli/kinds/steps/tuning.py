@@ -42,7 +42,7 @@ class Tuned:
     choice: str | None = None
 
     @property
-    def rows(self) -> Rows | None:
+    def rows(self) -> Any:
         return self.sample.rows if self.sample else None
 
     def with_recipe(self, recipe: Recipe) -> "Tuned":
@@ -109,7 +109,7 @@ def _joined(pieces: Sequence[_Drawn], size: int, by: Sequence[str]) -> _Drawn:
     rows = Rows.concat([sample.rows for sample in samples])
     _refuse_too_many_groups(rows, by)
     cut = min(sample.cut for sample in samples)
-    least = {role: min(sample.least[role] for sample in samples) for role in samples[0].least}
+    least = [min(own) for own in zip(*(sample.least_predictions for sample in samples), strict=True)]
     whole = Sample(rows, cut, least, sum(sample.labelled_in_all for sample in samples))
     return _Drawn(whole, np.concatenate([piece.draws for piece in pieces])).thinned(size, cut)
 
@@ -117,9 +117,8 @@ def _joined(pieces: Sequence[_Drawn], size: int, by: Sequence[str]) -> _Drawn:
 def draw_sample(source: Source, reader: Reader[Any], seed: int, share: float, size: int, run: Run) -> Sample:
     def draw(chunk: Chunk) -> list[_Drawn]:
         rows = chunk.checked(reader.extract)
-        least = {role: float(values.min(initial=np.inf)) for role, values in rows.numbers.items()}
+        least = [float(values.min(initial=np.inf)) for values in rows.predictions]
         rows = rows.with_labels()
-        assert rows.keys is not None
         rows.by = [column.used() if isinstance(column, Categories) else column for column in rows.by]
         rows.features = [column.used() if isinstance(column, Categories) else column for column in rows.features]
         draws = uniform(seed, Purpose.TUNING, rows.keys)
@@ -145,7 +144,6 @@ def affordable(sample: Sample, recipe: Recipe, options: CalibrateOptions) -> Sam
     enough_left = sample.labelled_in_all - sample.rows.count >= _ROWS_TO_SPARE * needed
     if enough_left or TUNING.name in recipe.params or sample.cut <= float(TUNING.default):
         return sample
-    assert sample.rows.keys is not None
     drawn = _Drawn(sample, uniform(recipe.seed, Purpose.TUNING, sample.rows.keys))
     return drawn.thinned(sample.rows.count, float(TUNING.default)).sample
 

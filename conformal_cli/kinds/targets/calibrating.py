@@ -9,7 +9,7 @@ from msgspec import structs
 
 from conformal_cli.core import Array
 from conformal_cli.core.draws import Purpose
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import NumberRows
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.fitted import Fitted
 from conformal_cli.kinds.intervals.calibrating import (
@@ -30,7 +30,7 @@ from conformal_cli.kinds.steps.fitting import Fit, by_rank, finish, split_confor
 from conformal_cli.kinds.steps.review import require_enough_rows
 from conformal_cli.kinds.steps.scoring import score_rows, with_scores
 from conformal_cli.kinds.table import method_of
-from conformal_cli.kinds.targets.rows import ROLE_NAMES, number_key
+from conformal_cli.kinds.targets.rows import TargetRows
 from conformal_cli.kinds.targets.scaling import Scaling
 from conformal_cli.kinds.targets.stored import with_learned
 from conformal_cli.kinds.targets.task import Box, TargetsTask, any_empty
@@ -51,12 +51,12 @@ def _targets_task(recipe: Recipe) -> TargetsTask:
     return TargetsTask(recipe, method_of(recipe))
 
 
-def _score_targets(task: TargetsTask, rows: Rows) -> Scored:
+def _score_targets(task: TargetsTask, rows: TargetRows) -> Scored:
     rows = rows.with_labels()
     return with_scores(task.recipe, rows, task.scores(rows, Purpose.CALIBRATION), task.output(rows))
 
 
-def _fit_targets(task: TargetsTask, scored: Scored, alphas: Sequence[float], tuning: Rows | None) -> Fit:
+def _fit_targets(task: TargetsTask, scored: Scored, alphas: Sequence[float], tuning: TargetRows | None) -> Fit:
     calibrator = by_rank(task.recipe, scored, task.sides, slack_unit=task.slack_unit)
     return split_conformal(task.recipe, scored, task.sides, calibrator, alphas, tuning)
 
@@ -76,8 +76,8 @@ class TargetsComparison:
         """Those that suit every target."""
         by_target = []
         for place, (task, own) in enumerate(_targets_task(recipe).each_target(sample.rows)):
-            least = {role: sample.least[number_key(role, place)] for role in ROLE_NAMES if role in sample.least}
-            candidates = self._one_target.candidates(task.recipe, structs.replace(sample, rows=own, least=least))
+            alone = structs.replace(sample, rows=own, least_predictions=sample.least_predictions[place : place + 1])
+            candidates = self._one_target.candidates(task.recipe, alone)
             by_target.append({candidate.name: candidate for candidate in candidates})
         shared = [first for name, first in by_target[0].items() if all(name in own for own in by_target)]
         return [structs.replace(first, recipe=_with_all_targets(recipe, first.recipe)) for first in shared]
@@ -85,7 +85,7 @@ class TargetsComparison:
     def tuning_share(self, recipe: Recipe) -> float:
         return interval_tuning_share(recipe, learns=True)
 
-    def learn(self, recipe: Recipe, tuning: Rows) -> Recipe:
+    def learn(self, recipe: Recipe, tuning: TargetRows) -> Recipe:
         """One scaling serves every level, so that the levels stay nested."""
         joint = _targets_task(recipe)
         shares = [alpha / len(joint.targets) for alpha in self._alphas]
@@ -98,11 +98,11 @@ class TargetsComparison:
             scalings += [Scaling.learned(scores[side], miss_rate, task.tracks_logarithm) for side in task.sides]
         return with_learned(recipe, recipes, scalings)
 
-    def fit(self, recipe: Recipe, rows: Rows, alphas: Sequence[float], tuning: Rows) -> Fitted:
+    def fit(self, recipe: Recipe, rows: TargetRows, alphas: Sequence[float], tuning: TargetRows) -> Fitted:
         task = _targets_task(recipe)
         return Fitted(_fit_targets(task, _score_targets(task, rows), alphas, tuning).threshold, task)
 
-    def costs(self, recipe: Recipe, region: Box, rows: Rows, alpha: float) -> Array:
+    def costs(self, recipe: Recipe, region: Box, rows: TargetRows, alpha: float) -> Array:
         """The mean over the targets, each in units of its mean absolute error, which no method changes."""
         pairs = zip(_targets_task(recipe).each_target(rows), region, strict=True)
         share = alpha / len(region)
@@ -110,10 +110,9 @@ class TargetsComparison:
             [interval_costs(task, ends, own, share) / _mean_error(own) for (task, own), ends in pairs], axis=0
         )
 
-    def figures(self, recipe: Recipe, region: Box, rows: Rows, alpha: float) -> dict[str, Array]:
+    def figures(self, recipe: Recipe, region: Box, rows: TargetRows, alpha: float) -> dict[str, Array]:
         held, widths = [], []
         for (_, own), intervals in zip(_targets_task(recipe).each_target(rows), region, strict=True):
-            assert own.label is not None
             held.append(intervals.hold(own.label))
             widths.append(intervals.widths / _mean_error(own))
         costs = self.costs(recipe, region, rows, alpha)
@@ -128,6 +127,5 @@ def _with_all_targets(recipe: Recipe, first: Recipe) -> Recipe:
     return first.changed(columns=replace(layout, targets=targets, features=first.columns.features))
 
 
-def _mean_error(rows: Rows) -> float:
-    assert rows.label is not None
+def _mean_error(rows: NumberRows) -> float:
     return float(np.abs(rows.label - rows.output).sum()) / max(rows.count, 1) or 1.0

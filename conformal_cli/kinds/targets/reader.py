@@ -16,7 +16,8 @@ class TargetsReader(NumberSettings):
     def _readers(self) -> list[NumberReader]:
         """The first also reads what the targets share: groups, features, weights and keys."""
         first, *others = self.layout.per_target
-        reader = NumberReader(**{spec.name: getattr(self, spec.name) for spec in fields(self)} | {"layout": first})
+        settings = {spec.name: getattr(self, spec.name) for spec in fields(self)}
+        reader = replace(NumberReader(**settings), layout=first)
         alone = [replace(own, by=(), features=(), weight=None, example=None).with_key(()) for own in others]
         return [reader, *(replace(reader, layout=own, binned=(), categorical=(), keyed=False) for own in alone)]
 

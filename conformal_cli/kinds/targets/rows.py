@@ -30,6 +30,10 @@ class TargetRows(Rows):
         return self.targets[0].output
 
     @property
+    def predictions(self) -> list[Array]:
+        return [pred for own in self.targets for pred in own.predictions]
+
+    @property
     def each(self) -> list[NumberRows]:
         """The rows of each target, as if it were the only one."""
         was_float32 = any(own.was_float32 for own in self.targets)
@@ -49,17 +53,13 @@ def joined(targets: Sequence[NumberRows]) -> TargetRows:
     rows = as_type(targets[0], TargetRows, targets=alone)
     if rows.has_labels:
         rows.labelled = reduce(np.logical_and, (own.labelled for own in targets))
-    rows.numbers = {number_key(role, place): v for place, own in enumerate(targets) for role, v in own.numbers.items()}
+    vars(rows)["numbers"] = targets[0].numbers
     return rows
 
 
 @agreement_of.register
 def _first_target_agreement(rows: TargetRows) -> Agreement | None:
     return agreement_of(rows.targets[0])
-
-
-def number_key(role: str, place: int) -> str:
-    return f"{role} {place}" if place else role
 
 
 def of_target(rows: Any, place: int) -> NumberRows:
