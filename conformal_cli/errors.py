@@ -42,6 +42,14 @@ class MissingColumns(DataError):
     completions: Sequence[str] = ()
 
 
+# The flags that name a model's output, where nothing tells which kind it is.
+MODEL_OUTPUTS = ("--probs COLS", "--pred COL", "--quantile-columns COLS", "--score-column COL")
+
+
+class NotProbability(DataError):
+    """A value is outside 0 to 1, so its column may hold another kind of output."""
+
+
 class FailedCheck(CheckError):
     """The same after calibration. Results were written, but no threshold or state has moved."""
 

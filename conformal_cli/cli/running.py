@@ -9,10 +9,11 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from conformal_cli.cli.commands import COMMANDS, as_keywords, flags_of
-from conformal_cli.errors import ConformalError, MissingColumns
+from conformal_cli.errors import MODEL_OUTPUTS, ConformalError, MissingColumns, NotProbability
 from conformal_cli.listener import LISTENER, Listener
 from conformal_cli.options import require
 from conformal_cli.render.view import plain_text, printable
@@ -25,6 +26,9 @@ _PROGRESS_AFTER_SECONDS = 0.7
 _CHECK_FAILED = 4
 _CLOSED_PIPE = 141
 _STANDARD_STREAM = "-"
+
+_LONE_PROBABILITY = "a lone column is the probability of the positive class, not of the predicted one"
+_READY_MADE = "ready-made scores: higher is worse, already compared with the truth"
 
 
 def exit_code(name: str, parsed: Mapping[str, Any], arguments: Sequence[str]) -> int:
@@ -39,7 +43,7 @@ def exit_code(name: str, parsed: Mapping[str, Any], arguments: Sequence[str]) ->
         listener.make_room()
         if parsed.get("debug"):
             traceback.print_exc()
-        return _explained(error, arguments)
+        return _explained(error, parsed, arguments)
     finally:
         listener.make_room()
         LISTENER.reset(token)
@@ -59,17 +63,43 @@ def _called(name: str, parsed: Mapping[str, Any]) -> Any:
     return function(parsed["inputs"] or [_STANDARD_STREAM], **keywords)
 
 
-def _explained(error: Exception, arguments: Sequence[str]) -> int:
+def _explained(error: Exception, parsed: Mapping[str, Any], arguments: Sequence[str]) -> int:
     if isinstance(error, ConformalError):
         say("check failed" if error.exit_code == _CHECK_FAILED else "error", str(error))
-        for flags in error.completions if isinstance(error, MissingColumns) else ():
-            say("fill in", f"conformal {shlex.join(arguments)} {flags}")
+        for flags in _completions(error, parsed):
+            _offer(flags, parsed, arguments)
         return error.exit_code
     if isinstance(error, MemoryError):
         say("error", "out of memory. Lower --threads, or split the input")
     else:
         say("internal error", f"{type(error).__name__}: {error}. Run again with --debug to see where")
     return 1
+
+
+def _completions(error: ConformalError, parsed: Mapping[str, Any]) -> Sequence[str]:
+    if isinstance(error, MissingColumns):
+        return error.completions
+    by_names_alone = not any(parsed.get(name) for name in ("probs", "method", "threshold"))
+    return MODEL_OUTPUTS if isinstance(error, NotProbability) and by_names_alone else ()
+
+
+def _offer(flags: str, parsed: Mapping[str, Any], arguments: Sequence[str]) -> None:
+    """A wrong column under these two flags would be read without an error, so their lines say what they take."""
+    heading = "fill in"
+    calibrates = not parsed.get("threshold")
+    if calibrates and "--probs COL" in flags:
+        heading += f" ({_LONE_PROBABILITY})"
+    elif calibrates and "--score-column COL" in flags and parsed.get("method") != "outlier":
+        heading += f" ({_READY_MADE})"
+        if not parsed.get("per_class"):
+            arguments = _without_label(arguments)
+            flags = flags.removeprefix("--label COL ")
+    say(heading, f"conformal {shlex.join(arguments)} {flags}")
+
+
+def _without_label(arguments: Sequence[str]) -> list[str]:
+    pairs = pairwise(["", *arguments])
+    return [word for before, word in pairs if before != "--label" and word.partition("=")[0] != "--label"]
 
 
 def say(kind: str, message: str) -> None:

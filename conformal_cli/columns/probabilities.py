@@ -14,7 +14,7 @@ from conformal_cli.core import Array
 from conformal_cli.core.draws import column_keys
 from conformal_cli.core.membership import softmax
 from conformal_cli.core.ties import to_float64
-from conformal_cli.errors import DataError, counted, listed
+from conformal_cli.errors import DataError, NotProbability, counted, listed
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
 from conformal_cli.layout import Layout
@@ -213,7 +213,7 @@ class ProbabilityReader:
                 "stands where a number is needed" if self._layout.shape in ("wide", "single") else "lacks a number"
             )
             chunk.fault(missing, name, f"{problem}. Fill it in, or remove the row")
-            chunk.fault(wrong[place] & ~missing, name, reason)
+            chunk.fault(wrong[place] & ~missing, name, reason, NotProbability if most == HIGHEST else DataError)
         if fine is not None and (off := ~fine & ~wrong.any(axis=0)).any():
             total = "" if chunk.tolerant else f" but to {probs[:, off.argmax()].sum():.6g}"
             chunk.fault(

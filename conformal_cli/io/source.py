@@ -50,6 +50,7 @@ class _Fault(Struct, frozen=True):
     rows: Array
     column: str | None
     reason: str
+    error: type[DataError] = DataError
 
     def reject_reasons(self, batch: pa.RecordBatch, rows: Array) -> pa.Array:
         """The rejects file shows each value beside its reason, so the reason names only one that stands for nothing."""
@@ -143,14 +144,14 @@ class Chunk:
     def faulty(self) -> bool:
         return bool(self._faults)
 
-    def fault(self, where: Array, column: str | None, reason: str) -> None:
+    def fault(self, where: Array, column: str | None, reason: str, error: type[DataError] = DataError) -> None:
         """`reason` follows the value in the message, and ends with the remedy."""
         rows = np.flatnonzero(where) if where.dtype == bool else where
         if not len(rows):
             return
         if column in self.rewording:
             reason = self.rewording[column](reason)
-        self._faults.append(_Fault(rows, column, reason))
+        self._faults.append(_Fault(rows, column, reason, error))
 
     def stop_at(self, where: Array, column: str, reason: str) -> None:
         """As `fault`, for a value that makes the other rows suspect too, so that --rejects must not go on."""
@@ -166,7 +167,7 @@ class Chunk:
             if not self.tolerant:
                 fault = min(self._faults, key=lambda fault: fault.rows.min())
                 hint = f". ({_REJECTS_HINT}.)" if self.offers_rejects else ""
-                raise DataError(self._describe(fault) + hint)
+                raise fault.error(self._describe(fault) + hint)
             self._set_aside()
 
     def place(self, row: int) -> str:

@@ -6,6 +6,7 @@ from conformal_cli.columns.find_probs import Found, find_probabilities
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.series import asks_for_forecasts, refuse_unasked_forecasts
 from conformal_cli.columns.target_lists import asks_for_targets
+from conformal_cli.errors import MODEL_OUTPUTS
 from conformal_cli.kinds.finding import Discovery, no_model_output, some_labels
 from conformal_cli.kinds.intervals.kind import INTERVALS
 from conformal_cli.kinds.kind import Kind
@@ -42,7 +43,7 @@ def discover(finder: Finder, options: CalibrateOptions, by: tuple[str, ...]) -> 
     else:
         refuse_unasked_forecasts(finder, by)
         if asked_for is None and not _predicts_numbers(finder):
-            raise no_model_output(finder, known, ["--probs COLS", "--pred COL", "--score-column COL"])
+            raise no_model_output(finder, known, list(MODEL_OUTPUTS))
         kind = INTERVALS
     return kind, kind.find(finder, shared, options)
 

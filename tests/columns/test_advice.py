@@ -15,7 +15,7 @@ BINARY = classified(400, classes=("0", "1"))[["label", "p_1"]].rename(columns={"
 
 
 def commands(result):
-    return re.findall(r"^conformal: fill in: conformal (.*)$", result.err, re.MULTILINE)
+    return re.findall(r"^conformal: fill in[^)\n]*?\)?: conformal (.*)$", result.err, re.MULTILINE)
 
 
 def filled_in(result, *values, choice=0):
@@ -219,3 +219,23 @@ def test_the_advice_for_forecasts_works(conformal):
     line = f"calibrate {save(forecast_panel().rename(columns={'Model': 'pred'}), 'a.csv')}"
     assert conformal(f"{line} {advice(conformal(line, 3))[0]}").json["task"] == "forecast"
     assert conformal(f"{line} --example unique_id").json["task"] == "regression"
+
+
+@pytest.mark.parametrize("label", ["", "--label cost", "--label=cost"])
+def test_the_commands_say_what_they_take_and_ready_made_scores_get_no_label(conformal, label):
+    save(pd.DataFrame({"cost": range(30), "b": 0.5}), "a.csv")
+    result = conformal(f"calibrate a.csv {label} --alpha 0.2", 3)
+    probs, *_, scores = result.err.splitlines()[1:]
+    assert "the positive class, not of the predicted one" in probs
+    assert "higher is worse, already compared with the truth" in scores
+    assert commands(result)[-1] == "calibrate a.csv --alpha 0.2 --score-column COL"
+    assert "--label" in commands(conformal(f"calibrate a.csv {label} --per-class", 3))[-1]
+
+
+def test_names_that_only_look_like_probabilities_get_every_command(conformal):
+    save(NUMBERS[["y", "pred_lo", "pred", "pred_hi"]].set_axis(["actual", "P10", "P50", "P90"], axis=1), "a.csv")
+    result = conformal("calibrate a.csv", 3, "is not a probability")
+    flags = ["--probs COLS", "--pred COL", "--quantile-columns COLS", "--score-column COL"]
+    assert commands(result) == [f"calibrate a.csv {flag}" for flag in flags]
+    assert conformal(filled_in(result, "P*", choice=2)).json["method"] == "cqr"
+    assert not commands(conformal("calibrate a.csv --probs 'P*'", 3, "is not a probability"))
