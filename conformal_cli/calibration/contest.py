@@ -115,7 +115,7 @@ def _slicings(plan: Plan, rows: Rows, options: CalibrateOptions) -> dict[str, _S
         groups = Categories.concat([groups])
         refuse_starved_groups(plan.finder.source.name, by, groups, options)
         slicings["group"] = _Slicing([_group_name(key, by) for key in groups.keys.to_pylist()], groups.codes)
-    if recipe.classes and rows.label is not None:
+    if recipe.classes and rows.has_labels:
         codes = np.where(rows.label < 0, len(recipe.classes), rows.label)
         slicings["class"] = _Slicing([*recipe.classes, "(no column)"], codes)
     return slicings

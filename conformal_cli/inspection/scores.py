@@ -6,11 +6,11 @@ from typing import Any
 from conformal_cli.calibration.planning import plan_calibration
 from conformal_cli.columns.finder import NO_KEY, Finder, joined_list
 from conformal_cli.columns.models import KnownModels, model_column
-from conformal_cli.columns.rows import RowReader
 from conformal_cli.core.rows import Rows
 from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.binding import bind
+from conformal_cli.kinds.reader import Reader
 from conformal_cli.kinds.steps.checking import check_calibration, sample_of
 from conformal_cli.kinds.table import is_offered, reader_of, spec_of
 from conformal_cli.layout import ClassScores, Layout, converted
@@ -80,12 +80,12 @@ def inspect_scores(
     }
 
 
-def _check_rows(finder: Finder, reader: RowReader, to_calibrate: Recipe | None, run: Run) -> int:
+def _check_rows(finder: Finder, reader: Reader[Any], to_calibrate: Recipe | None, run: Run) -> int:
     """Returns how many rows have a label."""
 
     def read(chunk: Chunk) -> tuple[int, Rows]:
-        rows = reader.read(chunk)
-        return 0 if rows.labelled is None else int(rows.labelled.sum()), sample_of(rows, chunk)
+        rows = chunk.checked(reader.extract)
+        return int(rows.labelled.sum()) if rows.has_labels else 0, sample_of(rows, chunk)
 
     parts = list(scan(finder.source, reader.request(), read, run))
     if to_calibrate is not None:

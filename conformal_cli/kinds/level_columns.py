@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,16 +13,16 @@ import pyarrow.compute as pc
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.labels import yes_or_no
 from conformal_cli.columns.numbers import finite_numbers, raw_numbers
-from conformal_cli.columns.rows import RowReader
 from conformal_cli.columns.target_lists import interval_suffixes, names_several, names_with_intervals
 from conformal_cli.core import Array
 from conformal_cli.core.membership import Sets, SmallSets
 from conformal_cli.errors import listed
 from conformal_cli.io.source import Chunk
+from conformal_cli.kinds.reader import Settings
 from conformal_cli.names import COVERAGE_IN_NAME, INTERVAL_ENDS, PREDICTION_SET, plain
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.values.arrays import coded, is_list, lists, nulls, texts, to_arrow
-from conformal_cli.values.keys import Categories, Vocabulary
+from conformal_cli.values.keys import Categories, Vocabulary, match_keys
 from conformal_cli.values.set_text import split_arrays, split_at_bars, split_sets
 from conformal_cli.values.text import decoded
 
@@ -80,7 +81,7 @@ class LevelColumns:
             return self.columns[1:]
         return tuple(name for name in self.columns if name != self.rejected)
 
-    def sets(self, chunk: Chunk, reader: RowReader) -> tuple[Sets, Categories]:
+    def sets(self, chunk: Chunk, reader: Settings[Any]) -> tuple[Sets, Categories]:
         """The sets, whose members are codes into the categories' keys."""
         column = chunk.batch.column(self.columns[0])
         if (arrays := split_arrays(column)) is None or _names_a_class(column, chunk, reader):
@@ -129,11 +130,11 @@ def labels_held(sets: Sets, members: Categories, labels: Categories) -> Array:
     return sets.hold(labels.places_in(vocabulary.keys))
 
 
-def _names_a_class(sets: pa.Array, chunk: Chunk, reader: RowReader) -> bool:
+def _names_a_class(sets: pa.Array, chunk: Chunk, reader: Settings[Any]) -> bool:
     """A class may itself be named like an array, as [UNK] is. With no list of classes, the labels stand in for it."""
     _, members = split_at_bars(decoded(sets))
     if reader.classes:
-        return bool((members.places_in(reader.label_reader.keys) >= 0).any())
+        return bool((members.places_in(match_keys(texts(reader.classes))) >= 0).any())
     if reader.layout.label is None:
         return False
     labels = Categories.of(chunk.batch.column(reader.layout.label))

@@ -1,12 +1,11 @@
 """Reading back what `predict` wrote with a threshold, and which labels it missed."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.rows import RowReader
 from conformal_cli.core import Array, Side
 from conformal_cli.core.draws import combine, value_keys
 from conformal_cli.io.source import Chunk
@@ -35,7 +34,7 @@ class Misses(NamedTuple):
     set_sizes: Array | None = None
 
 
-def set_misses(chunk: Chunk, level: LevelColumns, reader: RowReader) -> Misses:
+def set_misses(chunk: Chunk, level: LevelColumns, reader: Any) -> Misses:
     sets, members = level.sets(chunk, reader)
     missed = ~labels_held(sets, members, reader.label_names(chunk))
 

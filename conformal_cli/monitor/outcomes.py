@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.ids import count_repeats, keys_in
-from conformal_cli.columns.rows import RowReader
 from conformal_cli.columns.times import TimeColumn, periods
 from conformal_cli.core import Array
 from conformal_cli.core.calibrators import Scores
@@ -23,6 +23,7 @@ from conformal_cli.kinds.binding import bind, bind_labels, group_columns
 from conformal_cli.kinds.cells import recipe_groups
 from conformal_cli.kinds.level_columns import SET, LevelColumns
 from conformal_cli.kinds.read_back import Misses, interval_misses, read_back, set_misses
+from conformal_cli.kinds.reader import Reader
 from conformal_cli.kinds.steps.checking import note_written_intervals
 from conformal_cli.kinds.table import reader_of, require_taken, takes, task_of
 from conformal_cli.layout import Layout
@@ -33,7 +34,6 @@ from conformal_cli.monitor.counting import (
     copies_in,
     hexadecimal,
     identities_in_input,
-    output_keys,
 )
 from conformal_cli.monitor.trackers import Track
 from conformal_cli.threshold import Threshold
@@ -122,7 +122,7 @@ class JudgedChunk:
 @dataclass(frozen=True)
 class OutcomeReader:
     threshold: Threshold
-    reader: RowReader
+    reader: Reader[Any]
     levels: list[LevelColumns]
     time: TimeColumn | None
     # Whether the model's output is there, so that rows can be scored.
@@ -170,16 +170,14 @@ class OutcomeReader:
     def _misses(self, chunk: Chunk, rows: Rows, level: LevelColumns) -> Misses:
         if level.kind == SET:
             return set_misses(chunk, level, self.reader)
-        assert rows.label is not None
         return interval_misses(chunk, level, rows.label, task_of(self.threshold).sides)
 
     def _read(self, chunk: Chunk) -> JudgedChunk:
         rows, ids, times, by_level = chunk.checked(self._extract)
-        assert rows.label is not None and rows.labelled is not None
         if self.levels:
             note_written_intervals(chunk, self.reader.layout, rows, self.levels[0], self.threshold)
         groups = recipe_groups(self.threshold, rows.by)
-        outputs = output_keys(rows) if self.scored else None
+        outputs = rows.output_keys if self.scored else None
         issued = None if self.scored else reduce(combine, [level.result_keys() for level in by_level])
         fingerprints = Fingerprints.of(chunk, ids, groups, times, outputs, issued, value_keys(rows.label))
         old_keys = _old_keys(chunk, rows, ids, groups, times, by_level) if self.threshold.counted else None

@@ -8,7 +8,7 @@ import numpy as np
 from conformal_cli.columns.finder import Finder
 from conformal_cli.core import Array, Side
 from conformal_cli.core.ranks import runs_by_value
-from conformal_cli.core.rows import NumberRows, Rows, summary
+from conformal_cli.core.rows import NumberRows, summary
 from conformal_cli.core.stored import ErrorDistribution
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import Run
@@ -70,7 +70,7 @@ class IntervalMeasure:
     def request(self) -> Request:
         return self.measured.request(*self._centre_columns.values(), *self._quantile_columns)
 
-    def _centres(self, chunk: Chunk, rows: Rows, alpha: float) -> Array | float:
+    def _centres(self, chunk: Chunk, rows: NumberRows, alpha: float) -> Array | float:
         """NaN where the model's output is not at hand."""
 
         def read(name: str) -> Array:
@@ -81,7 +81,7 @@ class IntervalMeasure:
             grid = np.array([read(name) for name in self._quantile_columns])
             if not (len(grid) or PRED.name in numbers or len(numbers) == 2):
                 return np.nan
-            rows = Rows(rows.count, numbers=numbers, quantiles=grid)
+            rows = NumberRows(rows.count, numbers=numbers, quantiles=grid)
         if self.fitted is not None and isinstance(self.fitted.task, IntervalTask):
             return self.fitted.task.centres(rows, alpha)
         return summary(rows.numbers, rows.count)
@@ -123,7 +123,7 @@ class IntervalMeasure:
             if own.values and (own.weights is None or any(own.weights))
         }
 
-    def _crps(self, rows: Rows, y: Array) -> Array:
+    def _crps(self, rows: NumberRows, y: Array) -> Array:
         """NaN for a row with no label, or of a cell with no errors."""
         assert self.fitted is not None and isinstance(self.fitted.task, IntervalTask)
         band, threshold = self.fitted.task.band(rows), self.fitted.threshold

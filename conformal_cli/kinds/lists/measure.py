@@ -5,11 +5,11 @@ from typing import Any
 
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.vectors import packed_shape
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import NOT_READ
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk, Source
-from conformal_cli.kinds.lists.reader import read_candidates, truth_places
+from conformal_cli.kinds.lists.reader import ListRows, read_candidates, truth_places
 from conformal_cli.kinds.measure import Check, Findings, Measured, Slices, Slicing, Totals
 from conformal_cli.kinds.sets.measure import SetMeasure, TrueClasses
 from conformal_cli.kinds.sums import by_number, whole
@@ -32,7 +32,7 @@ class ListMeasure:
         sets = {level.columns[0] for level in self.measured.written}
         return Request(names, request.numeric, set(request.repetitive) - sets)
 
-    def add(self, chunk: Chunk, rows: Rows, slices: Slices) -> Totals:
+    def add(self, chunk: Chunk, rows: ListRows, slices: Slices) -> Totals:
         truth = self._truth(chunk, rows)
         slices |= self.measured.gate_cells(rows)
         # Only --classes bounds how many lines a table by class would have.
@@ -44,12 +44,12 @@ class ListMeasure:
             totals.add(level, outcome, slices | {"sizes": by_number(sets.sizes)}, rows.example)
         return totals
 
-    def _truth(self, chunk: Chunk, rows: Rows) -> TrueClasses:
+    def _truth(self, chunk: Chunk, rows: ListRows) -> TrueClasses:
         if self.reader.layout.label is None:
             return TrueClasses(whole(rows.count))
         labels = self.reader.label_names(chunk)
         lists = rows.lists if self._passed is None else read_candidates(chunk, self._passed)
-        if lists is None:
+        if lists is NOT_READ:
             return TrueClasses(labels)
         places = truth_places(chunk, self.reader.layout, lists, labels)
         return TrueClasses(labels, places, places >= 0)

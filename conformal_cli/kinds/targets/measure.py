@@ -8,7 +8,6 @@ import numpy as np
 
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.target_lists import interval_suffixes, target_names
-from conformal_cli.core.rows import Rows
 from conformal_cli.errors import counted, listed
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import Run
@@ -31,7 +30,7 @@ from conformal_cli.kinds.measure import (
 )
 from conformal_cli.kinds.sums import Outcome, whole
 from conformal_cli.kinds.targets.reader import TargetsReader
-from conformal_cli.kinds.targets.rows import of_target
+from conformal_cli.kinds.targets.rows import TargetRows
 from conformal_cli.kinds.targets.task import Box
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.values.arrays import texts
@@ -49,9 +48,9 @@ class TargetsMeasure:
     def request(self) -> Request:
         return self.measured.request()
 
-    def add(self, chunk: Chunk, rows: Rows, slices: Slices) -> Totals:
+    def add(self, chunk: Chunk, rows: TargetRows, slices: Slices) -> Totals:
         no_labels = np.full(rows.count, np.nan)
-        labels = [of_target(rows, place).label for place in range(len(self._names))]
+        labels = [own.label for own in rows.targets]
         slices |= self.measured.gate_cells(rows) | {"overall": whole(rows.count)}
         written = [_read_box(chunk, level) for level in self.measured.written]
         totals = Totals()
