@@ -89,7 +89,7 @@ def _offer(flags: str, parsed: Mapping[str, Any], arguments: Sequence[str]) -> N
     calibrates = not parsed.get("threshold")
     if calibrates and "--probs COL" in flags:
         heading += f" ({_LONE_PROBABILITY})"
-    elif calibrates and "--score-column COL" in flags and parsed.get("method") != "outlier":
+    elif calibrates and "--score-column COL" in flags and "outlier" not in (parsed.get("method") or ()):
         heading += f" ({_READY_MADE})"
         if not parsed.get("per_class"):
             arguments = _without_label(arguments)

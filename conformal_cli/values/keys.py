@@ -154,7 +154,7 @@ def boolean_keys(keys: Collection[str]) -> dict[str, str]:
     # Beside other keys, a t or a 1 did not come from a boolean.
     if not set(keys) <= {"", *BOOLEAN_SPELLINGS[0], *BOOLEAN_SPELLINGS[1]}:
         return {}
-    meant = {}
+    meant: dict[str, str] = {}
     for spellings in BOOLEAN_SPELLINGS:
         if known := [key for key in spellings if key in keys]:
             meant |= {other: known[0] for other in spellings if other not in known}
