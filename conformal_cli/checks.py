@@ -15,7 +15,7 @@ import numpy as np
 from msgspec import Struct
 
 from conformal_cli.core import Array
-from conformal_cli.core.bets import to_float32
+from conformal_cli.core.ties import to_float32
 from conformal_cli.errors import CheckError
 
 TOO_GOOD = "too-good"

@@ -11,6 +11,7 @@ from msgspec import Struct
 from conformal_cli.core import Array
 from conformal_cli.core.draws import Purpose, uniform
 from conformal_cli.core.ranks import evenly_ranked
+from conformal_cli.core.ties import to_float32
 
 # Within a block, wealth may grow or shrink by the exponential of this, whose square still fits in float64.
 _LOG_RANGE = 300
@@ -118,12 +119,6 @@ def _accumulate(operation: np.ufunc, values: Array, out: Array) -> None:
     out[0] = values[0]
     for so_far, value, result in zip(out, values[1:], out[1:], strict=False):
         operation(so_far, value, out=result)
-
-
-def to_float32(values: Array) -> Array:
-    """In float32, so that ties are the same from every file format."""
-    with np.errstate(over="ignore"):
-        return values.astype(np.float32, copy=False)
 
 
 def reference(values: Array, seed: int) -> tuple[Array, Array]:

@@ -1,11 +1,11 @@
 """Cells, which are the sets of rows that each have a limit, and the limit that each row's score is compared with."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
+from msgspec import Struct
 
 from conformal_cli.core import Array, Side
 from conformal_cli.core.lazy import lazy
@@ -64,8 +64,7 @@ def limit_tables(limits: Iterable[tuple[float, Side | None, int, float]], cells:
     return dict(sorted(tables.items(), reverse=True))
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(Struct, frozen=True, dict=True):
     """`loosest` has each cell's highest limit. If the limits are `fixed`, that is also its only one."""
 
     fixed: ClassVar[bool] = True
@@ -85,8 +84,7 @@ class Limits:
         return self._derived[how]
 
 
-@dataclass(frozen=True)
-class WeightedLimits(Limits):
+class WeightedLimits(Limits, frozen=True):
     """Under covariate shift a row's limit rises with its own weight."""
 
     fixed: ClassVar[bool] = False
@@ -103,8 +101,7 @@ class WeightedLimits(Limits):
         return self.stored.quantile(np.broadcast_to(cells, rows.shape), self.alpha, self.weights[rows])
 
 
-@dataclass(frozen=True)
-class DrawnLimits(Limits):
+class DrawnLimits(Limits, frozen=True):
     """A row whose draw is above its cell's highest gets the limit that keeps ties out."""
 
     fixed: ClassVar[bool] = False
@@ -116,8 +113,7 @@ class DrawnLimits(Limits):
         return np.where(self.draws[rows] <= self.highest_draws[cells], self.loosest[cells], self.without_ties[cells])
 
 
-@dataclass(frozen=True)
-class Timeline(Limits):
+class Timeline(Limits, frozen=True):
     """Limits that change from row to row. A change holds from its row on."""
 
     fixed: ClassVar[bool] = False
@@ -145,8 +141,7 @@ class Timeline(Limits):
         return self.values[np.searchsorted(self.moments, moments, side="right") - 1]
 
 
-@dataclass(frozen=True)
-class Widest(Limits):
+class Widest(Limits, frozen=True):
     """For each row, the highest of several limits."""
 
     fixed: ClassVar[bool] = False

@@ -33,6 +33,12 @@ def _size(limits: Array, least: float) -> Array:
     return size.clip(least, np.finfo(size.dtype).max)
 
 
+def to_float32(values: Array) -> Array:
+    """In float32, so that ties are the same from every file format."""
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32, copy=False)
+
+
 def to_float64(values: Array) -> Array:
     """As float64. A float32 that stands for a short decimal becomes that decimal, as it would through text."""
     if values.dtype != np.float32:

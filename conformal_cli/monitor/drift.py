@@ -18,6 +18,7 @@ from conformal_cli.core import Array
 from conformal_cli.core import bets as martingale
 from conformal_cli.core.draws import Purpose, combine, shuffled, uniform, value_keys
 from conformal_cli.core.rows import Rows
+from conformal_cli.core.ties import to_float32
 from conformal_cli.errors import DataError, UsageError
 from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
@@ -166,7 +167,7 @@ class Watch:
         log_alarm: float,
     ) -> None:
         self._before, self._seed, self._log_alarm = before, seed, log_alarm
-        self._edge_values = martingale.to_float32(np.array(edges.values))
+        self._edge_values = to_float32(np.array(edges.values))
         self._edge_draws = np.array(edges.draws)
         self._show = show
         self._times: Array | None = None
@@ -342,9 +343,9 @@ def _values(threshold: Threshold, task: Task[Any, Any], rows: Rows) -> dict[str,
     if threshold.reference.scores and (usable := _with_scores(rows)) is not None:
         scores = task.watched(task.scores(rows, Purpose.PREDICTION))
         assert scores is not None
-        values["scores"] = np.where(usable, martingale.to_float32(scores), np.float32(np.nan))
+        values["scores"] = np.where(usable, to_float32(scores), np.float32(np.nan))
     if threshold.reference.outputs:
-        values["outputs"] = martingale.to_float32(rows.output)
+        values["outputs"] = to_float32(rows.output)
     return values
 
 

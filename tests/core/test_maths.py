@@ -13,7 +13,7 @@ from conformal_cli.core.limits import Limits
 from conformal_cli.core.membership import softmax
 from conformal_cli.core.ranks import conformal_rank, rows_needed
 from conformal_cli.core.stored import StoredScores
-from conformal_cli.core.ties import to_float64, with_tie_slack
+from conformal_cli.core.ties import to_float32, to_float64, with_tie_slack
 from conformal_cli.kinds.sets.learning import fit_temperature
 from conformal_cli.kinds.sets.methods import SET_METHODS, Settings
 from conformal_cli.kinds.sets.regions import Grid, all_scores, prediction_sets
@@ -133,7 +133,7 @@ def test_the_martingale_equals_its_recurrence():
 def test_urn_p_values_are_uniform_even_when_nearly_all_values_tie():
     rng, p = np.random.default_rng(0), []
     for seed in range(300):
-        old, new = (martingale.to_float32(rng.random(size) < 0.1) for size in (50, 20))
+        old, new = (to_float32(rng.random(size) < 0.1) for size in (50, 20))
         bins = martingale.bins_of(new, rng.random(20).take, *martingale.reference(old, seed))
         p += martingale.urn_p_values(bins, rng.random(20), martingale.first_counts(50)).tolist()
     assert stats.kstest(p, "uniform").pvalue > 0.01

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from conformal_cli.core import Array
-from conformal_cli.core.bets import to_float32
+from conformal_cli.core.ties import to_float32
 from conformal_cli.kinds.cells import bin_names
 from conformal_cli.kinds.intervals.bands import Band
 from conformal_cli.schema.strict import must

@@ -3,8 +3,7 @@
 import numpy as np
 
 from conformal_cli.core import Array
-from conformal_cli.core.bets import to_float32
-from conformal_cli.core.ties import to_float64
+from conformal_cli.core.ties import to_float32, to_float64
 from conformal_cli.kinds.intervals.additive import PREDICTION, TABLES
 from conformal_cli.kinds.sql.cuts import Cuts, bin_of, optional_number
 from conformal_cli.queries.query import Lookup, Query, lookup_by_key

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from conformal_cli.columns.numbers import finite_numbers, raw_numbers
 from conformal_cli.core import Array
-from conformal_cli.core.bets import to_float32
 from conformal_cli.core.rows import NumberRows
+from conformal_cli.core.ties import to_float32
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.reader import Settings, check_labels, read_role, read_shared, shared_request

@@ -11,10 +11,10 @@ from conformal_cli import limits
 from conformal_cli.columns.ids import count_repeats, dependent_rows, keys_to_count
 from conformal_cli.columns.models import model_column
 from conformal_cli.core import Array
-from conformal_cli.core.bets import to_float32
 from conformal_cli.core.calibrators import EXAMPLES, TIE_DRAWS, WEIGHTS, Scores
 from conformal_cli.core.draws import Purpose, uniform
 from conformal_cli.core.rows import ClassRows, NumberRows, Rows
+from conformal_cli.core.ties import to_float32
 from conformal_cli.errors import DataError, counted, listed
 from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source

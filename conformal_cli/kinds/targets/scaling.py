@@ -60,8 +60,7 @@ def _fixed_limits(table: Array, scaling: Scaling) -> Limits:
     return Limits(scaling.own(table))
 
 
-@dataclass(frozen=True)
-class _VaryingLimits(Limits):
+class _VaryingLimits(Limits, frozen=True):
     fixed: ClassVar[bool] = False
     joint: Limits
     scaling: Scaling
