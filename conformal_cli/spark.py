@@ -166,7 +166,6 @@ def predict(data: DataFrame, threshold: Threshold | Path, **options: Any) -> Dat
     source = _source(data, options)
     with Session(PREDICT, source, options) as session:
         prediction = PredictRun(session, threshold, session.take(PredictFiles)).prediction
-    prediction.predictor.outputs.take_first_pass(prediction.first_pass)
     # Named here, so that the executors are sent nothing that holds the source.
     predictor, request, warn = prediction.predictor, prediction.request, session.run.warn
     selection = source.selection

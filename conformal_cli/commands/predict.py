@@ -14,7 +14,7 @@ from conformal_cli.io.formats.writers import row_writer, write_parts
 from conformal_cli.io.frames import class_type, is_frame, with_predictions
 from conformal_cli.io.locations import STANDARD_STREAM, is_pipe
 from conformal_cli.kinds.level_columns import DECISION, by_route
-from conformal_cli.kinds.table import kind_of, task_of
+from conformal_cli.kinds.table import first_pass_of, takes
 from conformal_cli.options import PredictOptions, require
 from conformal_cli.prediction.plan import Encoded, Prediction
 from conformal_cli.render.view import Note
@@ -102,9 +102,10 @@ class PredictRun:
         self._outputs = [session.outputs.open(name) for name in names if name is not None]
         if any(output.on_terminal for output in self._outputs):
             session.listener.make_room()
-        backtests = options.online and kind_of(threshold).backtest is not None
+        two_passes = first_pass_of(threshold, options) is not None
+        # A kind that takes --online, but cannot adapt row by row, learns from all the labels in its first pass.
+        backtests = options.online and takes(threshold, "--online") and not takes(threshold, "adapt")
         require(not (backtests and files.save), "a backtest has no threshold to --save. Run calibrate on the history")
-        two_passes = backtests or options.fdr is not None or task_of(threshold).needs_first_pass
         streaming = options.online or (options.hardest is None and _is_read_as_written(files.output))
         self.source, flags = session.source(threshold, rereadable=two_passes, streaming=streaming and not backtests)
         self.prediction = Prediction(self.source, threshold, flags, options, session.run, added_only)

@@ -75,7 +75,6 @@ class PredictFolders:
                 write_parts(writers, scan(encode))
 
         session = self._session
-        predictor.outputs.take_first_pass(prediction.first_pass)
         run = replace(session.run, threads=session.running.threads or threads_for_parts())
         scan_parts(source, len(files.parts), prediction.request, write_part, run)
         session.run.tally = run.tally

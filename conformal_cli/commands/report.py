@@ -8,8 +8,8 @@ from conformal_cli.commands.session import Data, Path, Session
 from conformal_cli.errors import counted
 from conformal_cli.io.outputs import Output
 from conformal_cli.kinds.measure import Draws
-from conformal_cli.kinds.table import task_of
-from conformal_cli.options import ReportOptions
+from conformal_cli.kinds.table import first_pass_of
+from conformal_cli.options import PredictOptions, ReportOptions
 from conformal_cli.render.report import headline, report_csv, report_view
 from conformal_cli.render.view import Note, View, markdown
 from conformal_cli.reporting.run import Report, report_on
@@ -32,7 +32,7 @@ def report(data: Data, threshold: Threshold | Path | None = None, **options: Any
         # Bins and the period of forecasts are found, and a page's checksums taken, in a pass of their own.
         finds_period = loaded is None and asks_for_forecasts(session.columns)
         rereadable = kind == "html" or finds_period or any(":" in name for name in (*chosen.by, *chosen.each))
-        rereadable |= loaded is not None and task_of(loaded).needs_first_pass
+        rereadable |= loaded is not None and first_pass_of(loaded, PredictOptions()) is not None
         source, flags = session.source(loaded, rereadable)
         content, measure = report_on(source, loaded, flags, chosen, session.run)
         if output is not None and kind == "html":

@@ -8,7 +8,7 @@ from conformal_cli.commands.results import write_text
 from conformal_cli.commands.session import Path, Session
 from conformal_cli.errors import listed, require_extra
 from conformal_cli.kinds.accepted import given_flags
-from conformal_cli.kinds.table import fitted_from, kind_of, require_taken
+from conformal_cli.kinds.table import fitted_from, require_taken
 from conformal_cli.options import PredictOptions, require
 from conformal_cli.render.view import printable
 from conformal_cli.threshold import Threshold
@@ -45,9 +45,7 @@ def sql(threshold: Threshold | Path, **options: Any) -> str:
         threshold = session.threshold(threshold)
         form_type = form_for(threshold)
         fitted = fitted_from(threshold)
-        # This refuses the options that `predict` would.
         require_taken(threshold, *given_flags(predicting))
-        kind_of(threshold).outputs(fitted, predicting)
 
         query = Query(engine, _kept(predicting.keep))
         form = form_type(query, fitted, session.columns, predicting.route)

@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, Any
 
 from conformal_cli.columns.finder import Finder
 from conformal_cli.io.scan import Run
-from conformal_cli.io.source import Source
 from conformal_cli.kinds.accepted import Accepted
 from conformal_cli.kinds.finding import Discovery, locate_label
-from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.kinds.first_pass import FirstPass
+from conformal_cli.kinds.fitted import Predictor, SplitPredictor
 from conformal_cli.kinds.level_columns import LevelColumns
 from conformal_cli.kinds.method import TUNING, Param
-from conformal_cli.kinds.outputs import OutputColumns
+from conformal_cli.kinds.outputs import Job, Outputs
 from conformal_cli.kinds.plan import Comparable, Plan
 from conformal_cli.kinds.promise import EACH_GROUP, coverage_summary
 from conformal_cli.kinds.reader import Reader
 from conformal_cli.kinds.sample import Sample
 from conformal_cli.kinds.task import Task
 from conformal_cli.layout import Layout
-from conformal_cli.options import CalibrateOptions
+from conformal_cli.options import CalibrateOptions, PredictOptions
 from conformal_cli.schema.calibration import Calibration, ParamValue, Recipe
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Kind:
     check_file: Callable[[Calibration], None]
     # From the recipe, its method, and the columns of the file at hand.
     reader: Callable[[Recipe, Any, Any], Reader[Any]]
-    outputs: type[OutputColumns]
+    outputs: Callable[[Any, Job], Outputs]
     calibrate: Callable[[Plan, CalibrateOptions, Run], Calibration]
     # The promise in words. Its second argument says whether the limits adapt.
     guarantee: Callable[[Calibration, bool], str]
@@ -64,9 +64,10 @@ class Kind:
     widening: Callable[[Calibration], list[dict[str, Any]]] = lambda threshold: []
     # For kinds that offer `compare` and `auto`.
     comparable: Callable[[Plan, Sample, CalibrateOptions], Comparable] | None = None
-    fitted: Callable[[Calibration, Any], Fitted] = Fitted
-    # In the place of adapting row by row under --online. It reads the input, and gives what then predicts it.
-    backtest: Callable[[Fitted, Source, Reader[Any], Run], Fitted] | None = None
+    # From the threshold and its task.
+    load: Callable[[Calibration, Any], Predictor] = SplitPredictor
+    # For results that depend on other rows of the input, which is then read twice.
+    first_pass: Callable[[Calibration, PredictOptions], FirstPass | None] = lambda threshold, options: None
 
     def __post_init__(self) -> None:
         for method in self.methods.values():

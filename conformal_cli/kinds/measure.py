@@ -19,7 +19,7 @@ from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.cells import describe, group_order, groups_of, promised_values
 from conformal_cli.kinds.figures import Figures, records, share
-from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.kinds.fitted import Predictor
 from conformal_cli.kinds.gate import Test
 from conformal_cli.kinds.level_columns import LevelColumns
 from conformal_cli.kinds.reader import Reader, group_column
@@ -52,7 +52,7 @@ class Measured(Generic[Reads]):
 
     reader: Reads
     written: list[LevelColumns]
-    fitted: Fitted | None = None
+    fitted: Predictor | None = None
     # Whether --check needs the sums of each calibrated cell.
     gated: bool = False
 
@@ -104,13 +104,6 @@ class Findings(NamedTuple):
     # Keys of the report: its `kind`, the `controlled` figure and the `levels`, and any of the kind's own.
     content: dict[str, Any]
     sums: list["LevelSums"]
-
-
-@runtime_checkable
-class LooksAhead(Protocol):
-    """A measure whose predictions for a row depend on other rows."""
-
-    def take_first_pass(self, source: Source, run: Run) -> None: ...
 
 
 class Sketch(NamedTuple):
@@ -343,7 +336,7 @@ def coverage_figures(sums: Sums, count_covered: CountCovered = covered_counts) -
 class Check(NamedTuple):
     """What --check tests. `name` is the input's."""
 
-    fitted: Fitted
+    fitted: Predictor
     sums: list[LevelSums]
     false_alarm_rate: float
     name: str
@@ -359,7 +352,7 @@ def coverage_tests(check: Check, count_covered: CountCovered = covered_counts) -
     return tests
 
 
-def _row_tests(fitted: Fitted, alpha: float | None, by_cell: Sums, count_covered: CountCovered) -> Iterator[Test]:
+def _row_tests(fitted: Predictor, alpha: float | None, by_cell: Sums, count_covered: CountCovered) -> Iterator[Test]:
     """One for each finite threshold that has labelled rows."""
     sides = fitted.task.sides
     places = {int(key): place for place, key in enumerate(by_cell.keys.to_pylist())}
@@ -373,7 +366,7 @@ def _row_tests(fitted: Fitted, alpha: float | None, by_cell: Sums, count_covered
             yield Test(naming, target, rows, covered, promise.rank, promise.n, on_average=not fitted.threshold.delta)
 
 
-def _example_tests(fitted: Fitted, alpha: float | None, by_cell: Sums) -> Iterator[Test]:
+def _example_tests(fitted: Predictor, alpha: float | None, by_cell: Sums) -> Iterator[Test]:
     """The rows of an example are not independent, so each example counts once. Two sides are tested together."""
     sides = fitted.task.sides
     places = {int(key): place for place, key in enumerate(by_cell.keys.to_pylist())}

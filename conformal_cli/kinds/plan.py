@@ -8,7 +8,7 @@ from msgspec import Struct
 from conformal_cli.columns.finder import Finder
 from conformal_cli.core import Array
 from conformal_cli.core.rows import Rows
-from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.kinds.fitted import Predictor
 from conformal_cli.kinds.sample import Candidate, Sample
 from conformal_cli.schema.calibration import Recipe
 
@@ -40,7 +40,7 @@ class Comparable(Protocol):
 
     def learn(self, recipe: Recipe, tuning: Rows) -> Recipe: ...
 
-    def fit(self, recipe: Recipe, rows: Rows, alphas: Sequence[float], tuning: Rows) -> Fitted: ...
+    def fit(self, recipe: Recipe, rows: Rows, alphas: Sequence[float], tuning: Rows) -> Predictor: ...
 
     def costs(self, recipe: Recipe, region: Any, rows: Rows, alpha: float) -> Array:
         """For each row; lower is better."""

@@ -9,12 +9,14 @@ from typing import Any
 
 from conformal_cli.errors import UsageError, quoted
 from conformal_cli.kinds.accepted import Accepted, enforce, general_refusals
-from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.kinds.first_pass import FirstPass, WholeInput
+from conformal_cli.kinds.fitted import Predictor
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.method import AUTO_METHOD
 from conformal_cli.kinds.reader import Labels, Reader
 from conformal_cli.kinds.task import Task
 from conformal_cli.layout import GivenScores, Layout, converted
+from conformal_cli.options import PredictOptions
 from conformal_cli.schema.calibration import Calibration, Recipe
 from conformal_cli.schema.strict import must
 
@@ -97,7 +99,8 @@ def spec_of(recipe: Recipe) -> Layout:
 
 def options_of(recipe: Recipe) -> Accepted:
     subject = f"{recipe.method} on this file" if is_offered(recipe) else "ready-made scores with no --method"
-    return {**general_refusals(recipe.method, subject), **kind_of(recipe).options(recipe)}
+    accepted = {**general_refusals(recipe.method, subject), **kind_of(recipe).options(recipe)}
+    return {"--online": accepted["adapt"], **accepted}
 
 
 def require_taken(recipe: Recipe, *wanted: str) -> None:
@@ -113,8 +116,19 @@ def reader_of(recipe: Recipe, layout: Layout, labels: Labels, keyed: bool = Fals
     return replace(reader, labels=labels, keyed=keyed)
 
 
-def fitted_from(threshold: Calibration) -> Fitted:
-    return kind_of(threshold).fitted(threshold, task_of(threshold))
+def fitted_from(threshold: Calibration) -> Any:
+    return kind_of(threshold).load(threshold, task_of(threshold))
+
+
+def first_pass_of(threshold: Calibration, options: PredictOptions) -> FirstPass | None:
+    return kind_of(threshold).first_pass(threshold, options)
+
+
+def predictor_for(threshold: Calibration, options: PredictOptions, whole: WholeInput) -> Predictor:
+    """It has taken its first pass over this input, if it needs one."""
+    predictor = fitted_from(threshold)
+    first_pass = first_pass_of(threshold, options)
+    return predictor if first_pass is None else first_pass(predictor, whole)
 
 
 def check_listed(file: Recipe) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from conformal_cli.core import Array, Side
 from conformal_cli.core.calibrators import Scores
-from conformal_cli.core.conformal import LevelLimits
+from conformal_cli.core.conformal import Levels
 from conformal_cli.core.draws import Purpose
 from conformal_cli.core.rows import Rows
 from conformal_cli.kinds.method import AUTO_METHOD, Method
@@ -28,8 +28,6 @@ class Task(ABC, Generic[Made, Chosen]):
     tracks_logarithm = False
     # Whether its columns are those of `Layout.targets`.
     has_targets = False
-    # Whether a row's region depends on other rows of the input, which `take_first_pass` must then see.
-    needs_first_pass = False
     # In a long table, whether an item that is listed twice would change the result.
     counts_items = False
     # For a score that is a difference, the size of its terms, on which the slack for ties is based.
@@ -51,12 +49,8 @@ class Task(ABC, Generic[Made, Chosen]):
         """How wrong the model was about each row's truth."""
 
     @abstractmethod
-    def region(self, rows: Rows, limits: LevelLimits) -> Made:
+    def regions(self, rows: Rows, levels: Levels) -> Sequence[Made]:
         """Every answer whose score would be within its limit."""
-
-    def prepared(self, rows: Rows) -> Rows:
-        """With whatever `region` needs at every level."""
-        return rows
 
     # Where each level has a score of its own
 
@@ -77,9 +71,6 @@ class Task(ABC, Generic[Made, Chosen]):
                 by_side = task.scores(task.at_level(rows, alpha), Purpose.CALIBRATION)
                 scores |= {task.score_name(alpha, side): by_side[side] for side in task.sides}
         return scores
-
-    def nested(self, regions: list[Made]) -> list[Made]:
-        return regions
 
     def quantile_tasks(self) -> Sequence[tuple["Task[Any, Any]", list[float]]]:
         """A corrected quantile is a bound on one side. These are the tasks for them, with their alphas."""

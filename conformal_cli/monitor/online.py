@@ -11,7 +11,7 @@ import pyarrow as pa
 from conformal_cli import limits
 from conformal_cli.columns.ids import keys_in
 from conformal_cli.core import Array
-from conformal_cli.core.conformal import LevelLimits
+from conformal_cli.core.conformal import LevelLimits, Levels
 from conformal_cli.core.draws import Purpose, value_keys
 from conformal_cli.core.limits import Timeline, Widest
 from conformal_cli.core.ranks import places_among, positions_within_runs
@@ -39,8 +39,6 @@ class Online:
         require(not options.hardest, "--online and --hardest cannot be combined: label the hardest rows of a plain run")
         self._source, self._prediction, self._run, self._saving = source, prediction, run, saving
         self._trackers = Trackers(prediction.threshold)
-        if prediction.predictor.reader.layout.label is None:
-            prediction.finder.needed("label", "the labels that --online learns from")
         self._streams = {track: LabelStream(self._trackers, track, options.delay) for track in self._trackers.tracks}
         threshold = prediction.threshold
         if saving:
@@ -71,8 +69,8 @@ class Online:
             groups = recipe_groups(threshold, rows.by)
             usable = self._fresh(chunk, rows, ids, groups) if remembering else rows.labelled
             rows.first_cells = self._trackers.first_cells(groups)
-            regions = predictor.regions(rows, tally, self._limits(rows, usable))
-            yield encode(predictor.batch(chunk, rows, regions))
+            regions = predictor.fitted.task.regions(rows, self._limits(rows, usable))
+            yield encode(predictor.batch(chunk, rows, regions, tally))
         self._ledger.end_file()
         self._ledger.warn(self._run)
         new_classes.warn(self._run)
@@ -83,7 +81,7 @@ class Online:
             )
         predictor.warn(tally, self._run)
 
-    def _limits(self, rows: Rows, usable: Array) -> list[LevelLimits]:
+    def _limits(self, rows: Rows, usable: Array) -> Levels:
         """Each row's limits, as they stand after the `usable` labels that arrive before it."""
         grid = self._trackers.cells
         cells = grid.of_truth(rows.first_cells, rows.label, rows.count)
@@ -95,7 +93,7 @@ class Online:
             timeline = stream.advance(cells, scores[side])
             # Each level follows its own misses, so a stricter one could otherwise fall below a looser one.
             levels[alpha][side] = looser[side] = Widest.of(looser[side], timeline) if side in looser else timeline
-        return list(levels.values())
+        return levels
 
     def _fresh(self, chunk: Chunk, rows: Rows, ids: Array | None, groups: Categories | None) -> Array:
         """Rows that were counted before are predicted, but not learned from again."""

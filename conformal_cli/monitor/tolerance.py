@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from conformal_cli.core.tracking import StepSizes
 from conformal_cli.errors import DataError, counted
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Source
-from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.kinds.fitted import SplitPredictor, highest_covered
 from conformal_cli.kinds.level_columns import percent
 from conformal_cli.kinds.table import fitted_from
 from conformal_cli.monitor.counting import ID, Ledger
@@ -88,7 +89,7 @@ def watch_losses(
     return Drift(state, findings, round(log_alarm / math.log(10), 3), advice, tolerance)
 
 
-def _missed(rows: Outcomes, fitted: Fitted) -> list[Array]:
+def _missed(rows: Outcomes, fitted: SplitPredictor[Any]) -> list[Array]:
     """For each level. Raw scores are judged as the threshold would have predicted them."""
     sides = fitted.task.sides
     if rows.misses:
@@ -96,7 +97,7 @@ def _missed(rows: Outcomes, fitted: Fitted) -> list[Array]:
     cells = fitted.cells.of_truth(fitted.cells.first_cells(rows.groups), rows.labels, len(rows))
     by_level = []
     for alpha in fitted.alphas:
-        highest = {side: fitted.highest_covered(alpha, side)[cells] for side in sides}
+        highest = {side: highest_covered(fitted.task.with_slack(fitted.tables[alpha][side]))[cells] for side in sides}
         beyond = [(rows.scores[side] > highest[side]) | np.isposinf(rows.scores[side]) for side in sides]
         by_level.append(np.logical_or.reduce(beyond))
     return by_level

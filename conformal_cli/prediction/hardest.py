@@ -1,6 +1,7 @@
 """`predict --hardest`: the rows most worth labelling, found while holding few others."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,8 @@ from conformal_cli.core.draws import Purpose, shuffled
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
-from conformal_cli.prediction.predictor import Predictor
+from conformal_cli.kinds.outputs import RanksRows
+from conformal_cli.prediction.predictor import ChunkPredictor
 from conformal_cli.values.arrays import as_batch, conformed, empty_batch, to_arrow
 
 
@@ -37,16 +39,18 @@ class _Ranked:
 
 
 def hardest_rows(
-    source: Source, request: Request, predictor: Predictor, schema: pa.Schema, wanted: int, run: Run
+    source: Source, request: Request, predictor: ChunkPredictor, schema: pa.Schema, wanted: int, run: Run
 ) -> pa.RecordBatch:
+    outputs = cast(RanksRows, predictor.outputs)
+
     def rank(chunk: Chunk) -> _Ranked:
         rows = predictor.read(chunk)
-        regions = predictor.regions(rows, chunk.tally)
+        regions = predictor.fitted.predict(rows)
         assert rows.keys is not None
         # Cut to the 53 bits that a float holds.
         draws = shuffled(predictor.fitted.threshold.seed, Purpose.ORDER, rows.keys) >> np.uint64(11)
-        keys = np.stack([draws, predictor.outputs.ease(rows, regions[-1])])
-        best = _Ranked(keys, predictor.batch(chunk, rows, regions)).first(wanted)
+        keys = np.stack([draws, outputs.ease(rows, regions[-1])])
+        best = _Ranked(keys, predictor.batch(chunk, rows, regions, chunk.tally)).first(wanted)
         return _Ranked(best.keys, conformed(best.batch, schema))
 
     parts = [_Ranked(np.empty((2, 0)), empty_batch(schema))]

@@ -2,32 +2,35 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import pyarrow as pa
 
 from conformal_cli.columns.find_probs import family
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.rows import Labels
-from conformal_cli.core.rows import Rows
 from conformal_cli.errors import DataError, listed
 from conformal_cli.io.formats.table import CALIBRATION_KEY, Spelling
 from conformal_cli.io.frames import POSITION
-from conformal_cli.io.scan import Run, fold, scan
+from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.accepted import given_flags
 from conformal_cli.kinds.binding import bind
-from conformal_cli.kinds.level_columns import SET_TYPE
-from conformal_cli.kinds.table import fitted_from, kind_of, reader_of, require_taken, spec_of
+from conformal_cli.kinds.first_pass import WholeInput
+from conformal_cli.kinds.level_columns import INTERVAL_LOWER, INTERVAL_UPPER, QUANTILE, SET_TYPE
+from conformal_cli.kinds.outputs import Job
+from conformal_cli.kinds.table import kind_of, predictor_for, reader_of, require_taken, spec_of
 from conformal_cli.layout import Layout
 from conformal_cli.options import ColumnOptions, PredictOptions, require
 from conformal_cli.prediction.hardest import hardest_rows
-from conformal_cli.prediction.predictor import Predictor
+from conformal_cli.prediction.predictor import ChunkPredictor
 from conformal_cli.threshold import Threshold
 from conformal_cli.threshold.digest import calibration_digest
 from conformal_cli.values.arrays import empty_batch, value_type
 
 Encoded = TypeVar("Encoded")
+# Under --whole they hold whole numbers, though as floats, so that they can be infinite.
+_ENDS = (INTERVAL_LOWER, INTERVAL_UPPER, QUANTILE)
 
 
 class Prediction:
@@ -47,25 +50,26 @@ class Prediction:
         require(options.online or flags.truth is None, "--truth is for --online; otherwise predict needs no labels")
         self.threshold, layout = bind(threshold, self.finder, labelled=options.online)
         require_taken(self.threshold, *given_flags(options))
-        fitted = fitted_from(self.threshold)
-        kind = kind_of(self.threshold)
+        require(
+            not (options.p_values or options.quantiles or options.above) or not (options.online or threshold.adapted),
+            "p-values and distributions describe the calibration rows, so they have no guarantee once a threshold "
+            "adapts",
+        )
         labels: Labels = "optional" if options.online else "unused"
         reader = reader_of(self.threshold, layout, labels, keyed=options.hardest is not None)
-        if options.online and layout.label is None and kind.backtest is not None:
-            self.finder.needed("label", "the actual values that a backtest learns from")
-        if options.online and kind.backtest is not None:
-            fitted = kind.backtest(fitted, source, reader, run)
-        outputs = kind.outputs(fitted, options)
-        outputs.bound_to(layout, source.schema)
+        if options.online and layout.label is None:
+            self.finder.needed("label", "the labels that --online learns from")
+        fitted = predictor_for(self.threshold, options, WholeInput(source, reader, run))
+        outputs = kind_of(self.threshold).outputs(fitted, Job(options, layout, source.schema))
         if reader.follows_ids and not layout.key and not flags.id:
             run.warn("no id gives each row its own random draw, so sets are larger than need be. Pass --id COL")
         self.passed = _passed_columns(self.finder, layout, options, fitted.task.rows_are_items)
         if added_only:
             rows_move = options.hardest is not None or run.reject is not None or source.selection is not None
-            self.predictor = Predictor(reader, fitted, outputs, [POSITION] if rows_move else [])
+            self.predictor = ChunkPredictor(reader, fitted, outputs, [POSITION] if rows_move else [])
             self.request = reader.request()
         else:
-            self.predictor = Predictor(reader, fitted, outputs, self.passed)
+            self.predictor = ChunkPredictor(reader, fitted, outputs, self.passed)
             optional = set(self.passed).difference(reader.request().columns or ())
             self.request = replace(reader.request(passed=self.passed), optional=optional)
         self._plan_schema(calibration_digest(threshold))
@@ -79,7 +83,7 @@ class Prediction:
         added = [_declared(field) for field in made[count:]]
         self.spelling = Spelling(
             sets={field.name for field in added if field.type == SET_TYPE},
-            whole={field.name for field in added if self.predictor.outputs.is_whole(field.name)},
+            whole={field.name for field in added if self.threshold.whole and field.name.startswith(_ENDS)},
         )
         passed = [field.with_nullable(True) for field in made[:count]]
         self.schema = pa.schema([*passed, *added], {CALIBRATION_KEY: digest})
@@ -93,17 +97,11 @@ class Prediction:
     def batches(self, encode: Callable[[pa.RecordBatch], Encoded]) -> Iterator[Encoded]:
         """The output in order. `encode` runs on the worker threads."""
         predictor, run = self.predictor, self._run
-        predictor.outputs.take_first_pass(self.first_pass)
         if self._options.hardest:
             yield encode(hardest_rows(self._source, self.request, predictor, self.schema, self._options.hardest, run))
         else:
             yield from scan(self._source, self.request, lambda chunk: encode(predictor(chunk)), run)
         predictor.warn(run.tally, run)
-
-    def first_pass(self, work: Callable[[Rows], Any], merge: Callable[[Any, Any], Any]) -> Any:
-        predictor = self.predictor
-        request = predictor.reader.request()
-        return fold(self._source, request, lambda chunk: work(predictor.read(chunk)), merge, self._run.preliminary())
 
 
 def _declared(field: pa.Field) -> pa.Field:

@@ -8,45 +8,36 @@ from typing import Any
 import pyarrow as pa
 
 from conformal_cli.columns.rows import RowReader
-from conformal_cli.core.conformal import LevelLimits
 from conformal_cli.core.rows import Rows
 from conformal_cli.io.frames import POSITION
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk
-from conformal_cli.kinds.fitted import Fitted
-from conformal_cli.kinds.outputs import OutputColumns
-from conformal_cli.prediction.empties import count_empties, warn_of_broken_promise
+from conformal_cli.kinds.fitted import Predictor
+from conformal_cli.kinds.outputs import Outputs
 from conformal_cli.threshold.guarantee import unseen_groups_warning
 from conformal_cli.values.arrays import to_arrow
 
 
 @dataclass(frozen=True)
-class Predictor:
+class ChunkPredictor:
     """Holds nothing of the source, so that it can be sent to another machine."""
 
     reader: RowReader
-    fitted: Fitted
-    outputs: OutputColumns
+    fitted: Predictor
+    outputs: Outputs
     passed: list[str]
 
     def __call__(self, chunk: Chunk) -> pa.RecordBatch:
         rows = self.read(chunk)
-        return self.batch(chunk, rows, self.regions(rows, chunk.tally))
+        return self.batch(chunk, rows, self.fitted.predict(rows), chunk.tally)
 
     def read(self, chunk: Chunk) -> Rows:
-        rows = self.fitted.cells.placed(self.reader.read(chunk))
+        rows = self.fitted.cells.placed(chunk.checked(self.reader.extract))
         chunk.tally["unseen"] += self.fitted.cells.unseen_rows(rows.first_cells)
         return rows
 
-    def regions(self, rows: Rows, tally: Counter[str], levels: Sequence[LevelLimits] | None = None) -> list[Any]:
-        """One for each level. What `warn` is to speak of is counted on the way."""
-        regions = self.fitted.predict(rows, levels)
-        self.outputs.count(rows, regions, tally)
-        count_empties(self.outputs, rows, regions, tally)
-        return regions
-
-    def batch(self, chunk: Chunk, rows: Rows, regions: Sequence[Any]) -> pa.RecordBatch:
-        names, added = zip(*self.outputs.columns(rows, regions), strict=True)
+    def batch(self, chunk: Chunk, rows: Rows, regions: Sequence[Any], tally: Counter[str]) -> pa.RecordBatch:
+        names, added = zip(*self.outputs.columns(rows, regions, tally), strict=True)
         if self.passed == [POSITION]:
             passed = [to_arrow(chunk.start + chunk.positions)]
         else:
@@ -57,5 +48,4 @@ class Predictor:
         """After a whole pass."""
         if tally["unseen"]:
             run.warn(unseen_groups_warning(self.fitted.threshold, tally["unseen"]))
-        warn_of_broken_promise(self.outputs, tally, run)
         self.outputs.warn(tally, run)

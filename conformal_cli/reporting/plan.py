@@ -17,11 +17,12 @@ from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.accepted import REPORT_EACH
 from conformal_cli.kinds.binding import bind, bind_labels, group_columns
+from conformal_cli.kinds.first_pass import WholeInput
 from conformal_cli.kinds.gate import no_test
 from conformal_cli.kinds.measure import Measure, Measured, Slicing
 from conformal_cli.kinds.read_back import read_back
-from conformal_cli.kinds.table import fitted_from, kind_of, reader_of, require_taken
-from conformal_cli.options import ReportOptions, flag_name, require
+from conformal_cli.kinds.table import fitted_from, kind_of, predictor_for, reader_of, require_taken
+from conformal_cli.options import PredictOptions, ReportOptions, flag_name, require
 from conformal_cli.reporting.evaluator import Evaluator
 from conformal_cli.reporting.independence import refuse_dependent_calibration
 from conformal_cli.roles import NUMBER_ROLES
@@ -44,7 +45,7 @@ def plan_report(finder: Finder, threshold: Threshold | None, options: ReportOpti
         if not measure.measured.written and (options.alpha, options.fail_under, options.max_size) != (None, None, None):
             raise no_predictions(finder)
     else:
-        measure = _measure(finder, threshold, wanted, options.check)
+        measure = _measure(finder, threshold, wanted, options.check, run)
     written, layout = measure.measured.written, measure.measured.reader.layout
     unused = [flag_name(name) for name in _MODEL_OUTPUT if getattr(finder.flags, name)]
     if written and unused and not written[0].foreign:
@@ -75,7 +76,7 @@ def _limited_options(options: ReportOptions) -> dict[str, bool]:
     return {"--check": options.check, "--max-size": options.max_size is not None, REPORT_EACH: bool(options.each)}
 
 
-def _measure(finder: Finder, threshold: Threshold, wanted: Sequence[str], gated: bool) -> Measure[Any]:
+def _measure(finder: Finder, threshold: Threshold, wanted: Sequence[str], gated: bool, run: Run) -> Measure[Any]:
     threshold, written = read_back(finder, threshold)
     if written:
         groups = group_columns(finder, threshold) if gated else ()
@@ -90,7 +91,9 @@ def _measure(finder: Finder, threshold: Threshold, wanted: Sequence[str], gated:
     require_taken(threshold, *wanted)
     if gated:
         _require_testable(threshold)
-    return kind_of(threshold).measure(finder, Measured(reader, written, fitted_from(threshold), gated))
+    whole = WholeInput(finder.source, reader, run)
+    fitted = fitted_from(threshold) if written else predictor_for(threshold, PredictOptions(), whole)
+    return kind_of(threshold).measure(finder, Measured(reader, written, fitted, gated))
 
 
 def _require_testable(threshold: Threshold) -> None:

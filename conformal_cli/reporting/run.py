@@ -10,7 +10,7 @@ from conformal_cli.errors import DataError
 from conformal_cli.io.scan import Run, fold
 from conformal_cli.io.source import Source
 from conformal_cli.kinds.gate import not_applied
-from conformal_cli.kinds.measure import Check, LooksAhead, Measure
+from conformal_cli.kinds.measure import Check, Measure
 from conformal_cli.kinds.steps.checking import check_later
 from conformal_cli.kinds.table import spec_of
 from conformal_cli.options import ColumnOptions, ReportOptions
@@ -70,8 +70,6 @@ def report_on(
         recognition = Recognition(finder, as_used, measure.measured.reader.layout, run)
         evaluator = replace(evaluator, digester=recognition.during_pass, digested_rows=as_used.provenance.rows or 0)
 
-    if isinstance(measure, LooksAhead):
-        measure.take_first_pass(source, run.preliminary())
     summed = fold(source, evaluator.request(), evaluator, operator.add, run)
     refuse_repeats(summed.keys, source, evaluator.key, "--check")
 

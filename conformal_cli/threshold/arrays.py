@@ -325,7 +325,7 @@ class IntervalArrays:
             raise DataError(f"quantiles has the shape {grid.shape}. Give a column for each of {listed(names)}")
         applier = self._grid_applier
         rows = applier.read(dict(zip(names, np.atleast_2d(grid).T, strict=True)), ids, columns)
-        intervals = applier.fitted.region(rows, applier.level(alpha))
+        intervals = applier.fitted.predict(rows)[applier.fitted.alphas.index(applier.level(alpha))]
         return (
             (intervals.lower.item(), intervals.upper.item()) if grid.ndim == 1 else (intervals.lower, intervals.upper)
         )

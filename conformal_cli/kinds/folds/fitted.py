@@ -1,27 +1,24 @@
 """A CV+ threshold made ready to apply: each end is one fold's prediction, plus or minus one of its errors."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from conformal_cli.core import Array, Side
-from conformal_cli.core.conformal import LevelLimits
 from conformal_cli.core.ranks import conformal_rank, exact, runs_by_value
 from conformal_cli.core.rows import Rows
 from conformal_cli.core.ties import Reach
-from conformal_cli.kinds.fitted import Fitted, cells_of_rows
+from conformal_cli.kinds.cells import Cells
+from conformal_cli.kinds.fitted import cells_of_rows
 from conformal_cli.kinds.folds.reader import fold_predictions
 from conformal_cli.kinds.folds.selection import FoldErrors
-from conformal_cli.kinds.folds.task import FoldTask
 from conformal_cli.kinds.intervals.bands import Band, Intervals
+from conformal_cli.kinds.intervals.task import IntervalTask
 from conformal_cli.schema.calibration import Calibration
 
 
-class FoldFitted(Fitted):
-    task: FoldTask
-
-    def __init__(self, threshold: Calibration, task: FoldTask) -> None:
-        super().__init__(threshold, task)
+class FoldPredictor:
+    def __init__(self, threshold: Calibration, task: IntervalTask) -> None:
+        self.threshold, self.alphas, self.task = threshold, threshold.alphas, task
+        self.cells = Cells.of(threshold)
         by_cell: dict[int, dict[str | None, list[float]]] = {}
         for stored in threshold.scores:
             by_cell.setdefault(self.cells.index(stored), {})[stored.fold] = stored.values
@@ -39,7 +36,7 @@ class FoldFitted(Fitted):
         band = Band(-mirrored, high, was_float32=rows.was_float32)
         return self.task.ends(band, Reach(below), Reach(above))
 
-    def predict(self, rows: Rows, levels: Sequence[LevelLimits] | None = None) -> list[Intervals]:
+    def predict(self, rows: Rows) -> list[Intervals]:
         return [self.region(rows, alpha) for alpha in self.alphas]
 
     def _end(self, side: Side, preds: Array, cells: Array, alpha: float) -> tuple[Array, Array]:

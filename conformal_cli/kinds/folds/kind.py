@@ -1,19 +1,15 @@
 """CV+, as the table of kinds lists it."""
 
-from collections.abc import Sequence
-
-from conformal_cli.core import Array
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.folds.finding import check_folds, find_folds, locate_folds
-from conformal_cli.kinds.folds.fitted import FoldFitted
+from conformal_cli.kinds.folds.fitted import FoldPredictor
 from conformal_cli.kinds.folds.options import fold_options
+from conformal_cli.kinds.folds.outputs import FoldOutputs
 from conformal_cli.kinds.folds.promise import folds_guarantee, folds_summary
 from conformal_cli.kinds.folds.reader import FoldReader
 from conformal_cli.kinds.folds.spec import Folds
 from conformal_cli.kinds.folds.task import FOLD_METHODS, TASK_NAME
-from conformal_cli.kinds.intervals.bands import Intervals
 from conformal_cli.kinds.intervals.kind import INTERVALS
-from conformal_cli.kinds.intervals.outputs import IntervalOutputs
 from conformal_cli.kinds.intervals.promise import UNBOUNDED
 from conformal_cli.kinds.intervals.task import IntervalTask
 from conformal_cli.kinds.kind import Kind
@@ -21,12 +17,6 @@ from conformal_cli.kinds.level_columns import written_intervals
 from conformal_cli.kinds.plan import Plan
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration
-
-
-class FoldOutputs(IntervalOutputs):
-    def empties(self, regions: Sequence[Intervals]) -> list[Array]:
-        """Their test needs the distribution of coverage, which is not known."""
-        return []
 
 
 def _calibrate(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
@@ -53,5 +43,5 @@ FOLDS = Kind(
     summary=folds_summary,
     written=written_intervals,
     measure=INTERVALS.measure,
-    fitted=FoldFitted,
+    load=FoldPredictor,
 )

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from conformal_cli.kinds.intervals.methods import INTERVAL_METHODS
-from conformal_cli.kinds.intervals.task import IntervalTask
 from conformal_cli.kinds.method import by_name
 
 TASK_NAME = "cross_validation"
@@ -15,6 +14,3 @@ FOLD_METHODS = by_name(
         paper="Barber, Candès, Ramdas and Tibshirani (2021), Predictive Inference with the Jackknife+",
     )
 )
-
-
-FoldTask = IntervalTask

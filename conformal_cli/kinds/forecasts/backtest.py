@@ -1,17 +1,14 @@
 """`predict --online`: each origin gets what `calibrate` would have given on the labels up to that origin."""
 
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 
-from conformal_cli.columns.rows import RowReader
 from conformal_cli.core import Array
 from conformal_cli.core.codes import KeyIndex
 from conformal_cli.core.ranks import numbered, places_among
 from conformal_cli.io.scan import Run
-from conformal_cli.io.source import Source
-from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.kinds.first_pass import FirstPass, WholeInput
 from conformal_cli.kinds.forecasts.dates import Dates
 from conformal_cli.kinds.forecasts.fitted import BlockLimits, ForecastFitted, Known
 from conformal_cli.kinds.forecasts.grid import HISTORIES, StepGrid
@@ -23,12 +20,13 @@ from conformal_cli.kinds.forecasts.repeats import refuse_repeated_forecasts
 from conformal_cli.kinds.forecasts.scales import BEFORE_ALL
 from conformal_cli.kinds.forecasts.series import keys_of_series
 from conformal_cli.kinds.forecasts.stored import loaded_history
-from conformal_cli.options import require
-from conformal_cli.schema.calibration import ForecastHistory
+from conformal_cli.kinds.intervals.bands import Intervals
+from conformal_cli.options import PredictOptions, require
+from conformal_cli.schema.calibration import Calibration, ForecastHistory
 from conformal_cli.values.arrays import texts
 
 
-class Backtest(ForecastFitted):
+class Backtest:
     """Made for one input: it has limits only for the origins, groups and steps of `past`."""
 
     def __init__(self, fitted: ForecastFitted, past: Past, has_origins: bool, name: str, run: Run) -> None:
@@ -51,7 +49,7 @@ class Backtest(ForecastFitted):
         origins, blocks = np.divmod(self._asked, self.grid.blocks)
         cells = (blocks[:, None] * len(HISTORIES) + np.arange(len(HISTORIES))).ravel()
         _, tables = history.limits(task, cells, np.repeat(self._origins[origins], len(HISTORIES)), self.alphas)
-        self.by_block = BlockLimits(task, tables)
+        self._by_block = BlockLimits(task, tables)
 
     def _with_origins(self, dates: Dates) -> Dates:
         if self._known_times is None:
@@ -86,7 +84,10 @@ class Backtest(ForecastFitted):
 
         return np.unique(np.concatenate(list(past.each(distinct))))
 
-    def known(self, rows: ForecastRows) -> Known:
+    def predict(self, rows: ForecastRows) -> list[Intervals]:
+        return self._by_block.predict(rows, self._known(rows))
+
+    def _known(self, rows: ForecastRows) -> Known:
         dates = self._with_origins(rows.dates)
         moments = rows.date_codes.spread(self._scales.moments(dates.origins))
         scales = self._scales.of_rows(rows.series_codes.each(), self._series.find(rows.series.keys), moments)
@@ -98,9 +99,6 @@ class Backtest(ForecastFitted):
                 self._asked, self._keys(rows.date_codes.spread(dates.origins), rows.first_cells, rows.steps)
             )
         return Known(scales, rows.date_codes.spread(self._typical.at(dates.origins)), blocks)
-
-    def count_doubts(self, rows: ForecastRows, tally: Counter[str]) -> None:
-        """A backtest has no hindsight, and learns of its series as it goes."""
 
 
 def _uncounted(past: Past, stored: ForecastHistory) -> Past:
@@ -122,8 +120,13 @@ def _uncounted(past: Past, stored: ForecastHistory) -> Past:
     return past.only(is_later)
 
 
-def backtest(fitted: Fitted, source: Source, reader: RowReader, run: Run) -> Fitted:
-    assert isinstance(fitted, ForecastFitted) and isinstance(reader, ForecastReader)
+def forecast_first_pass(threshold: Calibration, options: PredictOptions) -> FirstPass | None:
+    return _backtest if options.online else None
+
+
+def _backtest(fitted: ForecastFitted, whole: WholeInput) -> ForecastFitted | Backtest:
+    source, reader, run = whole
+    assert isinstance(reader, ForecastReader)
     assert fitted.threshold.series_history is not None
     layout = reader.layout
     require(

@@ -1,7 +1,7 @@
 """Forecasts, as the table of kinds lists them."""
 
 from conformal_cli.io.scan import Run
-from conformal_cli.kinds.forecasts.backtest import backtest
+from conformal_cli.kinds.forecasts.backtest import forecast_first_pass
 from conformal_cli.kinds.forecasts.finding import (
     check_forecasts,
     find_forecasts,
@@ -52,6 +52,6 @@ FORECASTS = Kind(
     written=written_intervals,
     measure=ForecastMeasure,
     params=(),
-    fitted=ForecastFitted,
-    backtest=backtest,
+    load=ForecastFitted,
+    first_pass=forecast_first_pass,
 )

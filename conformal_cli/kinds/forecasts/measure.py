@@ -14,8 +14,8 @@ from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.forecasts.dates import Dates
 from conformal_cli.kinds.forecasts.finding import placed
-from conformal_cli.kinds.forecasts.fitted import ForecastFitted
-from conformal_cli.kinds.forecasts.outputs import warn_of_doubts
+from conformal_cli.kinds.forecasts.fitted import count_unlike_history
+from conformal_cli.kinds.forecasts.outputs import warn_of_unlike_history
 from conformal_cli.kinds.forecasts.periods import period_of_forecasts
 from conformal_cli.kinds.forecasts.reader import ForecastReader, ForecastRows, time_column
 from conformal_cli.kinds.forecasts.repeats import SeenForecasts, count_repeated_forecasts
@@ -60,8 +60,8 @@ class ForecastMeasure:
             slices["origins"] = _by_date(rows, rows.dates.origins)
             seen.append(SeenForecasts.of(rows))
         totals = self._intervals.add(chunk, rows, slices)
-        if not self.measured.written and isinstance(self.measured.fitted, ForecastFitted):
-            self.measured.fitted.count_doubts(rows, chunk.tally)
+        if not self.measured.written and self.measured.fitted is not None:
+            count_unlike_history(rows, chunk.tally)
         return Keyed(totals, seen)
 
     def finish(self, totals: Keyed[Totals, SeenForecasts], slicing: Slicing, source: Source, run: Run) -> Findings:
@@ -70,7 +70,7 @@ class ForecastMeasure:
                 f"{source.name}: the series, origin and time of {counted(repeats, 'row')} repeat another's, and would "
                 "count twice. Give each forecast once, and name every column that tells series apart in --series"
             )
-        warn_of_doubts(run.tally, run)
+        warn_of_unlike_history(run.tally, run)
         findings = self._intervals.finish(totals.totals, slicing, source, run)
         show = time_column(self._reader.layout, "").show
         for level, sums in zip(findings.content["levels"], findings.sums, strict=True):

@@ -12,6 +12,7 @@ def forecast_options(recipe: Recipe) -> Accepted:
             "for forecasts, --quantiles needs a threshold made with --quantile-columns, and there is no --above",
         ),
         **untestable("forecasts are not independent, so their coverage follows no known distribution"),
+        "--online": None,
         "--delay": "a backtest takes each label at its own time, so --delay has no meaning for it",
         "adapt": "this threshold follows its history when it is calibrated again. Run calibrate",
         "drift": "drift cannot watch forecasts, whose rows are not independent. Use report --fail-under",

@@ -1,6 +1,6 @@
 """A grid of quantile predictions: which pair a level takes, and which bound a corrected quantile is."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +8,10 @@ import numpy as np
 from conformal_cli.core import Array, Side
 from conformal_cli.core.ranks import exact
 from conformal_cli.core.rows import Rows
-from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.kinds.fitted import Predictor
 from conformal_cli.options import require
 from conformal_cli.roles import LOWER, UPPER
+from conformal_cli.schema.calibration import Calibration
 
 
 def with_pair(rows: Rows, levels: Sequence[float], tail: float) -> Rows:
@@ -35,8 +36,11 @@ def bounds_by_side(levels: Sequence[float]) -> dict[Side, list[float]]:
 
 
 class CorrectedQuantiles:
-    def __init__(self, fitted: Fitted, wanted: Sequence[float]) -> None:
-        threshold = fitted.threshold
+    """Each is a bound on one side, which `load` makes ready as it would any threshold of the kind."""
+
+    def __init__(
+        self, threshold: Calibration, wanted: Sequence[float], load: Callable[[Calibration], Predictor]
+    ) -> None:
         require(threshold.quantile_bounds, "a threshold made with --each has no corrected quantiles")
         levels = threshold.columns.quantile_levels
         # A level that went through float32 on its way into a column's name is still that level.
@@ -51,15 +55,15 @@ class CorrectedQuantiles:
             bounds = threshold.changed(
                 side=side, thresholds=[one for one in threshold.quantile_bounds if one.side == side]
             )
-            self._by_side[side] = type(fitted)(bounds, type(fitted.task)(bounds, fitted.task.method))
+            self._by_side[side] = load(bounds)
 
     def __call__(self, rows: Rows) -> list[Array]:
         ends = {}
-        for side, fitted in self._by_side.items():
+        for side, bound in self._by_side.items():
             # Its cells are numbered as its own entries are.
-            for alpha, intervals in zip(fitted.alphas, fitted.predict(fitted.cells.placed(replace(rows))), strict=True):
+            for alpha, intervals in zip(bound.alphas, bound.predict(bound.cells.placed(replace(rows))), strict=True):
                 # Empty only where the bound lies beyond --min or --max.
-                edge = fitted.threshold.max if side == "lower" else fitted.threshold.min
+                edge = bound.threshold.max if side == "lower" else bound.threshold.min
                 ends[side, alpha] = np.where(intervals.empty, edge or 0.0, getattr(intervals, side))
         # Lowering a low quantile keeps its promise, and keeps the two halves in order.
         median = max((key for key in ends if key[0] == "upper"), default=None)

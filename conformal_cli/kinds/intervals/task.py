@@ -6,7 +6,7 @@ import numpy as np
 
 from conformal_cli.core import Array, Side
 from conformal_cli.core.calibrators import Scores
-from conformal_cli.core.conformal import LevelLimits
+from conformal_cli.core.conformal import LevelLimits, Levels
 from conformal_cli.core.draws import Purpose
 from conformal_cli.core.limits import Limits
 from conformal_cli.core.rows import Rows, summary
@@ -57,9 +57,6 @@ class IntervalTask(Task[Intervals, IntervalMethod]):
     def score_name(self, alpha: float, side: Side | None) -> str | None:
         return f"{side or 'both'} at {self.tail(alpha):.10g}" if self.by_level else side
 
-    def nested(self, regions: list[Intervals]) -> list[Intervals]:
-        return list(accumulate(regions, Intervals.with_all_of)) if self.by_level else regions
-
     def quantile_tasks(self) -> list[tuple["IntervalTask", list[float]]]:
         # Each level of --each takes many linear programs.
         levels = () if self.recipe.each else self.recipe.columns.quantile_levels
@@ -82,6 +79,10 @@ class IntervalTask(Task[Intervals, IntervalMethod]):
         assert rows.label is not None
         band = self.band(rows)
         return {side: band.scores(rows.label, side) for side in self.sides}
+
+    def regions(self, rows: Rows, levels: Levels) -> list[Intervals]:
+        regions = [self.region(self.at_level(rows, alpha), limits) for alpha, limits in levels.items()]
+        return list(accumulate(regions, Intervals.with_all_of)) if self.by_level else regions
 
     def region(self, rows: Rows, limits: LevelLimits) -> Intervals:
         if None in limits:

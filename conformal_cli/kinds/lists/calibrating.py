@@ -13,7 +13,7 @@ from conformal_cli.core.ranks import exact
 from conformal_cli.core.rows import Rows
 from conformal_cli.errors import DataError
 from conformal_cli.io.scan import Run
-from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.kinds.fitted import SplitPredictor
 from conformal_cli.kinds.lists.task import LIST_METHODS, ListTask
 from conformal_cli.kinds.plan import Comparable, Plan
 from conformal_cli.kinds.promise import WHOLE_LIST, units_of
@@ -31,6 +31,7 @@ from conformal_cli.kinds.sets.calibrating import (
     set_candidates,
 )
 from conformal_cli.kinds.sets.routing import covered_rows
+from conformal_cli.kinds.sets.task import SetTask, load_sets
 from conformal_cli.kinds.steps.choosing import tune
 from conformal_cli.kinds.steps.fitting import Fit, split_conformal
 from conformal_cli.kinds.steps.review import OutOfReach, require_enough_rows
@@ -55,7 +56,7 @@ def calibrate_lists(plan: Plan, options: CalibrateOptions, run: Run) -> Calibrat
         longer = "Check that --label spells the classes as the lists do, or export longer lists"
     OutOfReach(f"the truth is not listed in {{count}} {units} ({{share}})", longer, from_lists=True).review(fit, run)
     require_enough_rows(fit, units, f"Those rows get {WHOLE_LIST}", run)
-    fitted = Fitted(fit.threshold, task)
+    fitted = load_sets(fit.threshold, task)
     return finish_sets(tuned, fit, fitted, int(covered_rows(fit, fitted).sum()), options, run)
 
 
@@ -106,10 +107,10 @@ class ListComparison:
     def learn(self, recipe: Recipe, tuning: Rows) -> Recipe:
         return recipe
 
-    def fit(self, recipe: Recipe, rows: Rows, alphas: Sequence[float], tuning: Rows) -> Fitted:
+    def fit(self, recipe: Recipe, rows: Rows, alphas: Sequence[float], tuning: Rows) -> SplitPredictor[SetTask]:
         task = _list_task(recipe)
         scored = with_scores(recipe, rows, task.scores(rows, Purpose.CALIBRATION))
-        return Fitted(_fit_lists(task, scored, alphas, tuning).threshold, task)
+        return load_sets(_fit_lists(task, scored, alphas, tuning).threshold, task)
 
     def costs(self, recipe: Recipe, region: Sets, rows: Rows, alpha: float) -> Array:
         return region.sizes

@@ -16,6 +16,7 @@ from conformal_cli.kinds.plan import Comparable, Plan
 from conformal_cli.kinds.promise import WHOLE_LIST
 from conformal_cli.kinds.sample import Sample
 from conformal_cli.kinds.sets.promise import EACH_CLASS
+from conformal_cli.kinds.sets.task import load_sets
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration
 
@@ -43,6 +44,7 @@ LISTS = Kind(
     locate=locate_lists,
     check_file=check_lists,
     reader=ListReader.of,
+    load=load_sets,
     outputs=ListOutputs,
     calibrate=_calibrate,
     guarantee=lists_guarantee,

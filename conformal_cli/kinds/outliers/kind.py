@@ -6,7 +6,7 @@ from conformal_cli.kinds.method import TUNING
 from conformal_cli.kinds.outliers.finding import check_outliers, find_outliers, locate_anomaly_labels, locate_outliers
 from conformal_cli.kinds.outliers.measure import OutlierMeasure, written_flags
 from conformal_cli.kinds.outliers.options import outlier_options
-from conformal_cli.kinds.outliers.outputs import OutlierOutputs
+from conformal_cli.kinds.outliers.outputs import outlier_first_pass, outlier_outputs
 from conformal_cli.kinds.outliers.promise import outliers_guarantee, outliers_summary
 from conformal_cli.kinds.outliers.reader import ScoreReader
 from conformal_cli.kinds.outliers.spec import AnomalyScores
@@ -34,7 +34,8 @@ OUTLIERS = Kind(
     locate_labels=locate_anomaly_labels,
     check_file=check_outliers,
     reader=ScoreReader.of,
-    outputs=OutlierOutputs,
+    first_pass=outlier_first_pass,
+    outputs=outlier_outputs,
     calibrate=_calibrate,
     guarantee=outliers_guarantee,
     unseen_effect=lambda threshold: "nothing kept or flagged",

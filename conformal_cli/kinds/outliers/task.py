@@ -2,7 +2,7 @@
 
 from conformal_cli.core import Array
 from conformal_cli.core.calibrators import Scores
-from conformal_cli.core.conformal import LevelLimits
+from conformal_cli.core.conformal import Levels
 from conformal_cli.core.draws import Purpose
 from conformal_cli.core.rows import Rows
 from conformal_cli.core.ties import with_tie_slack
@@ -44,5 +44,6 @@ class OutlierTask(Task[Array, Method]):
     def scores(self, rows: Rows, stage: Purpose) -> Scores:
         return {None: self.oddness(rows)}
 
-    def region(self, rows: Rows, limits: LevelLimits) -> Array:
-        return self.least_oddness(rows) > limits[None].loosest[cells_of_rows(rows)]
+    def regions(self, rows: Rows, levels: Levels) -> list[Array]:
+        oddness, cells = self.least_oddness(rows), cells_of_rows(rows)
+        return [oddness > limits[None].loosest[cells] for limits in levels.values()]

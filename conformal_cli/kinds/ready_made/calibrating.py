@@ -1,11 +1,12 @@
 """Calibrating scores whose method is not known."""
 
 from functools import partial
+from typing import Any
 
 from conformal_cli.core.draws import Purpose
 from conformal_cli.core.rows import Rows
 from conformal_cli.io.scan import Run
-from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.kinds.fitted import SplitPredictor
 from conformal_cli.kinds.plan import Plan
 from conformal_cli.kinds.ready_made.task import UndecidedTask
 from conformal_cli.kinds.scored import Scored
@@ -26,7 +27,7 @@ def calibrate_ready_made(plan: Plan, options: CalibrateOptions, run: Run) -> Cal
     fit = split_conformal(task.recipe, scored, task.sides, calibrator, options.alpha, tuned.rows).with_windows()
     if options.keep_scores:
         fit = fit.with_stored_scores()
-    covered = review_sets(fit, Fitted(fit.threshold, task), run)
+    covered = review_sets(fit, SplitPredictor[Any](fit.threshold, task), run)
     scores = scored.scores[None]
     threshold = with_covered(finish(tuned, fit, scores, run), tuned, covered)
     return threshold.changed(score_range=(float(scores.min()), float(scores.max())))

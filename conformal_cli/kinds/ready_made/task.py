@@ -1,7 +1,7 @@
 """Scores as they are given."""
 
 from conformal_cli.core.calibrators import Scores
-from conformal_cli.core.conformal import LevelLimits
+from conformal_cli.core.conformal import Levels
 from conformal_cli.core.draws import Purpose
 from conformal_cli.core.rows import Rows
 from conformal_cli.kinds.method import Method
@@ -13,5 +13,5 @@ class UndecidedTask(Task[None, Method]):
     def scores(self, rows: Rows, stage: Purpose) -> Scores:
         return {None: rows.numbers[SCORE.name]}
 
-    def region(self, rows: Rows, limits: LevelLimits) -> None:
+    def regions(self, rows: Rows, levels: Levels) -> list[None]:
         raise NotImplementedError("a file of the model's output must first decide between sets and intervals")

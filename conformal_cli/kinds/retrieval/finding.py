@@ -3,10 +3,9 @@
 from conformal_cli.columns.finder import Finder
 from conformal_cli.errors import quoted
 from conformal_cli.kinds.finding import Discovery, check_class_scores
-from conformal_cli.kinds.retrieval.methods import AUTO_SCORE, HIT_METHODS, SCORE
+from conformal_cli.kinds.retrieval.methods import AUTO_SCORE, HIT_METHODS, SCORE, merit_of
 from conformal_cli.kinds.risk.finding import find_items, locate_items
 from conformal_cli.kinds.risk.spec import Items
-from conformal_cli.kinds.table import task_of
 from conformal_cli.layout import Layout
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration
@@ -18,7 +17,7 @@ def find_hits(finder: Finder, shared: Layout, options: CalibrateOptions) -> Disc
 
 
 def locate_hits(finder: Finder, threshold: Calibration, layout: Items) -> Items:
-    if task_of(threshold).needs_first_pass and layout.example is None:
+    if merit_of(threshold) is not None and layout.example is None:
         raise finder.error(
             f"each item is judged beside the others of its {quoted(threshold.columns.example)}, and that column is "
             "missing. Add it under that name"

@@ -8,11 +8,12 @@ from conformal_cli.kinds.retrieval.finding import check_hits, find_hits, locate_
 from conformal_cli.kinds.retrieval.measure import HitMeasure
 from conformal_cli.kinds.retrieval.methods import HIT_METHODS
 from conformal_cli.kinds.retrieval.options import hit_options
-from conformal_cli.kinds.retrieval.outputs import HitOutputs
+from conformal_cli.kinds.retrieval.outputs import hit_first_pass
 from conformal_cli.kinds.retrieval.promise import EACH_EXAMPLE, retrieval_guarantee
 from conformal_cli.kinds.retrieval.task import HitTask
 from conformal_cli.kinds.risk.finding import locate_marks
 from conformal_cli.kinds.risk.measure import written_items
+from conformal_cli.kinds.risk.outputs import RiskOutputs
 from conformal_cli.kinds.risk.reader import ItemReader
 from conformal_cli.kinds.risk.spec import Items
 from conformal_cli.options import CalibrateOptions
@@ -37,7 +38,8 @@ RETRIEVAL = Kind(
     locate_labels=locate_marks,
     check_file=check_hits,
     reader=ItemReader.of,
-    outputs=HitOutputs,
+    first_pass=hit_first_pass,
+    outputs=RiskOutputs,
     calibrate=_calibrate,
     guarantee=retrieval_guarantee,
     unseen_effect=lambda threshold: WHOLE_LIST,

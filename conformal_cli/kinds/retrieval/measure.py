@@ -1,14 +1,13 @@
 """The figures of retrieval. An example is covered if a positive item is kept, so one with none is a miss."""
 
-from collections.abc import Callable
 from typing import Any
 
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.ids import Keys
 from conformal_cli.core import Array, Side
-from conformal_cli.core.rows import ItemRows, Rows
+from conformal_cli.core.rows import ItemRows
 from conformal_cli.io.formats.pieces import Request
-from conformal_cli.io.scan import Run, fold
+from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.figures import Figures, ratio
 from conformal_cli.kinds.gate import gate
@@ -23,7 +22,6 @@ from conformal_cli.kinds.measure import (
     coverage_figures,
     coverage_tests,
 )
-from conformal_cli.kinds.retrieval.task import HitTask
 from conformal_cli.kinds.risk.measure import RiskMeasure, kept_figures
 from conformal_cli.kinds.risk.reader import ItemReader
 from conformal_cli.kinds.sums import Sums
@@ -36,17 +34,6 @@ class HitMeasure:
 
     def request(self) -> Request:
         return self._items.request()
-
-    def take_first_pass(self, source: Source, run: Run) -> None:
-        reader, fitted = self.measured.reader, self.measured.fitted
-        if self.measured.written or fitted is None:
-            return
-
-        def first_pass(work: Callable[[Rows], Any], merge: Callable[[Any, Any], Any]) -> Any:
-            return fold(source, reader.request(), lambda chunk: work(reader.read(chunk)), merge, run)
-
-        assert isinstance(fitted.task, HitTask)
-        fitted.task.take_first_pass(first_pass, fitted.tables)
 
     def add(self, chunk: Chunk, rows: ItemRows, slices: Slices) -> Keyed[Totals, Keys]:
         return self._items.add(chunk, rows, slices)

@@ -14,6 +14,7 @@ from conformal_cli.kinds.method import Param, by_name
 from conformal_cli.kinds.retrieval.leaders import Leaders
 from conformal_cli.kinds.risk.cuts import Items
 from conformal_cli.kinds.risk.methods import RiskMethod, at_least_the_cut
+from conformal_cli.schema.calibration import Recipe
 
 AUTO_SCORE = "auto"
 
@@ -85,3 +86,8 @@ HIT_METHODS = by_name(
         needs_example=True,
     )
 )
+
+
+def merit_of(recipe: Recipe) -> Merit | None:
+    """None where an item's own score is its merit, whatever else its example holds."""
+    return MERITS.get(str(recipe.params[SCORE.name]))

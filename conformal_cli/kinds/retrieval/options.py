@@ -1,15 +1,14 @@
 """What retrieval takes."""
 
 from conformal_cli.kinds.accepted import NO_TABLE_FOR_EACH, OWN_CANDIDATES, Accepted, output_columns, taking
-from conformal_cli.kinds.retrieval.methods import MERITS, SCORE
+from conformal_cli.kinds.retrieval.methods import merit_of
 from conformal_cli.schema.calibration import Recipe
 
 
 def hit_options(recipe: Recipe) -> Accepted:
-    rated_within_examples = MERITS.get(str(recipe.params[SCORE.name])) is not None
     return (
         taking("--delta")
         | output_columns(recipe)
         | NO_TABLE_FOR_EACH
-        | {"sets()": OWN_CANDIDATES if rated_within_examples else None}
+        | {"sets()": OWN_CANDIDATES if merit_of(recipe) else None}
     )

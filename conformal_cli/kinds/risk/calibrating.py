@@ -14,7 +14,7 @@ from conformal_cli.core.rows import Rows
 from conformal_cli.errors import DataError, abridged, counted, listed
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.cells import Cells, describe
-from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.kinds.fitted import SplitPredictor
 from conformal_cli.kinds.plan import Plan
 from conformal_cli.kinds.risk.cuts import example_keys, item_arrays
 from conformal_cli.kinds.risk.left_out import LEFT_OUT, warn_of_left_out
@@ -163,7 +163,7 @@ def _warn_of_left_out(fit: Fit, task: RiskTask, has_truth_file: bool, run: Run) 
     else:
         cells = None if fit.scored.groups is None else fit.row_cells
         rows = Rows(fit.scored.count, probs=arrays["probs"], first_cells=cells)
-        counts = Fitted(fit.threshold, task).region(rows, fit.threshold.alphas[-1]).any(axis=0)
+        counts = SplitPredictor(fit.threshold, task).region(rows, fit.threshold.alphas[-1]).any(axis=0)
     keys = example_keys(arrays)
     examples = len(numbered(keys)[1])
     included = len(numbered(keys[counts])[1])

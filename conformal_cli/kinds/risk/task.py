@@ -2,7 +2,7 @@
 
 from conformal_cli.core import Array
 from conformal_cli.core.calibrators import Scores
-from conformal_cli.core.conformal import LevelLimits
+from conformal_cli.core.conformal import Levels
 from conformal_cli.core.draws import Purpose
 from conformal_cli.core.rows import Rows
 from conformal_cli.core.ties import with_tie_slack
@@ -40,9 +40,9 @@ class RiskTask(Task[Array, RiskMethod]):
     def scores(self, rows: Rows, stage: Purpose) -> Scores:
         return item_arrays(rows)
 
-    def region(self, rows: Rows, limits: LevelLimits) -> Array:
+    def regions(self, rows: Rows, levels: Levels) -> list[Array]:
         assert rows.probs is not None
-        return self.method.keeps(rows.probs, limits[None], cells_of_rows(rows))
+        return [self.method.keeps(rows.probs, limits[None], cells_of_rows(rows)) for limits in levels.values()]
 
     def as_marks(self, region: Array) -> Array:
         return region

@@ -16,7 +16,7 @@ from conformal_cli.core.ranks import exact, rows_needed
 from conformal_cli.core.rows import Rows
 from conformal_cli.errors import abridged, quoted
 from conformal_cli.io.scan import Run
-from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.kinds.fitted import SplitPredictor
 from conformal_cli.kinds.plan import Plan
 from conformal_cli.kinds.promise import units_of
 from conformal_cli.kinds.sample import Candidate, Sample
@@ -25,7 +25,7 @@ from conformal_cli.kinds.sets.learning import cluster_classes, fit_temperature
 from conformal_cli.kinds.sets.methods import SET_METHODS, SetMethod, for_pooled_classes
 from conformal_cli.kinds.sets.promise import never_covered
 from conformal_cli.kinds.sets.routing import covered_rows, learn_auto_lane
-from conformal_cli.kinds.sets.task import CLUSTERS, TEMPERATURE, SetTask
+from conformal_cli.kinds.sets.task import CLUSTERS, TEMPERATURE, SetTask, load_sets
 from conformal_cli.kinds.steps.choosing import tune
 from conformal_cli.kinds.steps.fitting import Fit, by_rank, finish, split_conformal
 from conformal_cli.kinds.steps.review import OutOfReach, require_enough_rows
@@ -49,7 +49,7 @@ def calibrate_sets(plan: Plan, options: CalibrateOptions, run: Run) -> Calibrati
         scored = score_again(tuned, partial(score_sets, set_task(tuned.recipe), options), scored, run)
     task = set_task(tuned.recipe)
     fit = fit_sets(task, scored, options.alpha, tuned.rows, options.keep_scores).with_windows()
-    fitted = Fitted(fit.threshold, task)
+    fitted = load_sets(fit.threshold, task)
     covered = review_sets(fit, fitted, run)
     return finish_sets(tuned, fit, fitted, covered, options, run)
 
@@ -95,10 +95,10 @@ class SetComparison:
         clusters = cluster_classes(scores, tuning.label, len(recipe.classes or ()), fewest_rows, wanted)
         return recipe.changed(clusters=clusters.tolist())
 
-    def fit(self, recipe: Recipe, rows: Rows, alphas: Sequence[float], tuning: Rows) -> Fitted:
+    def fit(self, recipe: Recipe, rows: Rows, alphas: Sequence[float], tuning: Rows) -> SplitPredictor[SetTask]:
         task = set_task(recipe)
         scored = scored_classes(recipe, rows, task.scores(rows, Purpose.CALIBRATION))
-        return Fitted(fit_sets(task, scored, alphas, tuning).threshold, task)
+        return load_sets(fit_sets(task, scored, alphas, tuning).threshold, task)
 
     def costs(self, recipe: Recipe, region: Sets, rows: Rows, alpha: float) -> Array:
         return region.sizes
@@ -181,7 +181,7 @@ def in_stored_form(task: SetTask, fit: Fit) -> Fit:
 
 
 def finish_sets(
-    tuned: Tuned, fit: Fit, fitted: Fitted, covered: int, options: CalibrateOptions, run: Run
+    tuned: Tuned, fit: Fit, fitted: SplitPredictor[SetTask], covered: int, options: CalibrateOptions, run: Run
 ) -> Calibration:
     threshold = with_covered(finish(tuned, fit, fitted.task.watched(fit.scored.scores), run), tuned, covered)
     if options.max_auto_error is not None and tuned.rows is not None:
@@ -201,7 +201,7 @@ def with_covered(threshold: Calibration, tuned: Tuned, covered: int) -> Calibrat
 # Review
 
 
-def review_sets(fit: Fit, fitted: Fitted, run: Run) -> int:
+def review_sets(fit: Fit, fitted: SplitPredictor[SetTask], run: Run) -> int:
     """Refuse sets that are of no use, and warn of surprises. Returns how many rows the loosest level covers."""
     threshold, scored = fit.threshold, fit.scored
     _review_unknown_labels(fit, run)
@@ -226,7 +226,7 @@ def _review_unknown_labels(fit: Fit, run: Run) -> None:
     run.warn(problem)
 
 
-def _warn_of_full_sets(fitted: Fitted, preview: Rows, run: Run) -> None:
+def _warn_of_full_sets(fitted: SplitPredictor[SetTask], preview: Rows, run: Run) -> None:
     for alpha, sets in zip(fitted.alphas, fitted.predict(fitted.cells.placed(preview)), strict=True):
         if (sets.sizes == len(fitted.threshold.classes or ())).all():
             run.warn(

@@ -16,7 +16,7 @@ from conformal_cli.kinds.sets.options import set_options
 from conformal_cli.kinds.sets.outputs import SetOutputs
 from conformal_cli.kinds.sets.promise import EACH_CLASS, sets_guarantee
 from conformal_cli.kinds.sets.reader import ClassReader
-from conformal_cli.kinds.sets.task import CLUSTERS, TEMPERATURE, SetTask
+from conformal_cli.kinds.sets.task import CLUSTERS, TEMPERATURE, SetTask, load_sets
 from conformal_cli.layout import ClassScores
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration
@@ -56,6 +56,7 @@ SETS = Kind(
     locate=locate_class_scores,
     check_file=check_class_scores,
     reader=ClassReader.of,
+    load=load_sets,
     outputs=SetOutputs,
     calibrate=_calibrate,
     guarantee=sets_guarantee,

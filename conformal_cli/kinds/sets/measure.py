@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.figures import Figures, ratio, share
-from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.kinds.fitted import Predictor, SplitPredictor
 from conformal_cli.kinds.level_columns import AUTO, REVIEW, labels_held, route_columns
 from conformal_cli.kinds.measure import (
     Check,
@@ -44,7 +44,7 @@ from conformal_cli.kinds.sets.probability_figures import (
 from conformal_cli.kinds.sets.promise import never_covered
 from conformal_cli.kinds.sets.reader import ClassReader
 from conformal_cli.kinds.sets.routing import Router, routed_verdict
-from conformal_cli.kinds.sets.task import TEMPERATURE
+from conformal_cli.kinds.sets.task import TEMPERATURE, SetTask
 from conformal_cli.kinds.sums import Outcome, Sums, by_number, whole
 from conformal_cli.values.arrays import blank, texts
 from conformal_cli.values.keys import Categories, keys_of, loose
@@ -113,9 +113,9 @@ class SetMeasure:
         totals = Totals()
         written = self.read(chunk)
         predicted = []
-        if not written and (fitted := self.measured.fitted) is not None:
+        if not written and (fitted := cast("SplitPredictor[SetTask] | None", self.measured.fitted)) is not None:
             prepared = fitted.task.prepared(rows)
-            predicted = fitted.predict_prepared(rows, prepared)
+            predicted = [fitted.task.region(prepared, fitted.limits(rows, alpha)) for alpha in fitted.alphas]
             if truth.codes is not None and truth.listed is None and not chunk.faulty:
                 labelled, groups = truth.labelled, slices.get("groups")
                 for which, probs in ((RAW, rows.probs), (CALIBRATED, _calibrated(fitted, prepared))):
@@ -188,7 +188,7 @@ class SetMeasure:
         return routed_verdict(check.fitted.threshold, tests, by_class, has_routes, check.false_alarm_rate, check.name)
 
 
-def _calibrated(fitted: Fitted, prepared: Rows) -> Array | None:
+def _calibrated(fitted: Predictor, prepared: Rows) -> Array | None:
     """The calibrated probabilities, if the threshold has any."""
     if isinstance(fitted, Recalibrates):
         return fitted.calibrated(prepared)

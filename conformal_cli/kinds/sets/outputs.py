@@ -1,95 +1,103 @@
 """The columns that `predict` adds for sets."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import pyarrow as pa
 
 from conformal_cli.core import Array
 from conformal_cli.core.calibrators import WEIGHTS
 from conformal_cli.core.membership import Sets
-from conformal_cli.core.rows import Rows
-from conformal_cli.kinds.fitted import Fitted, cells_of_rows
-from conformal_cli.kinds.level_columns import AUTO, DECISION, P_VALUE, REVIEW, ROUTE, set_columns
-from conformal_cli.kinds.outputs import Column, OutputColumns
+from conformal_cli.core.rows import ClassRows, Rows
+from conformal_cli.io.scan import Run
+from conformal_cli.kinds.empties import EmptyResults
+from conformal_cli.kinds.fitted import Predictor, SplitPredictor, cells_of_rows
+from conformal_cli.kinds.level_columns import AUTO, DECISION, P_VALUE, REVIEW, ROUTE, set_columns, suffixes_for
+from conformal_cli.kinds.outputs import Column, Job
 from conformal_cli.kinds.sets.candidates import BLOCK_ROWS
 from conformal_cli.kinds.sets.routing import Router
 from conformal_cli.kinds.sets.task import SetTask
 from conformal_cli.options import PredictOptions, require
+from conformal_cli.schema.calibration import Calibration
 from conformal_cli.values.arrays import coded, texts, to_arrow
 
 CALIBRATED = "calibrated"
 
 
-class SetOutputs(OutputColumns):
-    results_name = "sets"
+class SetOutputs:
+    def __init__(self, predictor: SplitPredictor[SetTask], job: Job) -> None:
+        threshold, options = predictor.threshold, job.options
+        require(not options.p_values or threshold.scores, "--p-values needs a threshold made with --keep-scores")
+        self._predictor, self._options = predictor, options
+        self._suffixes = suffixes_for(predictor.alphas)
+        self._classes = texts(threshold.classes or [])
+        self._router = router_for(predictor, options)
+        self._empties = EmptyResults(predictor, options, "sets")
 
-    def __init__(self, fitted: Fitted, options: PredictOptions) -> None:
-        super().__init__(fitted, options)
-        require(not options.p_values or self.threshold.scores, "--p-values needs a threshold made with --keep-scores")
-        self._classes = texts(self.threshold.classes or [])
-        self._router = Router(fitted) if options.route or self.threshold.auto_lane else None
-
-    def columns(self, rows: Rows, regions: Sequence[Sets]) -> Iterator[Column]:
-        for suffix, sets in zip(self.suffixes, regions, strict=True):
-            yield from self._set_columns(rows, sets, suffix)
+    def columns(self, rows: ClassRows, regions: Sequence[Sets], tally: Counter[str]) -> Iterator[Column]:
+        predictor, options = self._predictor, self._options
+        self._empties.count(rows, (sets.sizes == 0 for sets in regions), tally)
+        for suffix, sets in zip(self._suffixes, regions, strict=True):
+            yield from set_columns(sets.filled(rows.probs) if options.non_empty else sets, self._classes, suffix)
         if self._router is not None:
             auto, decisions = self._router.routes(rows, *regions)
-            yield ROUTE, coded(auto.view(np.int8), texts([REVIEW, AUTO]))
-            yield DECISION, self._decisions(rows, decisions)
-        if self.options.p_values:
-            yield from self._p_value_columns(rows)
-        if self.options.probabilities:
-            yield from self.probability_columns(rows)
+            yield route_column(auto)
+            yield DECISION, coded(decisions, self._classes)
+        if options.p_values:
+            yield from _p_value_columns(predictor, rows)
+        if options.probabilities:
+            yield from probability_columns(predictor.threshold, predictor.task.prepared(rows).probs)
 
-    def probability_columns(self, rows: Rows) -> Iterator[Column]:
-        probs = self.fitted.task.prepared(rows).probs
-        assert probs is not None
-        return self.by_class(probs)
+    def warn(self, tally: Counter[str], run: Run) -> None:
+        self._empties.warn(tally, run)
 
-    def by_class(self, probs: Array) -> Iterator[Column]:
-        for name, values in zip(self.threshold.classes or [], probs, strict=True):
-            yield f"{CALIBRATED}_{name}", to_arrow(np.ascontiguousarray(values, np.float64))
+    def ease(self, rows: ClassRows, strictest: Sets) -> Array:
+        return ease_of_sets(rows, strictest)
 
-    def _set_columns(self, rows: Rows, sets: Sets, suffix: str) -> Iterator[Column]:
-        assert rows.probs is not None
-        return set_columns(sets.filled(rows.probs) if self.options.non_empty else sets, self._classes, suffix)
 
-    def _decisions(self, rows: Rows, decisions: Array) -> pa.Array:
-        return coded(decisions, self._classes)
+def router_for(predictor: Predictor, options: PredictOptions) -> Router | None:
+    return Router(predictor) if options.route or predictor.threshold.auto_lane else None
 
-    def _p_value_columns(self, rows: Rows) -> Iterator[Column]:
-        best = np.zeros(rows.count)
-        second = np.zeros(rows.count)
-        for name, p_values in zip(self.threshold.classes or [], self._p_values(rows), strict=True):
-            second = np.maximum(second, np.minimum(best, p_values))
-            best = np.maximum(best, p_values)
-            yield f"{P_VALUE}_{name}", to_arrow(p_values)
-        yield "confidence", to_arrow(1 - second)
-        yield "credibility", to_arrow(best)
 
-    def _p_values(self, rows: Rows) -> Array:
-        """Of shape (classes, rows)."""
-        task = self.fitted.task
-        assert isinstance(task, SetTask)
-        scores = task.every_score(rows)
-        cells = cells_of_rows(rows)
-        if (slots := self.fitted.cells.slots) is not None:
-            cells = cells + slots[:, None]
-        cells = np.broadcast_to(cells, scores.shape)
-        p_values = np.empty(scores.shape)
-        # A few classes at a time, which keeps to the cache and, under --per-class, to one cell.
-        step = max(BLOCK_ROWS // max(rows.count, 1), 1)
-        for start in range(0, len(scores), step):
-            some = slice(start, start + step)
-            lowered = task.as_compared(scores[some])
-            p_values[some] = self.fitted.scores(None).p_values(cells[some], lowered, rows.numbers.get(WEIGHTS, 1.0))
-        return p_values
+def route_column(auto: Array) -> Column:
+    return ROUTE, coded(auto.view(np.int8), texts([REVIEW, AUTO]))
 
-    def ease(self, rows: Rows, strictest: Sets) -> Array:
-        """Lowest for empty sets, then for the largest; among equal sizes, for the least confident row."""
-        by_size = np.where(strictest.sizes == 0, -1e6, -strictest.sizes)
-        return by_size + rows.output.astype(np.float32) / 2
 
-    def empties(self, regions: Sequence[Sets]) -> list[Array]:
-        return [sets.sizes == 0 for sets in regions]
+def probability_columns(threshold: Calibration, probs: Array) -> Iterator[Column]:
+    for name, values in zip(threshold.classes or [], probs, strict=True):
+        yield f"{CALIBRATED}_{name}", to_arrow(np.ascontiguousarray(values, np.float64))
+
+
+def ease_of_sets(rows: Rows, strictest: Sets) -> Array:
+    """Lowest for empty sets, then for the largest; among equal sizes, for the least confident row."""
+    by_size = np.where(strictest.sizes == 0, -1e6, -strictest.sizes)
+    return by_size + rows.output.astype(np.float32) / 2
+
+
+def _p_value_columns(predictor: SplitPredictor[SetTask], rows: ClassRows) -> Iterator[Column]:
+    best = np.zeros(rows.count)
+    second = np.zeros(rows.count)
+    for name, p_values in zip(predictor.threshold.classes or [], _p_values(predictor, rows), strict=True):
+        second = np.maximum(second, np.minimum(best, p_values))
+        best = np.maximum(best, p_values)
+        yield f"{P_VALUE}_{name}", to_arrow(p_values)
+    yield "confidence", to_arrow(1 - second)
+    yield "credibility", to_arrow(best)
+
+
+def _p_values(predictor: SplitPredictor[SetTask], rows: ClassRows) -> Array:
+    """Of shape (classes, rows)."""
+    task = predictor.task
+    scores = task.every_score(rows)
+    cells = cells_of_rows(rows)
+    if (slots := predictor.cells.slots) is not None:
+        cells = cells + slots[:, None]
+    cells = np.broadcast_to(cells, scores.shape)
+    p_values = np.empty(scores.shape)
+    # A few classes at a time, which keeps to the cache and, under --per-class, to one cell.
+    step = max(BLOCK_ROWS // max(rows.count, 1), 1)
+    for start in range(0, len(scores), step):
+        some = slice(start, start + step)
+        lowered = task.as_compared(scores[some])
+        p_values[some] = predictor.scores(None).p_values(cells[some], lowered, rows.numbers.get(WEIGHTS, 1.0))
+    return p_values

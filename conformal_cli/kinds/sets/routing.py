@@ -13,9 +13,10 @@ from conformal_cli.core.ranks import rows_of_cells
 from conformal_cli.core.rows import Rows
 from conformal_cli.core.ties import below_ties
 from conformal_cli.errors import DataError, abridged, quoted
-from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.kinds.fitted import Predictor, SplitPredictor, highest_covered
 from conformal_cli.kinds.gate import Test, gate
 from conformal_cli.kinds.level_columns import AUTO, REVIEW
+from conformal_cli.kinds.sets.task import SetTask
 from conformal_cli.kinds.sums import Sums
 from conformal_cli.schema.calibration import AutoLane, Calibration
 from conformal_cli.values.keys import keys_of
@@ -31,7 +32,7 @@ _ON_ALL_ROWS = "Report on both of its files together, or on the raw scores"
 _UNSURPRISING = 0.01
 
 
-def learn_auto_lane(fit: "Fit", fitted: Fitted, tuning: Rows, error: float) -> AutoLane:
+def learn_auto_lane(fit: "Fit", fitted: SplitPredictor[SetTask], tuning: Rows, error: float) -> AutoLane:
     """The tuning rows propose cuts, and the calibration rows test them."""
     threshold = fit.threshold
     extras = fit.scored.extras
@@ -60,9 +61,9 @@ def learn_auto_lane(fit: "Fit", fitted: Fitted, tuning: Rows, error: float) -> A
     )
 
 
-def covered_rows(fit: "Fit", fitted: Fitted, surely: bool = False) -> Array:
+def covered_rows(fit: "Fit", fitted: SplitPredictor[SetTask], surely: bool = False) -> Array:
     """The calibration rows that the loosest level covers. `surely` leaves out those whose tie a random draw decides."""
-    table = fitted.highest_covered(fitted.alphas[0], None)
+    table = highest_covered(fitted.task.with_slack(fitted.tables[fitted.alphas[0]][None]))
     if surely and fit.threshold.breaks_ties:
         table = below_ties(table, fitted.task.slack_unit)
     limits = table[0] if fitted.cells.known == 1 and fitted.cells.owners is None else table[fit.row_cells]
@@ -86,7 +87,9 @@ def _certified(trials: Trials, error: float, delta: float, name: str, within: st
     )
 
 
-def _cuts_by_class(fit: "Fit", fitted: Fitted, tuning: Rows, error: float, delta: float) -> tuple[Array, Array]:
+def _cuts_by_class(
+    fit: "Fit", fitted: SplitPredictor[SetTask], tuning: Rows, error: float, delta: float
+) -> tuple[Array, Array]:
     """Each class's cut, and the calibration rows that count as passed.
 
     One cut would not do: a rare class is seldom given the probability at which the common one can be trusted.
@@ -152,7 +155,7 @@ def _passed_by_step(steps: Array, labels: Array, classes: int) -> Array:
 
 
 class Router:
-    def __init__(self, fitted: Fitted) -> None:
+    def __init__(self, fitted: Predictor) -> None:
         threshold = fitted.threshold
         self._learned = lane = threshold.auto_lane
         self._per_class = threshold.per_class

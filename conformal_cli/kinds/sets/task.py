@@ -6,12 +6,13 @@ from typing import Any
 
 from conformal_cli.core import Array
 from conformal_cli.core.calibrators import Scores
-from conformal_cli.core.conformal import LevelLimits
+from conformal_cli.core.conformal import LevelLimits, Levels
 from conformal_cli.core.draws import Purpose, uniform
 from conformal_cli.core.membership import Sets
 from conformal_cli.core.rows import Rows
 from conformal_cli.core.ties import subtraction_loss, with_tie_slack
 from conformal_cli.kinds.cells import class_slots
+from conformal_cli.kinds.fitted import SplitPredictor
 from conformal_cli.kinds.method import Param
 from conformal_cli.kinds.sets.learning import tempered
 from conformal_cli.kinds.sets.methods import SetMethod, Settings
@@ -19,7 +20,7 @@ from conformal_cli.kinds.sets.order import places_in_order
 from conformal_cli.kinds.sets.regions import Grid, all_scores, prediction_sets, true_scores
 from conformal_cli.kinds.task import Task
 from conformal_cli.roles import SCORE
-from conformal_cli.schema.calibration import Entry, Recipe
+from conformal_cli.schema.calibration import Calibration, Entry, Recipe
 
 TEMPERATURE = Param("temperature", 1.0, least=1e-3, words=("fit",))
 CLUSTERS = Param("clusters", 1, least=1)
@@ -46,6 +47,10 @@ class SetTask(Task[Sets, SetMethod]):
         if self._temperature == 1 or rows.probs is None:
             return rows
         return replace(rows, probs=tempered(rows.probs, float(self._temperature), self.recipe.columns.logits))
+
+    def regions(self, rows: Rows, levels: Levels) -> list[Sets]:
+        prepared = self.prepared(rows)
+        return [self.region(prepared, limits) for limits in levels.values()]
 
     def region(self, rows: Rows, limits: LevelLimits) -> Sets:
         assert rows.probs is not None
@@ -92,3 +97,7 @@ class SetTask(Task[Sets, SetMethod]):
     def watched(self, scores: Scores) -> Array:
         # Ready-made scores are 1 - p whether or not their method was named.
         return scores[None] + 1 if self.method.complement and self.ready_made else scores[None]
+
+
+def load_sets(threshold: Calibration, task: SetTask) -> SplitPredictor[SetTask]:
+    return SplitPredictor(threshold, task, [task.limit(entry) for entry in threshold.thresholds])

@@ -8,7 +8,7 @@ import numpy as np
 
 from conformal_cli.core import Array, Side
 from conformal_cli.core.calibrators import Scores
-from conformal_cli.core.conformal import LevelLimits
+from conformal_cli.core.conformal import LevelLimits, Levels
 from conformal_cli.core.draws import Purpose
 from conformal_cli.core.rows import Rows
 from conformal_cli.kinds.intervals.bands import Intervals
@@ -56,10 +56,13 @@ class TargetsTask(Task[Box, IntervalMethod]):
 
         return {self.recipe.side: reduce(np.maximum, scaled())}
 
-    def region(self, rows: Rows, limits: LevelLimits) -> Box:
+    def regions(self, rows: Rows, levels: Levels) -> list[Box]:
+        return [self._box(rows, limits) for limits in levels.values()]
+
+    def _box(self, rows: Rows, limits: LevelLimits) -> Box:
         joint = limits[self.recipe.side]
         return [
-            task.region(task.prepared(own), {side: scaling.limits(joint) for side, scaling in scalings.items()})
+            task.region(own, {side: scaling.limits(joint) for side, scaling in scalings.items()})
             for (task, own), scalings in zip(self.each_target(rows), self.scalings, strict=True)
         ]
 

@@ -6,12 +6,11 @@ from conformal_cli.core.ranks import rows_of_cells
 from conformal_cli.core.rows import Rows
 from conformal_cli.errors import DataError, listed
 from conformal_cli.io.scan import Run
-from conformal_cli.kinds.fitted import Fitted
 from conformal_cli.kinds.plan import Plan
 from conformal_cli.kinds.scored import Scored
 from conformal_cli.kinds.sets.calibrating import finish_sets, fit_sets, review_sets, score_sets, set_task
 from conformal_cli.kinds.sets.probability_figures import positive_place
-from conformal_cli.kinds.sets.task import SetTask
+from conformal_cli.kinds.sets.task import SetTask, load_sets
 from conformal_cli.kinds.steps.fitting import Fit
 from conformal_cli.kinds.steps.scoring import score_rows
 from conformal_cli.kinds.steps.tuning import set_aside, tuning_share
@@ -26,7 +25,7 @@ def calibrate_venn_abers(plan: Plan, options: CalibrateOptions, run: Run) -> Cal
     task = set_task(tuned.recipe)
     scored = score_rows(tuned, partial(_score_with_probability, task, options), options, run)
     fit = fit_sets(task, scored, options.alpha, tuned.rows, options.keep_scores)
-    fitted = Fitted(fit.threshold, task)
+    fitted = load_sets(fit.threshold, task)
     threshold = finish_sets(tuned, fit, fitted, review_sets(fit, fitted, run), options, run)
     return threshold.changed(probability_steps=_probability_steps(fit))
 

@@ -5,19 +5,19 @@ import numpy as np
 from conformal_cli.core import Array
 from conformal_cli.core.ranks import runs_by_value
 from conformal_cli.core.rows import Rows
-from conformal_cli.kinds.fitted import Fitted, cells_of_rows
+from conformal_cli.kinds.fitted import cells_of_rows
 from conformal_cli.kinds.sets.probability_figures import positive_place
-from conformal_cli.kinds.sets.task import SetTask
+from conformal_cli.kinds.sets.task import SetTask, load_sets
 from conformal_cli.kinds.venn_abers.isotonic import NOTHING_KNOWN, Steps
 from conformal_cli.kinds.venn_abers.task import positive_probability
 from conformal_cli.schema.calibration import Calibration, Cell
 
 
-class VennAbersFitted(Fitted):
-    task: SetTask
-
+class VennAbersPredictor:
     def __init__(self, threshold: Calibration, task: SetTask) -> None:
-        super().__init__(threshold, task)
+        self.sets = sets = load_sets(threshold, task)
+        self.threshold, self.alphas, self.cells, self.task = threshold, sets.alphas, sets.cells, task
+        self.predict, self.region, self.limits = sets.predict, sets.region, sets.limits
         # By the first cell of their group.
         self._steps: dict[int, Steps] = {}
         for stored in threshold.probability_steps:

@@ -10,7 +10,7 @@ from conformal_cli.kinds.sets.promise import EACH_CLASS
 from conformal_cli.kinds.sets.reader import ClassReader
 from conformal_cli.kinds.sets.task import SetTask
 from conformal_cli.kinds.venn_abers.finding import check_venn_abers, find_venn_abers
-from conformal_cli.kinds.venn_abers.fitted import VennAbersFitted
+from conformal_cli.kinds.venn_abers.fitted import VennAbersPredictor
 from conformal_cli.kinds.venn_abers.options import venn_abers_options
 from conformal_cli.kinds.venn_abers.outputs import VennAbersOutputs
 from conformal_cli.kinds.venn_abers.promise import venn_abers_guarantee, venn_abers_summary
@@ -45,5 +45,5 @@ VENN_ABERS = Kind(
     summary=venn_abers_summary,
     written=written_sets,
     measure=SETS.measure,
-    fitted=VennAbersFitted,
+    load=VennAbersPredictor,
 )
