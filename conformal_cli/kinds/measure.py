@@ -174,8 +174,7 @@ class Totals:
         if (level, _BY_EXAMPLE + "overall") not in self.tables:
             slices = slices | {"overall": whole(len(examples))}
         for dimension, categories in slices.items():
-            if dimension != "sizes":
-                self._accumulate((level, _BY_EXAMPLE + dimension), ExampleCounts.of(examples, counts, categories))
+            self._accumulate((level, _BY_EXAMPLE + dimension), ExampleCounts.of(examples, counts, categories))
 
     def __add__(self, other: "Totals") -> "Totals":
         for key, table in other.settled().tables.items():

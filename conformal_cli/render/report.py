@@ -302,7 +302,10 @@ def _low_slices(report: dict[str, Any], level: dict[str, Any]) -> Iterator[str]:
 
 def _remarks(overall: Slice, controlled: str) -> Iterator[str]:
     if "examples" in overall:
-        yield f"Coverage is the mean over {counted(overall['examples'], 'example')}, each of which counts once."
+        yield (
+            f"Coverage is the mean over {counted(overall['examples'], 'example')}, each of which counts once. "
+            "All other figures are per row."
+        )
     if unlisted := overall.get("unlisted"):
         misses = overall["rows"] - overall["unlabelled"] - overall["covered"]
         yield f"In {unlisted:,} of the {counted(misses, 'miss')} nothing right was listed, which no threshold can mend."

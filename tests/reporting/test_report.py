@@ -245,3 +245,30 @@ def test_model_columns_named_for_a_file_of_predictions_get_a_warning(conformal):
         says=["interval_lower", "leave out --lower, --upper"],
     )
     assert not conformal("report new.csv -t t.json --pred pred").err
+
+
+@pytest.mark.parametrize("table", ["sizes", "widths"])
+def test_every_table_weighs_coverage_by_example(conformal, table):
+    rng = np.random.default_rng(0)
+    visits = np.where(rng.random(200) < 0.1, 40, 2)
+    who = np.repeat(np.arange(200), visits)
+    rows = pd.DataFrame({"who": who, "size": rng.integers(1, 3, len(who)), "weight": 1 / visits[who]})
+    rows["held"] = rng.random(len(rows)) < np.where(visits[who] > 2, 0.4, 0.95)
+    if table == "sizes":
+        written = {"label": np.where(rows.held, "a", "c"), "prediction_set": rows["size"].map({1: "a", 2: "a|b"})}
+    else:
+        widths = 2 ** rng.uniform(0, 8, len(rows))
+        written = {"label": np.where(rows.held, 0.5, -1), "interval_lower": 0, "interval_upper": widths}
+    line = f"report {save(pd.DataFrame({'who': who, **written}), 'rows.csv')} --example who"
+    slices = conformal(f"{line} --json").json["levels"][0][table]
+    assert sum(figures["rows"] for figures in slices) == len(rows)
+    for figures in slices:
+        if table == "sizes":
+            own = rows[rows["size"] == figures["size"]]
+        else:
+            low, high = map(float, figures["width"].strip("[)").split(","))
+            own = rows[(low <= widths) & (widths < high)]
+        assert figures["coverage"] == pytest.approx(np.average(own.held, weights=own.weight))
+        assert figures["coverage"] > own.held.mean() + 0.1
+        assert (figures["examples"], figures["covered"]) == (own.who.nunique(), own.held.sum())
+    assert "other figures are per row" in " ".join(conformal(line).out.split())
