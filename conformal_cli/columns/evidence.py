@@ -10,6 +10,7 @@ from conformal_cli import checks
 from conformal_cli.checks import Agreement
 from conformal_cli.core import Array
 from conformal_cli.core.rows import NOT_READ, ClassRows, ItemRows, NumberRows, Rows
+from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk
 from conformal_cli.roles import PRED
 
@@ -75,8 +76,8 @@ def without_errors(tally: Counter[str], label: str) -> Agreement | None:
     return Agreement(tally[_ROWS + label], 0, expected)
 
 
-def note_spelling(chunk: Chunk, problem: str) -> None:
-    chunk.tally[_SPELLING + problem] = 1
+def note_spelling(where: Chunk | Run, problem: str) -> None:
+    where.tally[_SPELLING + problem] = 1
 
 
 def spelling_problems(tally: Counter[str]) -> list[str]:

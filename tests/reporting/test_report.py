@@ -104,13 +104,21 @@ def test_plain_text_is_never_cut(conformal):
     ("text", "says"),
     [
         (SETS.replace("cat|dog,2", "cat,2"), "not the size of the set"),
-        (SETS.replace("\ndog,b,,", "\nDog,b,,"), "only by case"),
         ("y,interval_lower,interval_upper\n1,3,2\n", "does not make an interval"),
         ("y,pred\n1,2\n", "no predictions"),
     ],
 )
 def test_changed_predictions_are_refused(conformal, text, says):
     conformal(f"report {write('sets.csv', text)}", 3, says)
+
+
+def test_a_label_that_nearly_matches_a_member_is_a_miss_with_the_warning_of_a_threshold(conformal):
+    write("sets.csv", SETS.replace("dog,b,dog", "Dog,b,dog"))
+    conformal(f"calibrate {save(classified(50), 'a.csv')} -o t.json")
+    warning = "sets.csv: the label 'Dog' differs from the class 'dog' only by case or punctuation"
+    for line in ("report sets.csv --json", "report sets.csv --json -t t.json"):
+        assert conformal(line, says=warning).json["levels"][0]["overall"]["covered"] == 2
+        assert "differs" not in conformal(f"{line} --allow near-match").err
 
 
 def test_another_threshold_is_noticed(conformal):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 
 import numpy as np
 
-from conformal_cli.columns.evidence import note_agreement
+from conformal_cli.columns.evidence import note_agreement, note_spelling
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.labels import near_miss_reason
 from conformal_cli.core import Array
@@ -238,8 +238,8 @@ def _match_labels_to_members(labels: set[str], members: set[str], name: str, run
     for label in sorted(labels - members):
         member = by_loose_name.get(loose(label) or label)
         if member is not None and (member not in labels or member.casefold() == label.casefold()):
-            raise DataError(f"{name}: the label {quoted(label)} {near_miss_reason(member)}, or pass -t FILE")
-        if "|" in label and not members.isdisjoint(label.split("|")):
+            note_spelling(run, f"the label {quoted(label)} {near_miss_reason(member)}")
+        elif "|" in label and not members.isdisjoint(label.split("|")):
             raise DataError(f"{name}: {quoted(label)} could be one label or several. Pass -t FILE, which tells")
     if not labels or not members or not labels.isdisjoint(members):
         return
