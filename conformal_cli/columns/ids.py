@@ -1,4 +1,4 @@
-"""A key for each row from its id columns, and how often keys repeat."""
+"""A key for each row, from its id columns or its place, and how often keys repeat. Saved files depend on the keys."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -31,6 +31,15 @@ def keys_in(chunk: Chunk, names: Sequence[str]) -> Array:
 def keys_or_places(chunk: Chunk, names: Sequence[str]) -> Array:
     """As `keys_in`. With no columns, a row is known by its place in the input."""
     return keys_in(chunk, names) if names else chunk.selected_numbers.astype(np.uint64)
+
+
+def keys_if_any(chunk: Chunk, names: Sequence[str]) -> Array | None:
+    return keys_in(chunk, names) if names else None
+
+
+def places_in_file(chunk: Chunk) -> Array:
+    """Keys for rows with no id that stay the same when other files join the input."""
+    return (chunk.start_in_file + chunk.positions).astype(np.uint64)
 
 
 def unchecked_keys(chunk: Chunk, names: Sequence[str]) -> Array:

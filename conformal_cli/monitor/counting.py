@@ -15,7 +15,7 @@ from functools import lru_cache, reduce
 import numpy as np
 
 from conformal_cli import limits
-from conformal_cli.columns.ids import count_repeats
+from conformal_cli.columns.ids import count_repeats, places_in_file
 from conformal_cli.core import Array
 from conformal_cli.core.draws import combine, mix, stable_order, value_keys
 from conformal_cli.core.lazy import lazy
@@ -72,8 +72,7 @@ class Fingerprints:
         elif ids is not None or moments is not None:
             keys, contents = [ids, moments, of_group], [issued if outputs is None else outputs]
         else:
-            numbers = (chunk.start_in_file + chunk.positions).astype(np.uint64)
-            keys, contents = [numbers], [issued if outputs is None else outputs, of_group]
+            keys, contents = [places_in_file(chunk)], [issued if outputs is None else outputs, of_group]
         label_digests = np.zeros(len(chunk), np.uint16) if labels is None else mix(labels).astype(np.uint16)
         highest_id = 0 if ids is None else int(ids.max(initial=0))
         return cls(known_by, _combined(keys), mix(_combined(contents)).astype(np.uint32), label_digests, highest_id)
@@ -187,7 +186,7 @@ class LabelledKeys:
         contents = value_keys(rows.output if rows.label is None else rows.label)
         for pred in rows.predictions:
             contents = combine(contents, value_keys(pred))
-        keys = (chunk.start_in_file + chunk.positions).astype(np.uint64)
+        keys = places_in_file(chunk)
         if times is not None:
             keys = times.view(np.uint64)
             contents = combine(contents, keys)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from conformal_cli import limits
-from conformal_cli.columns.ids import keys_in
+from conformal_cli.columns.ids import keys_if_any
 from conformal_cli.core import Array
 from conformal_cli.core.conformal import LevelLimits, Levels
 from conformal_cli.core.draws import Purpose, value_keys
@@ -21,7 +21,7 @@ from conformal_cli.io.frames import POSITION
 from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.cells import recipe_groups
-from conformal_cli.monitor.counting import ID, Fingerprints, LabelledKeys, Ledger, output_keys
+from conformal_cli.monitor.counting import ID, Fingerprints, LabelledKeys, Ledger
 from conformal_cli.monitor.outcomes import NewClasses
 from conformal_cli.monitor.trackers import Track, Trackers, refuse_replayed
 from conformal_cli.options import PredictOptions, require
@@ -57,14 +57,13 @@ class Online:
         key = reader.layout.key if remembering else ()
 
         def read(chunk: Chunk) -> tuple[Rows, Array | None]:
-            return reader.extract(chunk), keys_in(chunk, key) if key else None
+            return reader.extract(chunk), keys_if_any(chunk, key)
 
         tally: Counter[str] = Counter()
         new_classes = NewClasses(threshold)
         request = reader.request(*key, passed=[name for name in predictor.passed if name != POSITION])
         request = replace(request, optional=set(self._prediction.request.optional).difference(key))
         for chunk, (rows, ids) in scan(self._source, request, lambda chunk: (chunk, chunk.checked(read)), self._run):
-            assert rows.labelled is not None
             new_classes.add(rows.unknown_labels)
             groups = recipe_groups(threshold, rows.by)
             usable = self._fresh(chunk, rows, ids, groups) if remembering else rows.labelled
@@ -97,13 +96,12 @@ class Online:
 
     def _fresh(self, chunk: Chunk, rows: Rows, ids: Array | None, groups: Categories | None) -> Array:
         """Rows that were counted before are predicted, but not learned from again."""
-        assert rows.labelled is not None and rows.label is not None
         if chunk.part != self._file:
             self._ledger.end_file()
             self._file = chunk.part
             self._recent, self._less_recent = set(), set()
         fresh = rows.labelled.copy()
-        fingerprints = Fingerprints.of(chunk, ids, groups, None, output_keys(rows), None, value_keys(rows.label))
+        fingerprints = Fingerprints.of(chunk, ids, groups, None, rows.output_keys, None, value_keys(rows.label))
         if ID in fingerprints.known_by:
             fresh[fresh] = self._first_in_this_file(fingerprints.identities[fresh])
         old_keys = [LabelledKeys.of(chunk, rows, ids, None, None)] if self._prediction.threshold.counted else []

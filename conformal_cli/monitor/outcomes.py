@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.ids import count_repeats, keys_in
+from conformal_cli.columns.ids import count_repeats, keys_if_any
 from conformal_cli.columns.times import TimeColumn, periods
 from conformal_cli.core import Array
 from conformal_cli.core.calibrators import Scores
@@ -162,8 +162,7 @@ class OutcomeReader:
 
     def _extract(self, chunk: Chunk) -> tuple[Rows, Array | None, Array | None, list[Misses]]:
         rows = self.reader.extract(chunk)
-        key = self.reader.layout.key
-        ids = keys_in(chunk, key) if key else None
+        ids = keys_if_any(chunk, self.reader.layout.key)
         times = self.time.read(chunk) if self.time else None
         return rows, ids, times, [self._misses(chunk, rows, level) for level in self.levels]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -16,7 +16,7 @@ from conformal_cli.columns.times import TimeColumn
 from conformal_cli.core import Array
 from conformal_cli.core.codes import Codes
 from conformal_cli.core.lazy import lazy
-from conformal_cli.core.rows import NumberRows
+from conformal_cli.core.rows import NumberRows, as_type
 from conformal_cli.errors import DataError, quoted
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
@@ -95,7 +95,8 @@ class ForecastReader(NumberSettings):
         plain = NumberRows(len(chunk))
         read_numbers(self, chunk, plain)
         for role, name in self.layout.roles.items():
-            _note_too_large(chunk, name, plain.numbers[role.name])
+            if role.name in plain.numbers:
+                _note_too_large(chunk, name, plain.numbers[role.name])
         if self.layout.quantiles:
             _note_too_large(chunk, self.layout.quantiles[-1], np.abs(plain.quantiles[[0, -1]]).max(axis=0))
         for name in self.label_columns:
@@ -107,9 +108,10 @@ class ForecastReader(NumberSettings):
         if self.layout.is_told_steps and self.layout.origin is not None and not chunk.faulty:
             assert self.layout.time is not None
             chunk.stop_at(rows_out_of_step(names.codes, date_codes, dates), self.layout.time, _OUT_OF_STEP)
-        common = {spec.name: getattr(plain, spec.name) for spec in fields(plain)}
         series_codes = Codes.in_runs(names.codes)
-        return ForecastRows(**common, series_codes=series_codes, series=series, date_codes=date_codes, dates=dates)
+        return as_type(
+            plain, ForecastRows, series_codes=series_codes, series=series, date_codes=date_codes, dates=dates
+        )
 
     def _series_names(self, chunk: Chunk) -> Categories:
         columns = [Categories.of(_with_few_unused(chunk.batch.column(name))) for name in self.layout.series]

@@ -49,8 +49,7 @@ class TargetsMeasure:
         return self.measured.request()
 
     def add(self, chunk: Chunk, rows: TargetRows, slices: Slices) -> Totals:
-        no_labels = np.full(rows.count, np.nan)
-        labels = [own.label for own in rows.targets]
+        labels = [own.label if rows.has_labels else np.full(rows.count, np.nan) for own in rows.targets]
         slices |= self.measured.gate_cells(rows) | {"overall": whole(rows.count)}
         written = [_read_box(chunk, level) for level in self.measured.written]
         totals = Totals()
@@ -58,10 +57,7 @@ class TargetsMeasure:
             return totals
         for level, box in enumerate(written or self.measured.predicted(rows)):
             # No miss rate is promised for one target, so it has no Winkler score.
-            outcomes = [
-                interval_outcome(intervals, no_labels if label is None else label)
-                for intervals, label in zip(box, labels, strict=True)
-            ]
+            outcomes = [interval_outcome(intervals, label) for intervals, label in zip(box, labels, strict=True)]
             totals.add(level, _joint(outcomes), slices, rows.example)
             for name, outcome in zip(self._names, outcomes, strict=True):
                 target = Categories(np.zeros(rows.count, np.int8), texts([name]))
