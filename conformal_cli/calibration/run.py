@@ -7,9 +7,10 @@ from conformal_cli.columns.models import model_column
 from conformal_cli.errors import DataError, counted, listed
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Source
+from conformal_cli.kinds.accepted import REPORT_EACH
 from conformal_cli.kinds.steps.checking import check_groups
 from conformal_cli.kinds.steps.models import with_models
-from conformal_cli.kinds.table import kind_of
+from conformal_cli.kinds.table import kind_of, takes
 from conformal_cli.options import CalibrateOptions, ColumnOptions
 from conformal_cli.threshold import Threshold
 from conformal_cli.threshold.guarantee import guarantee
@@ -39,7 +40,7 @@ def _warn_of_repeated_ids(threshold: Threshold, name: str, flags: ColumnOptions,
         f"{counted(repeats, 'row')} of {name} repeat the {listed(threshold.columns.key)} of another, and copies or "
         "related rows skew the threshold. Remove any copies"
     )
-    if kind_of(threshold).measure.has_each and threshold.columns.fold is None:
+    if takes(threshold, REPORT_EACH) and threshold.columns.fold is None:
         warning += ". Name related rows with --example COL"
     if flags.truth is None:
         warning += ". If the rows are independent, pass --id none"

@@ -12,6 +12,7 @@ from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
 from conformal_cli.errors import abridged, counted
+from conformal_cli.kinds.level_columns import AUTO
 from conformal_cli.kinds.measure import Slice
 from conformal_cli.kinds.risk.left_out import LEFT_OUT, left_out_phrase
 from conformal_cli.render.view import Note, Row, Table, View, group_name, number, percentage, printable
@@ -167,7 +168,7 @@ def _shown_for_sets(overall: Slice) -> list[Shown]:
     if coverage:
         shown.append(Shown("single wrong", "singleton_error"))
     if "auto_rate" in overall:
-        shown.append(Shown("auto", "auto_rate"))
+        shown.append(Shown(AUTO, "auto_rate"))
         if coverage:
             shown.append(Shown("auto wrong", "auto_error"))
     return shown
