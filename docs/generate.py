@@ -54,7 +54,8 @@ def with_infinities(part):
 
 
 def schema(document):
-    described = json.loads(json.dumps(msgspec.json.schema(document)), object_hook=with_infinities)
+    text = json.dumps(msgspec.json.schema(document)).replace("StoredLayout", "Layout")
+    described = json.loads(text, object_hook=with_infinities)
     return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema"} | described, indent=1) + "\n"
 
 

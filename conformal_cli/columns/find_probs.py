@@ -18,7 +18,7 @@ from conformal_cli.columns.vectors import (
     unpack,
 )
 from conformal_cli.errors import listed, pasted, quoted
-from conformal_cli.layout import Shape
+from conformal_cli.layout import ClassScores, Shape, converted
 from conformal_cli.options import require
 from conformal_cli.values.arrays import is_number
 from conformal_cli.values.keys import Categories, keys_of, natural_order
@@ -289,7 +289,7 @@ def _pairs(finder: Finder, column: str, classes: Categories) -> Found:
 def _with_class_names(finder: Finder, found: Found, others: list[str]) -> Found:
     """A vector with the names that another column or Spark's metadata gives to its entries."""
     if found.shape != "vector":
-        shows_no_shape = found.shape == "single" and finder.remembered.has_lists
+        shows_no_shape = found.shape == "single" and converted(finder.remembered, ClassScores).has_lists
         require(
             finder.flags.candidates is None or shows_no_shape,
             "--candidates goes with one --probs column that holds lists",
@@ -302,7 +302,7 @@ def _with_class_names(finder: Finder, found: Found, others: list[str]) -> Found:
 
 
 def _candidates(finder: Finder, others: list[str]) -> str | None:
-    if finder.flags.candidates is not None or finder.remembered.candidates is not None:
+    if finder.flags.candidates is not None or finder.remembered.column("candidates") is not None:
         return finder.needed("candidates", "the class names of each row's scores", ())
     named = [name for name in finder.named(known.CLASS_LISTS) if name in others]
     lists = [name for name in named if holds_name_lists(finder.sample(name))]

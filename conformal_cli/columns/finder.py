@@ -26,6 +26,7 @@ from conformal_cli.io.source import Source
 from conformal_cli.layout import Layout
 from conformal_cli.names import plain
 from conformal_cli.options import ColumnOptions, flag_name, require
+from conformal_cli.roles import NUMBER_ROLES
 from conformal_cli.values.arrays import blank, matches
 from conformal_cli.values.keys import Categories
 from conformal_cli.values.text import MARKED_NUMBER, as_text, decoded, parse_numbers
@@ -39,6 +40,7 @@ _MOST_LISTED = 16
 _MOST_DESCRIBED = 40
 _EXAMPLE_LENGTH = 24
 _CENTRE_AND_ENDS = ("pred", "lower", "upper")
+_NUMBER_PARTS = (*(role.name for role in NUMBER_ROLES), "quantile_columns")
 
 
 def split_list(text: str) -> list[str]:
@@ -163,7 +165,7 @@ class Finder:
         flag = flag_name(role)
         if (given := getattr(self.flags, role)) is not None:
             return self.column(given, flag)
-        remembered = self.present([getattr(self.remembered, role)])
+        remembered = self.present([self.remembered.column(role)])
         if remembered and remembered[0] not in self._model_output(role):
             return remembered[0]
         if common is None:
@@ -171,7 +173,7 @@ class Finder:
         candidates = [name for name in self.named(common) if name not in self._model_output(role)]
         if not candidates:
             return None
-        if (used := getattr(self._calibrated, role)) is not None:
+        if (used := self._calibrated.column(role)) is not None:
             raise self.not_found(
                 f"calibration used the column {quoted(used)}, which is missing. If another holds the same thing, "
                 f"say so with {flag} COL",
@@ -202,10 +204,10 @@ class Finder:
             return []
         # At calibration, a flag that names the label gets a refusal of its own.
         flags = self.flags if self.remembered.label is not None else ColumnOptions()
-        return self.present(getattr(flags, name) or getattr(self.remembered, name) for name in _CENTRE_AND_ENDS)
+        return self.present(getattr(flags, name) or self.remembered.column(name) for name in _CENTRE_AND_ENDS)
 
     def refuse_output_as_label(self, layout: Layout) -> None:
-        outputs = self.present(name for own in layout.per_target for name in (*own.roles.values(), *own.quantiles))
+        outputs = self.present(name for part in _NUMBER_PARTS for name in layout.parts.get(part, ()))
         for label in layout.truth_columns:
             if label in outputs:
                 raise self.error(
@@ -334,7 +336,7 @@ class Finder:
         return self.not_found(f"more than one column could be meant. Choose with {options}", [f"{flag} COL"])
 
     def wanted(self, role: str, what: str) -> Wanted:
-        if used := getattr(self._calibrated, role):
+        if used := self._calibrated.column(role):
             what += f" (it was {quoted(used)} at calibration)"
         flags = [f"{flag_name(role)} COL"]
         return {what: [*flags, "--truth FILE"] if role == "label" else flags}

@@ -3,6 +3,7 @@
 import base64
 import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -10,7 +11,8 @@ from msgspec import Meta, field
 
 from conformal_cli.core import Array, Side
 from conformal_cli.errors import DataError
-from conformal_cli.layout import Layout
+from conformal_cli.layout import Clock, Shape
+from conformal_cli.roles import NUMBER_ROLES, Role
 from conformal_cli.schema.strict import Count, Finite, Number, Positive, Share, Strict
 
 Step = Annotated[int, Meta(ge=1)]
@@ -150,6 +152,64 @@ class Scale(Strict, frozen=True, kw_only=True):
     error: list[Positive]
 
 
+# The fields of every kind's spec, in the order of the file. The specs say what each means, and `converted` makes one
+# from the other.
+@dataclass(frozen=True)
+class StoredLayout:
+    label: str | None = None
+    label_is_position: bool = False
+    indicators: tuple[str, ...] = ()
+    targets: tuple[dict[str, str], ...] = ()
+    id: str | tuple[str, ...] | None = None
+    shape: Shape | None = None
+    probs: tuple[str, ...] = ()
+    pattern: str | None = None
+    order: tuple[str, ...] = ()
+    candidates: str | None = None
+    pairs_by_position: bool = False
+    positive: str | None = None
+    negatives: tuple[str, ...] = ()
+    unscored_labels: tuple[str, ...] = ()
+    partial: bool = False
+    logits: bool = False
+    pred: str | None = None
+    sigma: str | None = None
+    lower: str | None = None
+    upper: str | None = None
+    score_column: str | None = None
+    weight: str | None = None
+    example: str | None = None
+    by: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()
+    quantiles: tuple[str, ...] = ()
+    quantile_levels: tuple[float, ...] = ()
+    fold: str | None = None
+    folds: tuple[str, ...] = ()
+    fold_preds: tuple[str, ...] = ()
+    headerless_width: int | None = None
+    truth_id: tuple[str, ...] = ()
+    truth_label: str | None = None
+    missing_label: str | None = None
+    model: str | None = None
+    model_values: tuple[str, ...] = ()
+    series: tuple[str, ...] = ()
+    time: str | None = None
+    origin: str | None = None
+    step: str | None = None
+    fixed_step: int | None = None
+    origin_at: int | None = None
+    time_format: str | None = None
+    clock: Clock | None = None
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return (self.id,) if isinstance(self.id, str) else self.id or ()
+
+    @property
+    def roles(self) -> dict[Role, str]:
+        return {role: name for role in NUMBER_ROLES if (name := getattr(self, role.name)) is not None}
+
+
 class Recipe(Strict, frozen=True, kw_only=True):
     """How a row becomes a score and a cell."""
 
@@ -157,7 +217,7 @@ class Recipe(Strict, frozen=True, kw_only=True):
     method: str
     params: dict[str, ParamValue] = {}
     classes: list[str] | None
-    columns: Layout
+    columns: StoredLayout
     # For ordinal sets: the classes from the lowest to the highest, where --order gave that apart from the columns.
     order: list[str] = []
     per_class: bool = False

@@ -20,7 +20,7 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
 class Targets(Layout):
     """Every target has columns for the same parts."""
 
-    targets: tuple[Target, ...]  # type: ignore[assignment]
+    targets: tuple[Target, ...]
     features: tuple[str, ...] = ()
 
     def columns_of(self, part: str) -> tuple[str, ...]:
@@ -37,9 +37,9 @@ class Targets(Layout):
         return super().parts | {"features": self.features} | own
 
     @property
-    def per_target(self) -> list[Predictions]:  # type: ignore[override]
+    def per_target(self) -> list[Predictions]:
         """The spec of each target, as if it were the only one."""
-        return [converted(self, Predictions, targets=(), **msgspec.structs.asdict(target)) for target in self.targets]
+        return [converted(self, Predictions, **msgspec.structs.asdict(target)) for target in self.targets]
 
     def with_label(self, label: str | None) -> Self:
         """Only the targets have labels."""
