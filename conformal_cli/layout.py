@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import msgspec
 
@@ -74,6 +74,19 @@ class Layout:
         """For predictions that are read back."""
         return replace(self, weight=None)
 
+    if not TYPE_CHECKING:
+        # Only until every reader names its spec.
+        def __getattr__(self, name):
+            if name == "per_target":
+                return [self]
+            if name in ("indicators", "targets", "probs", "order", "negatives", "features", "quantiles", "series"):
+                return ()
+            if name in ("shape", "pred", "lower", "score_column", "positive", "pattern", "candidates", "time"):
+                return None
+            if name in ("label_is_position", "partial", "has_lists"):
+                return False
+            raise AttributeError(name)
+
 
 @dataclass(frozen=True, kw_only=True)
 class ClassScores(Layout):
@@ -138,20 +151,6 @@ class Predictions(Layout):
 
     def without_model_output(self) -> Self:
         return replace(self, weight=None, pred=None, sigma=None, lower=None, upper=None, features=(), quantiles=())
-
-
-@dataclass(frozen=True, kw_only=True)
-class GivenScores(Layout):
-    """Scores that the user worked out."""
-
-    score_column: str | None = None
-
-    @property
-    def parts(self) -> Parts:
-        return super().parts | as_parts({"score_column": self.score_column})
-
-    def without_model_output(self) -> Self:
-        return replace(self, weight=None, score_column=None)
 
 
 Spec = TypeVar("Spec", bound=Layout)

@@ -11,11 +11,11 @@ from conformal_cli.kinds.accepted import RANDOM_TIES, given_flags
 from conformal_cli.kinds.discovery import discover, require_label
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.plan import Plan
-from conformal_cli.kinds.table import require_offered, require_taken, takes, task_of
+from conformal_cli.kinds.table import require_offered, require_taken, spec_of, takes, task_of
 from conformal_cli.kinds.task import Task
-from conformal_cli.layout import Layout, converted
+from conformal_cli.layout import converted
 from conformal_cli.options import CalibrateOptions, ColumnOptions, require
-from conformal_cli.schema.calibration import ParamValue, Recipe
+from conformal_cli.schema.calibration import ParamValue, Recipe, StoredLayout
 
 # Each of these has no guarantee together with those after it.
 _WEIGHTED_OR_KEPT = ("--weight", "--half-life", "--keep-scores")
@@ -41,7 +41,7 @@ def plan_calibration(
         method=found.method,
         params=_params(kind, found.method, options.param),
         classes=list(found.classes) or None,
-        columns=converted(found.layout, Layout),
+        columns=converted(found.layout, StoredLayout),
         bins={name: [] for name in bins},
         categories={name: [] for name in found.categorical},
         order=split_list(options.order) if options.order else [],
@@ -88,7 +88,7 @@ def check_options(options: CalibrateOptions, flags: ColumnOptions) -> None:
 
 def _check_fit(task: Task[Any, Any], options: CalibrateOptions, flags: ColumnOptions) -> None:
     recipe = task.recipe
-    for name in set(recipe.columns.by) & set(recipe.columns.truth_columns):
+    for name in set(recipe.columns.by) & set(spec_of(recipe).truth_columns):
         flag = "--each" if options.each else "--by"
         advice = "--per-class" if takes(recipe, "--per-class") else f"{flag} on the prediction, such as {flag} pred:4"
         raise UsageError(f"{flag} {quoted(name)} is the label, which is unknown when predicting. Use {advice}")

@@ -14,7 +14,7 @@ from conformal_cli.core import Array
 from conformal_cli.core.ranks import positions_within_runs
 from conformal_cli.errors import DataError, listed, quoted
 from conformal_cli.io.source import Chunk
-from conformal_cli.layout import Layout
+from conformal_cli.layout import ClassScores
 from conformal_cli.values.arrays import blank, nulls, texts, to_numpy
 from conformal_cli.values.keys import Categories, keys_of, loose, match_keys, places_in
 from conformal_cli.values.set_text import split_sets
@@ -35,7 +35,7 @@ def near_miss_reason(name: str) -> str:
 
 
 class LabelReader:
-    def __init__(self, layout: Layout, classes: Sequence[str]) -> None:
+    def __init__(self, layout: ClassScores, classes: Sequence[str]) -> None:
         self._layout = layout
         self._classes = classes
         self.keys = match_keys(texts(classes))
@@ -94,10 +94,9 @@ class LabelReader:
     def marks(self, chunk: Chunk) -> tuple[Array, Array, Array | None]:
         """Which (class, row) items are positive, which rows have a label, and each row's positives with no column."""
         layout = self._layout
-        if layout.indicators:
-            marks, labelled = _indicator_marks(chunk, layout.indicators)
+        if layout.label is None:
+            marks, labelled = _indicator_marks(chunk, layout.truth_columns)
             return marks, labelled, None
-        assert layout.label is not None
         if layout.positive is not None or not self._classes:
             mark, labelled = self._one_class(chunk, layout.label)
             return mark[None], labelled, None

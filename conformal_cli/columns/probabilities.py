@@ -17,7 +17,7 @@ from conformal_cli.core.ties import to_float64
 from conformal_cli.errors import DataError, NotProbability, counted, listed
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
-from conformal_cli.layout import Layout
+from conformal_cli.layout import ClassScores
 from conformal_cli.values.arrays import texts
 from conformal_cli.values.keys import match_keys, places_in
 
@@ -56,7 +56,7 @@ def sums_to_one(probs: Array) -> Array:
     return fine
 
 
-def probability_request(layout: Layout) -> Request:
+def probability_request(layout: ClassScores) -> Request:
     if layout.shape in ("wide", "single"):
         return Request(layout.probs, numeric=layout.probs)
     if layout.probs and layout.candidates is not None:
@@ -65,7 +65,7 @@ def probability_request(layout: Layout) -> Request:
 
 
 class ProbabilityReader:
-    def __init__(self, layout: Layout, classes: Sequence[str], independent: bool) -> None:
+    def __init__(self, layout: ClassScores, classes: Sequence[str], independent: bool) -> None:
         """`independent` scores, as in multi-label files, are any finite numbers and need not sum to 1."""
         self._layout, self._classes, self._independent = layout, classes, independent
         self.value_range = (-LARGEST, LARGEST) if layout.logits or independent else (0.0, HIGHEST)
@@ -165,7 +165,6 @@ class ProbabilityReader:
 
     def _packed(self, chunk: Chunk) -> Array:
         name, width = self._layout.probs[0], len(self._layout.order)
-        assert self._layout.shape is not None
         if self._layout.candidates is None:
             packed = unpack(chunk.batch.column(name), self._layout.shape)
         else:

@@ -6,6 +6,7 @@ from conformal_cli.commands.results import result_format, write_json, write_text
 from conformal_cli.commands.session import Data, Session, paths_in
 from conformal_cli.io.outputs import Output
 from conformal_cli.kinds.sample import Candidate
+from conformal_cli.kinds.table import spec_of
 from conformal_cli.options import CalibrateOptions, CompareOptions, as_flags, require
 from conformal_cli.render.summaries import comparison_view
 from conformal_cli.render.view import printable
@@ -56,7 +57,7 @@ def _write(output: Output, kind: str, result: dict[str, Any]) -> None:
 
 
 def _command(session: Session, data: Data, best: Candidate, chosen: CalibrateOptions) -> str:
-    layout = best.recipe.columns.per_target[0]
-    unused = [role.name for role in NUMBER_ROLES if role not in layout.roles] + ["features"] * (not layout.features)
+    parts = spec_of(best.recipe).parts
+    unused = [part for part in (*(role.name for role in NUMBER_ROLES), "features") if not parts.get(part)]
     flags = ["--method", *best.name.split(), *as_flags(chosen), *as_flags(session.columns, without=unused)]
     return session.calibrate_line([*flags, *as_flags(session.running, without=("strict", "threads"))], paths_in(data))

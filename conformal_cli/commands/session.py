@@ -185,7 +185,7 @@ class Session(ExitStack):
         if threshold is None:
             require(not reporting or finder.flags.model is None, "--model needs -t, which records the model")
         else:
-            models = KnownModels.find(finder, threshold.columns, needed=predicting)
+            models = KnownModels.find(finder, spec_of(threshold), needed=predicting)
             if reporting or skip_other_calibrations:
                 digest = calibration_digest(threshold)
         window = Window.find(finder)

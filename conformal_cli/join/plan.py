@@ -14,7 +14,7 @@ from conformal_cli.columns.target_lists import listed_columns, names_several, na
 from conformal_cli.errors import DataError, command_line, listed, pasted, quoted
 from conformal_cli.io.locations import same_file
 from conformal_cli.io.source import Source
-from conformal_cli.layout import Layout
+from conformal_cli.layout import ClassScores, Layout, converted
 from conformal_cli.names import INDEX_NAMES, is_index
 from conformal_cli.options import ColumnOptions, require
 from conformal_cli.values.arrays import to_arrow
@@ -146,12 +146,17 @@ def _kept_columns(scores: Finder, labels: Sequence[str], taken: Collection[str])
     return [name for name in scores.names if name not in stale or known.plain(name) in taken]
 
 
+def _has_targets(remembered: Layout) -> bool:
+    """Beside class scores, several columns of truth are a 0/1 column for each class."""
+    return len(remembered.truth_columns) > 1 and "probs" not in remembered.parts
+
+
 def _label_flag(labels: Sequence[str], prefix: str, flags: ColumnOptions, remembered: Layout) -> str | None:
     """The --label that names these columns, which begin with `prefix`."""
     if len(labels) == 1:
         return labels[0]
     if flags.label is None:
-        return joined_list(labels) if remembered.targets else None
+        return joined_list(labels) if _has_targets(remembered) else None
     return joined_list(prefix + item for item in split_list(flags.label))
 
 
@@ -292,9 +297,10 @@ def _model_output(scores: Finder, truth: Finder) -> set[str]:
         if names_several(scores, role):
             names += listed_columns(scores, role)
         else:
-            names += [getattr(flags, role) or getattr(own, role) for own in scores.remembered.per_target]
+            flagged = getattr(flags, role)
+            names += [flagged] if flagged else scores.remembered.parts.get(role, ())
     if flags.probs is None:
-        names += scores.remembered.probs
+        names += scores.remembered.parts.get("probs", ())
     else:
         names += scores.matching(flags.probs, "--probs")
     if scores.source.headerless and truth.source.headerless:
@@ -330,11 +336,12 @@ def _find_labels(
 
 
 def _as_at_calibration(truth: Finder, remembered: Layout, candidates: list[str]) -> list[str]:
-    if remembered.indicators and all(map(truth.lookup, remembered.indicators)):
-        return [truth.column(name, "--label") for name in remembered.indicators]
+    indicators = remembered.truth_columns if remembered.label is None and not _has_targets(remembered) else ()
+    if indicators and all(map(truth.lookup, indicators)):
+        return [truth.column(name, "--label") for name in indicators]
     if remembered.truth_label is not None:
         return truth.matching(remembered.truth_label, "the labels that the threshold was made with (--label)")
-    if remembered.targets:
+    if _has_targets(remembered):
         purpose = "one of the threshold's targets. If it has another name here, list them all with --label"
         return [truth.column(name, purpose) for name in remembered.truth_columns]
     if remembered.label is not None:
@@ -422,11 +429,12 @@ def _listed_class(
             "--missing-label VALUE"
         )
     missing = keys_of([missing_label])[0]
-    if not remembered.probs and not remembered.score_column:
+    of_classes = converted(remembered, ClassScores)
+    if not of_classes.probs and remembered.column("score_column") is None:
         classes = _classes_of_input(scores, missing, taken)
     elif len(classes) < 2:
-        classes = _classes_beside_positive(remembered)
-    positive = scores.flags.positive or remembered.positive
+        classes = _classes_beside_positive(of_classes)
+    positive = scores.flags.positive or of_classes.positive
     label = _other_class(missing, keys_of(classes), keys_of([positive])[0] if positive else None)
     if label is None:
         raise truth.error(
@@ -469,7 +477,7 @@ def _classes_of_input(scores: Finder, missing: str, taken: Collection[str]) -> l
     return probabilities.names
 
 
-def _classes_beside_positive(remembered: Layout) -> list[str]:
+def _classes_beside_positive(remembered: ClassScores) -> list[str]:
     """For a threshold that speaks of one class only."""
     if remembered.order or remembered.positive is None or not remembered.negatives:
         return list(remembered.order)

@@ -6,7 +6,7 @@ from conformal_cli import names as known
 from conformal_cli.columns.finder import Finder
 from conformal_cli.errors import listed
 from conformal_cli.kinds.accepted import OUTPUT_COLUMNS, given_flags
-from conformal_cli.kinds.table import is_ready_made, kind_of, require_taken, spec_of
+from conformal_cli.kinds.table import is_ready_made, kind_of, require_taken
 from conformal_cli.layout import Layout, converted
 from conformal_cli.roles import WEIGHT
 from conformal_cli.schema.calibration import Calibrated, Calibration
@@ -15,7 +15,7 @@ from conformal_cli.schema.calibration import Calibrated, Calibration
 def bind(threshold: Calibrated, finder: Finder, labelled: bool) -> tuple[Calibrated, Layout]:
     """Where this file has the model's output. Ready-made scores also take their method and classes from it."""
     kind, ready_made = kind_of(threshold), is_ready_made(threshold)
-    calibrated = converted(threshold.columns, kind.spec, score_column=None) if ready_made else spec_of(threshold)
+    calibrated = converted(threshold.columns, kind.spec)
     if not ready_made:
         require_taken(threshold, *(flag for flag in given_flags(finder.flags) if flag in OUTPUT_COLUMNS))
     layout = kind.locate_labels(finder, threshold, calibrated) if labelled else _with_unread_label(finder, calibrated)

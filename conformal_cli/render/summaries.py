@@ -8,6 +8,7 @@ from typing import Any
 from conformal_cli.errors import abridged, counted
 from conformal_cli.kinds.cells import describe
 from conformal_cli.kinds.table import kind_of
+from conformal_cli.layout import ClassScores, converted
 from conformal_cli.render.report import auto_errors_by_class
 from conformal_cli.render.view import Note, Row, Table, View, number, percentage
 from conformal_cli.roles import NUMBER_ROLES
@@ -26,7 +27,7 @@ def threshold_view(threshold: Threshold) -> View:
     if layout.probs:
         kind = "logits" if layout.logits else "probabilities"
         of = f"of class {layout.positive}" if layout.positive else f"({counted(len(threshold.classes or ()), 'class')})"
-        if layout.has_lists:
+        if converted(layout, ClassScores).has_lists:
             of = f"for the candidates in {layout.candidates}" if layout.candidates else "(partial lists)"
         columns.append(f"{kind}: {layout.pattern or abridged(list(layout.probs), 3)} {of}")
     lists = {"id": layout.key, "labels": layout.indicators, "by": layout.by, "series": layout.series}

@@ -5,8 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from conformal_cli.core import Array
-from conformal_cli.layout import Layout
-from conformal_cli.schema.calibration import NAMING_KEYS, Calibration
+from conformal_cli.schema.calibration import NAMING_KEYS, Calibration, StoredLayout
 from conformal_cli.schema.document import Document
 from conformal_cli.threshold.soundness import check_threshold
 
@@ -80,7 +79,7 @@ class Threshold(Calibration, Document, dict=True, frozen=True, kw_only=True):
     def to_dict(self) -> dict[str, Any]:
         """With the keys in the order that a reader wants them."""
         content = super().to_dict()
-        unset = vars(Layout())
+        unset = vars(StoredLayout())
         content["columns"] = {role: name for role, name in vars(self.columns).items() if name != unset[role]}
         content["thresholds"] = [_led_by(NAMING_KEYS, entry) for entry in content["thresholds"]]
         if "quantile_bounds" in content:

@@ -3,7 +3,7 @@
 from conformal_cli.columns.times import ORDINAL, PER_SECOND
 from conformal_cli.kinds.forecasts.periods import DAY, DAYS_SINCE_MONDAY, HOUR
 from conformal_cli.kinds.forecasts.reader import time_column
-from conformal_cli.layout import Layout
+from conformal_cli.kinds.forecasts.spec import Forecasts
 from conformal_cli.queries.query import Query
 from conformal_cli.queries.terms import Term, case, clipped
 from conformal_cli.schema.calibration import Period
@@ -12,11 +12,11 @@ from conformal_cli.values.text import EXACT_WHOLE
 COUNTED_UNITS = ("tick", "day", "weekday", "month")
 
 
-def can_read_times(layout: Layout) -> bool:
+def can_read_times(layout: Forecasts) -> bool:
     return layout.time_format in (None, ORDINAL, *PER_SECOND)
 
 
-def time_term(query: Query, layout: Layout, name: str, column: str) -> Term:
+def time_term(query: Query, layout: Forecasts, name: str, column: str) -> Term:
     kind = time_column(layout, column)
     if kind.spelling == ORDINAL:
         time = query.step(name, query.number(column))

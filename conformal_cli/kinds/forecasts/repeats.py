@@ -14,12 +14,12 @@ from conformal_cli.kinds.forecasts.dates import Dates
 from conformal_cli.kinds.forecasts.past import Past
 from conformal_cli.kinds.forecasts.placed import Placed
 from conformal_cli.kinds.forecasts.reader import ForecastRows, time_column
-from conformal_cli.layout import Layout
+from conformal_cli.kinds.forecasts.spec import Forecasts
 from conformal_cli.threads import in_order
 from conformal_cli.values.keys import split_key
 
 
-def refuse_repeated_forecasts(past: Past, layout: Layout, name: str) -> None:
+def refuse_repeated_forecasts(past: Past, layout: Forecasts, name: str) -> None:
     repeated_series, repeated_dates = _repeats(past.parts, past.dates, past.threads)
     if not len(repeated_series):
         return

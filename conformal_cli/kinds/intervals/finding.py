@@ -161,7 +161,7 @@ def locate_features(finder: Finder, calibrated: Sequence[str]) -> tuple[str, ...
 
 def layout_for_arrays(threshold: Calibration, given: Collection[Role]) -> Predictions:
     """For a model's output that comes by role rather than by column."""
-    layout = converted(threshold.columns, Predictions, score_column=None)
+    layout = converted(threshold.columns, Predictions)
     method = INTERVAL_METHODS[threshold.method]
     if threshold.columns.score_column is not None:
         roles = [

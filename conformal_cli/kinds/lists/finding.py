@@ -11,7 +11,7 @@ from conformal_cli.kinds.lists.options import NO_CLASSES
 from conformal_cli.kinds.lists.spec import Candidates
 from conformal_cli.kinds.lists.task import LIST_METHODS
 from conformal_cli.kinds.method import AUTO_METHOD
-from conformal_cli.layout import Layout, converted
+from conformal_cli.layout import ClassScores, Layout, converted
 from conformal_cli.options import CalibrateOptions, require
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.schema.strict import must
@@ -76,5 +76,8 @@ def _placed(layout: Candidates, found: Found) -> Candidates:
 
 def check_lists(file: Calibration) -> None:
     layout = file.columns
-    must(layout.has_lists and len(layout.probs) == 1 and not file.classes, "the columns are not those of lists")
+    must(
+        converted(layout, ClassScores).has_lists and len(layout.probs) == 1 and not file.classes,
+        "the columns are not those of lists",
+    )
     must(layout.weight is None and layout.score_column is None, "lists have no weights or ready-made scores")

@@ -9,8 +9,9 @@ from conformal_cli.kinds.finding import Discovery
 from conformal_cli.kinds.intervals.methods import INTERVAL_METHODS
 from conformal_cli.kinds.method import AUTO_METHOD
 from conformal_cli.kinds.ready_made.binding import GIVEN
+from conformal_cli.kinds.ready_made.spec import GivenScores
 from conformal_cli.kinds.sets.methods import SET_METHODS
-from conformal_cli.layout import GivenScores, Layout, converted
+from conformal_cli.layout import Layout, converted
 from conformal_cli.options import CalibrateOptions, require
 from conformal_cli.roles import PRED, SCORE
 from conformal_cli.schema.calibration import Calibration

@@ -11,11 +11,11 @@ from conformal_cli.core.rows import ItemRows
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.reader import Settings, check_labels, read_shared, shared_request
-from conformal_cli.layout import Layout
+from conformal_cli.kinds.risk.spec import Items
 
 
 @dataclass(frozen=True)
-class ItemReader(Settings[Layout]):
+class ItemReader(Settings[Items]):
     @cached_property
     def probabilities(self) -> ProbabilityReader:
         return ProbabilityReader(self.layout, self.classes, independent=True)

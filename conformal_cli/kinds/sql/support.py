@@ -6,9 +6,8 @@ from importlib import import_module
 from conformal_cli.errors import UsageError, listed
 from conformal_cli.kinds.sql.form import SqlForm
 from conformal_cli.kinds.table import FOLDERS, task_of
-from conformal_cli.layout import Layout
 from conformal_cli.options import require
-from conformal_cli.schema.calibration import Calibration
+from conformal_cli.schema.calibration import Calibration, StoredLayout
 
 # Those whose folder has a sql.py.
 _TASKS = ("classification", "regression", "forecast", "risk", "outlier")
@@ -50,7 +49,7 @@ def form_for(threshold: Calibration) -> type[SqlForm]:
     require(threshold.columns.weight is None, f"with --weight each row has its own limit, which SQL lacks. {_REMEDY}")
     require(not threshold.columns.quantiles, f"--quantile-columns has no SQL form. {_REMEDY}")
     content = threshold.to_dict()
-    unset = vars(Layout())
+    unset = vars(StoredLayout())
     columns = [key for key, value in vars(threshold.columns).items() if value != unset[key]]
     _refuse_unknown("key", content, (*_KEYS, *form.keys))
     _refuse_unknown("key", (key for entry in content["thresholds"] for key in entry), _ENTRY_KEYS)

@@ -44,7 +44,7 @@ def _usable_share(tally: Counter[str]) -> float | None:
 
 def _label_type(finder: Finder, layout: Layout) -> LabelType | None:
     """Of a classifier's labels. None for text."""
-    if layout.label is None or not layout.probs:
+    if layout.label is None or not layout.parts.get("probs"):
         return None
     kind = value_type(finder.source.schema.field(layout.label).type)
     if is_list(kind):
@@ -58,9 +58,10 @@ def _label_type(finder: Finder, layout: Layout) -> LabelType | None:
 
 
 def _column_order(finder: Finder, layout: Layout) -> list[str]:
-    wanted = set(layout.probs)
+    probs = layout.parts.get("probs", ())
+    wanted = set(probs)
     as_stored = [name for name in finder.names if name in wanted]
-    return [] if tuple(as_stored) == layout.probs else as_stored
+    return [] if tuple(as_stored) == probs else as_stored
 
 
 def provenance(finder: Finder, layout: Layout, tally: Counter[str]) -> Provenance:

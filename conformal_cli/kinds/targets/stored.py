@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from conformal_cli.kinds.targets.scaling import Scaling
-from conformal_cli.schema.calibration import Learned, Recipe
+from conformal_cli.kinds.targets.spec import Targets
+from conformal_cli.layout import converted
+from conformal_cli.schema.calibration import Learned, Recipe, StoredLayout
 from conformal_cli.schema.strict import must
 
 # Each has a number for each target and, where a method keeps them apart, for each of its sides.
@@ -23,8 +25,8 @@ def _learned_of(recipe: Recipe, place: int) -> Learned:
 def target_recipes(recipe: Recipe) -> list[Recipe]:
     """Each target's, as if it were the only one."""
     return [
-        recipe.changed(columns=layout).with_learned(_learned_of(recipe, place))
-        for place, layout in enumerate(recipe.columns.per_target)
+        recipe.changed(columns=converted(layout, StoredLayout)).with_learned(_learned_of(recipe, place))
+        for place, layout in enumerate(converted(recipe.columns, Targets).per_target)
     ]
 
 
