@@ -1,7 +1,7 @@
 """Which column plays which part: what all kinds share, and the specs that several kinds build on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import msgspec
@@ -163,7 +163,8 @@ def as_parts(columns: Mapping[str, str | None]) -> Parts:
     return {part: (name,) for part, name in columns.items() if name is not None}
 
 
-def converted(layout: object, to: type[Record], **changes: Any) -> Record:
+def converted(layout: Any, to: type[Record], **changes: Any) -> Record:
     """The fields that both have, and `changes`. It raises a ValueError if `to` requires one that is not set."""
-    fields = msgspec.to_builtins(vars(layout) | changes)
-    return msgspec.convert({name: value for name, value in fields.items() if value is not None}, to)
+    values = {field.name: getattr(layout, field.name) for field in fields(layout)} | changes
+    given = {name: value for name, value in values.items() if value is not None}
+    return msgspec.convert(msgspec.to_builtins(given), to)

@@ -19,6 +19,7 @@ from conformal_cli.kinds.sample import Sample
 from conformal_cli.kinds.steps.checking import check_calibration
 from conformal_cli.kinds.steps.tuning import calibration_reader, draw_sample
 from conformal_cli.kinds.table import kind_of
+from conformal_cli.layout import ClassScores, converted
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Recipe
 from conformal_cli.values.arrays import texts
@@ -87,7 +88,9 @@ def paired_rows(plans: Sequence[Plan], options: CalibrateOptions, run: Run) -> l
 
 def _labels_by_unit(recipe: Recipe, rows: Rows, units: Array) -> Array:
     """A digest that is the same whatever order a model has its classes in."""
-    keys = np.zeros(rows.count, np.uint64) if recipe.columns.has_lists else value_keys(rows.label)
+    keys = (
+        np.zeros(rows.count, np.uint64) if converted(recipe.columns, ClassScores).has_lists else value_keys(rows.label)
+    )
     if recipe.classes:
         # Labels with no column all get the last key.
         names = Categories(

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from conformal_cli.columns.finder import Finder
@@ -79,10 +78,6 @@ class Kind:
     @property
     def offers_auto(self) -> bool:
         return self.comparable is not None
-
-    @property
-    def columns(self) -> Any:
-        return SimpleNamespace(truth={"classification": "class", "regression": "number"}.get(self.name, "marks"))
 
     @property
     def default_method(self) -> str:

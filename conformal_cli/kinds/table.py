@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
-from types import SimpleNamespace
 from typing import Any
 
 from conformal_cli.errors import UsageError, quoted
@@ -15,7 +14,7 @@ from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.method import AUTO_METHOD
 from conformal_cli.kinds.reader import Labels, Reader
 from conformal_cli.kinds.task import Task
-from conformal_cli.layout import GivenScores, Layout, converted
+from conformal_cli.layout import ClassScores, Layout, Predictions, converted
 from conformal_cli.options import PredictOptions
 from conformal_cli.schema.calibration import Calibration, Recipe
 from conformal_cli.schema.strict import must
@@ -81,20 +80,18 @@ def task_of(recipe: Recipe) -> Task[Any, Any]:
     return kind_of(recipe).task(recipe, method_of(recipe))
 
 
-def columns_of(threshold: Any) -> Any:
-    from conformal_cli.kinds.binding import bind_labels
-
-    return SimpleNamespace(with_truth=lambda finder: bind_labels(threshold, finder))
-
-
 def is_ready_made(recipe: Recipe) -> bool:
     """Whether it has the method's scores in the place of the model's output, which a later file must then supply."""
-    return recipe.columns.score_column is not None and not issubclass(kind_of(recipe).spec, GivenScores)
+    return recipe.columns.score_column is not None and issubclass(kind_of(recipe).spec, (ClassScores, Predictions))
 
 
 def spec_of(recipe: Recipe) -> Layout:
     """The columns of the calibration file."""
-    return converted(recipe.columns, GivenScores if is_ready_made(recipe) else kind_of(recipe).spec)
+    if is_ready_made(recipe):
+        from conformal_cli.kinds.ready_made.spec import GivenScores
+
+        return converted(recipe.columns, GivenScores)
+    return converted(recipe.columns, kind_of(recipe).spec)
 
 
 def options_of(recipe: Recipe) -> Accepted:

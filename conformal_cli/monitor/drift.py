@@ -24,9 +24,10 @@ from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.binding import bind
 from conformal_cli.kinds.cells import recipe_groups
+from conformal_cli.kinds.ready_made.spec import GivenScores
 from conformal_cli.kinds.table import reader_of, require_taken, spec_of, task_of
 from conformal_cli.kinds.task import Task
-from conformal_cli.layout import GivenScores, Layout
+from conformal_cli.layout import Layout
 from conformal_cli.monitor.counting import Fingerprints, LabelledKeys, Ledger, output_keys
 from conformal_cli.monitor.outcomes import NewClasses
 from conformal_cli.monitor.sequence import Series, in_sequence

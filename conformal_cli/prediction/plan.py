@@ -20,7 +20,7 @@ from conformal_cli.kinds.first_pass import WholeInput
 from conformal_cli.kinds.level_columns import INTERVAL_LOWER, INTERVAL_UPPER, QUANTILE, SET_TYPE
 from conformal_cli.kinds.outputs import Job
 from conformal_cli.kinds.table import kind_of, predictor_for, reader_of, require_taken, spec_of
-from conformal_cli.layout import Layout
+from conformal_cli.layout import ClassScores, Layout, converted
 from conformal_cli.options import ColumnOptions, PredictOptions, require
 from conformal_cli.prediction.hardest import hardest_rows
 from conformal_cli.prediction.predictor import ChunkPredictor
@@ -117,9 +117,10 @@ def _passed_columns(finder: Finder, layout: Layout, options: PredictOptions, row
     dropped = set(finder.source.implied)
     # In a long table, an item's score is no class probability, and is what a reader of `keep` wants to see.
     # `report` needs to know what was listed, which only the scores show where no other column names the candidates.
-    shows_candidates = layout.has_lists and layout.candidates is None
+    scores = converted(layout, ClassScores)
+    shows_candidates = scores.has_lists and scores.candidates is None
     if not rows_are_items and not shows_candidates:
-        dropped |= set(layout.probs)
-    if layout.positive is not None and layout.pattern is not None:
-        dropped |= set(family(finder.names, layout.pattern).columns)
+        dropped |= set(scores.probs)
+    if scores.positive is not None and scores.pattern is not None:
+        dropped |= set(family(finder.names, scores.pattern).columns)
     return [name for name in finder.names if name not in dropped or name in layout.by]

@@ -9,6 +9,7 @@ from conformal_cli.io.locations import is_pipe
 from conformal_cli.io.scan import Run, scan
 from conformal_cli.kinds.steps.digests import Digester, output_columns
 from conformal_cli.kinds.steps.provenance import first_rows
+from conformal_cli.kinds.table import spec_of
 from conformal_cli.layout import Layout
 from conformal_cli.schema.calibration import Calibration
 
@@ -51,12 +52,13 @@ class Recognition:
 
 def _digester(finder: Finder, threshold: Calibration, layout: Layout) -> Digester | None:
     """The calibration's digester under this file's column names, without the columns that the file lacks."""
-    then, now = Digester.of(threshold.columns), Digester.of(layout)
+    calibrated = spec_of(threshold)
+    then, now = Digester.of(calibrated), Digester.of(layout)
     if not threshold.provenance.digests or (then.labels and len(then.labels) != len(now.labels)):
         return None
     output = None
     if then.output is not None:
-        kind = output_columns(threshold.columns).index(then.output)
+        kind = output_columns(calibrated).index(then.output)
         output = output_columns(layout)[kind] or finder.lookup(then.output)
     ids = now.ids if len(now.ids) == len(then.ids) else ()
     # Ids alone tell nothing, since they often restart at 0.

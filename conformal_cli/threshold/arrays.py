@@ -22,8 +22,8 @@ from conformal_cli.kinds.intervals.bands import Intervals
 from conformal_cli.kinds.intervals.finding import layout_for_arrays
 from conformal_cli.kinds.reader import checks_of
 from conformal_cli.kinds.ready_made.binding import as_intervals, as_sets_of_probabilities
-from conformal_cli.kinds.table import fitted_from, kind_of, reader_of, require_taken
-from conformal_cli.layout import Layout, converted
+from conformal_cli.kinds.table import fitted_from, reader_of, require_taken, spec_of
+from conformal_cli.layout import ClassScores, Layout, converted
 from conformal_cli.listener import LISTENER
 from conformal_cli.options import CalibrateOptions, require, take
 from conformal_cli.roles import LOWER, PRED, REGRESSION_ROLES
@@ -234,9 +234,7 @@ class SetArrays:
             threshold = threshold.changed(classes=positions(width))
         classes = tuple(threshold.classes or ())
         calibrated = threshold.columns
-        layout = converted(
-            calibrated, kind_of(threshold).spec, probs=(_PROBS,), example=None, candidates=None, score_column=None
-        )
+        layout = converted(calibrated, ClassScores, probs=(_PROBS,), example=None, candidates=None)
         if self._single and width == 1:
             layout = replace(layout, shape="single", order=classes)
         elif calibrated.shape == "vector" and width == len(calibrated.order):
@@ -332,7 +330,7 @@ class IntervalArrays:
 
     @cached_property
     def _grid_applier(self) -> Applier:
-        return Applier(self._threshold, self._threshold.columns)
+        return Applier(self._threshold, spec_of(self._threshold))
 
     def _reading(self, given: tuple[str, ...]) -> "_Reading":
         threshold = self._threshold

@@ -79,8 +79,8 @@ class Threshold(Calibration, Document, dict=True, frozen=True, kw_only=True):
     def to_dict(self) -> dict[str, Any]:
         """With the keys in the order that a reader wants them."""
         content = super().to_dict()
-        unset = vars(StoredLayout())
-        content["columns"] = {role: name for role, name in vars(self.columns).items() if name != unset[role]}
+        columns = vars(StoredLayout()) | vars(self.columns)
+        content["columns"] = {key: columns[key] for key, unset in vars(StoredLayout()).items() if columns[key] != unset}
         content["thresholds"] = [_led_by(NAMING_KEYS, entry) for entry in content["thresholds"]]
         if "quantile_bounds" in content:
             content["quantile_bounds"] = [_led_by(NAMING_KEYS, entry) for entry in content["quantile_bounds"]]

@@ -11,6 +11,7 @@ from conformal_cli.core import Array
 from conformal_cli.core.rows import NOT_READ, NumberRows
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
+from conformal_cli.kinds.folds.spec import Folds
 from conformal_cli.kinds.intervals.reader import NumberSettings, is_float32, number_request, read_numbers
 from conformal_cli.kinds.reader import shared_request
 from conformal_cli.roles import PRED
@@ -34,7 +35,7 @@ class FoldRows(NumberRows):
 
 
 @dataclass(frozen=True)
-class FoldReader(NumberSettings):
+class FoldReader(NumberSettings[Folds]):
     @property
     def _fold_column(self) -> str | None:
         """Only an out-of-fold prediction has a fold."""

@@ -19,8 +19,10 @@ from conformal_cli.kinds.forecasts.reader import ForecastReader, ForecastRows, t
 from conformal_cli.kinds.forecasts.repeats import refuse_repeated_forecasts
 from conformal_cli.kinds.forecasts.scales import BEFORE_ALL
 from conformal_cli.kinds.forecasts.series import keys_of_series
+from conformal_cli.kinds.forecasts.spec import Forecasts
 from conformal_cli.kinds.forecasts.stored import loaded_history
 from conformal_cli.kinds.intervals.bands import Intervals
+from conformal_cli.layout import converted
 from conformal_cli.options import PredictOptions, require
 from conformal_cli.schema.calibration import Calibration, ForecastHistory
 from conformal_cli.values.arrays import texts
@@ -66,7 +68,7 @@ class Backtest:
         if counted_rows < stored.rows and labelled.dates.origins.min() >= earliest:
             return History.of(uncounted, self.grid, names, BEFORE_ALL, loaded_history(stored, self.grid, names))
         if counted_rows < stored.rows:
-            shown = time_column(self.threshold.columns, "").show(earliest)
+            shown = time_column(converted(self.threshold.columns, Forecasts), "").show(earliest)
             run.warn(
                 f"{name} has forecasts made before {shown}, and the threshold's history cannot be wound back further, "
                 "so only this input's labels were used. Give it the whole history, and choose rows in report --since"

@@ -106,7 +106,7 @@ def placed(finder: Finder, without_times: Layout) -> Forecasts:
     layout = replace(layout, origin=finder.role("origin", known.ORIGINS))
     roles = [*layout.forecast_columns, *layout.truth_columns]
     require(len(set(roles)) == len(roles), "--series, --time, --origin, --step and --label must be different columns")
-    if finder.remembered.time is None:
+    if not isinstance(finder.remembered, Forecasts):
         return _with_clock(finder, layout)
     if flags.time_format == finder.remembered.time_format:
         return layout
@@ -161,7 +161,7 @@ def _series_columns(finder: Finder) -> tuple[str, ...]:
         return ()
     if given is not None:
         return tuple(finder.matching(given, "--series"))
-    if finder.remembered.time is not None:
+    if isinstance(finder.remembered, Forecasts):
         return tuple(finder.column(name, "--series") for name in finder.remembered.series)
     return tuple(finder.named(known.SERIES))
 
@@ -180,7 +180,7 @@ def _time_of_value(finder: Finder) -> str:
 
 def _wanted_origin(finder: Finder) -> Wanted:
     """Empty if something says how far ahead each forecast was made, or if a threshold can count that."""
-    if finder.remembered.time is not None or finder.flags.step or finder.role("origin", known.ORIGINS):
+    if isinstance(finder.remembered, Forecasts) or finder.flags.step or finder.role("origin", known.ORIGINS):
         return {}
     return {"how far ahead each forecast was made": ["--origin COL", "--step COL"]}
 
@@ -190,7 +190,7 @@ def with_forecast_flags(finder: Finder) -> ColumnOptions:
     flags = finder.flags
     time = _time_of_value(finder)
     flags = replace(flags, time=time)
-    if finder.remembered.time is not None:
+    if isinstance(finder.remembered, Forecasts):
         flags = replace(flags, time_format=flags.time_format or finder.remembered.time_format)
     if flags.truth is None:
         return flags

@@ -14,6 +14,7 @@ from conformal_cli.kinds.forecasts.backtest import Backtest
 from conformal_cli.kinds.forecasts.fitted import ForecastFitted, count_unlike_history
 from conformal_cli.kinds.forecasts.periods import off_the_period, period_in_words
 from conformal_cli.kinds.forecasts.reader import ForecastRows, time_column
+from conformal_cli.kinds.forecasts.spec import Forecasts
 from conformal_cli.kinds.forecasts.task import ForecastTask
 from conformal_cli.kinds.intervals.bands import Intervals
 from conformal_cli.kinds.intervals.outputs import (
@@ -28,6 +29,7 @@ from conformal_cli.kinds.intervals.outputs import (
 from conformal_cli.kinds.intervals.quantiles import CorrectedQuantiles
 from conformal_cli.kinds.level_columns import suffixes_for
 from conformal_cli.kinds.outputs import Column, Job
+from conformal_cli.layout import converted
 from conformal_cli.values.arrays import to_arrow, value_type
 
 
@@ -37,8 +39,8 @@ class ForecastOutputs:
         assert threshold.series_history is not None
         self._predictor, self._threshold, self._options = predictor, threshold, options
         self._history = threshold.series_history
-        self._layout = job.layout
-        self._time_type = value_type(job.schema.field(job.layout.time).type)
+        self._layout = converted(job.layout, Forecasts)
+        self._time_type = value_type(job.schema.field(self._layout.time).type)
         self._suffixes = suffixes_for(predictor.alphas)
         self._empties = EmptyResults(predictor, options, "intervals")
         self._corrected = None

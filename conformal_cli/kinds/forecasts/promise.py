@@ -3,11 +3,13 @@
 from conformal_cli.errors import counted
 from conformal_cli.kinds.forecasts.periods import period_in_words
 from conformal_cli.kinds.forecasts.reader import time_column
+from conformal_cli.kinds.forecasts.spec import Forecasts
 from conformal_cli.kinds.intervals.promise import SUBJECTS
 from conformal_cli.kinds.promise import (
     population,
     promised_levels,
 )
+from conformal_cli.layout import converted
 from conformal_cli.schema.calibration import Calibration
 
 EACH_SERIES = "series or night"
@@ -25,7 +27,7 @@ def forecasts_guarantee(threshold: Calibration, adapting: bool) -> str:
 
 
 def forecasts_summary(threshold: Calibration) -> list[str]:
-    history, layout = threshold.series_history, threshold.columns
+    history, layout = threshold.series_history, converted(threshold.columns, Forecasts)
     assert history is not None
     steps = counted(max(entry.step or 0 for entry in threshold.thresholds), "step")
     period = period_in_words(history.period, calendar=layout.clock != "numbers")

@@ -23,11 +23,12 @@ from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.forecasts.dates import Dates, distinct_rows
 from conformal_cli.kinds.forecasts.known_series import ChunkSeries, KnownSeries
 from conformal_cli.kinds.forecasts.periods import origins_before, steps_between
+from conformal_cli.kinds.forecasts.spec import Forecasts
 from conformal_cli.kinds.forecasts.step_order import rows_out_of_step
 from conformal_cli.kinds.intervals.reader import NumberSettings, number_request, read_numbers
 from conformal_cli.kinds.reader import shared_request
 from conformal_cli.kinds.sums import whole
-from conformal_cli.layout import Layout
+from conformal_cli.layout import converted
 from conformal_cli.schema.calibration import Period, Recipe
 from conformal_cli.values.arrays import coded, text_parts, to_arrow, to_numpy
 from conformal_cli.values.keys import Categories
@@ -69,7 +70,7 @@ class ForecastRows(NumberRows):
 
 
 @dataclass(frozen=True)
-class ForecastReader(NumberSettings):
+class ForecastReader(NumberSettings[Forecasts]):
     period: Period | None = None
     known: KnownSeries | None = None
     # Whether a step that the file is told must be the one that its origin and time show.
@@ -106,7 +107,6 @@ class ForecastReader(NumberSettings):
         series = ChunkSeries(names.keys, self.known)
         date_codes, dates = self._coded_dates(chunk, names.codes, series)
         if self.layout.is_told_steps and self.layout.origin is not None and not chunk.faulty:
-            assert self.layout.time is not None
             chunk.stop_at(rows_out_of_step(names.codes, date_codes, dates), self.layout.time, _OUT_OF_STEP)
         series_codes = Codes.in_runs(names.codes)
         return as_type(
@@ -142,7 +142,6 @@ class ForecastReader(NumberSettings):
 
     def _dates(self, chunk: Chunk, implied_origins: Array | None) -> Dates:
         layout, period = self.layout, self.period
-        assert layout.time is not None
         times = self._times(chunk, layout.time)
         origins = implied_origins if layout.origin is None else self._times(chunk, layout.origin)
         if origins is not None:
@@ -191,7 +190,7 @@ class ForecastReader(NumberSettings):
         return np.clip(steps, 1, limits.CELLS)
 
 
-def forecast_reader(recipe: Recipe, method: Any, layout: Layout) -> ForecastReader:
+def forecast_reader(recipe: Recipe, method: Any, layout: Forecasts) -> ForecastReader:
     reader = ForecastReader.of(recipe, method, layout)
     history = recipe.series_history
     if history is None:
@@ -199,7 +198,8 @@ def forecast_reader(recipe: Recipe, method: Any, layout: Layout) -> ForecastRead
     # Predictions that are read back may be older than this threshold, so its last labels say nothing of them.
     known = KnownSeries(history) if layout.roles or layout.quantiles else None
     # Steps that calibration was told may follow a calendar of their own, which skips holidays.
-    return replace(reader, period=history.period, known=known, checks_steps=not recipe.columns.is_told_steps)
+    was_told = converted(recipe.columns, Forecasts).is_told_steps
+    return replace(reader, period=history.period, known=known, checks_steps=not was_told)
 
 
 def _with_few_unused(column: pa.Array) -> pa.Array:
@@ -213,7 +213,7 @@ def _with_few_unused(column: pa.Array) -> pa.Array:
     return coded(codes - codes.dtype.type(first), column.dictionary.slice(first, last - first + 1))
 
 
-def time_column(layout: Layout, name: str) -> TimeColumn:
+def time_column(layout: Forecasts, name: str) -> TimeColumn:
     return TimeColumn.as_before(name, layout.time_format, layout.clock)
 
 

@@ -13,15 +13,15 @@ from conformal_cli.core.rows import NumberRows
 from conformal_cli.core.ties import to_float32
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
-from conformal_cli.kinds.reader import Settings, check_labels, read_role, read_shared, shared_request
-from conformal_cli.layout import Layout
+from conformal_cli.kinds.reader import Settings, Spec, check_labels, read_role, read_shared, shared_request
+from conformal_cli.layout import Predictions
 from conformal_cli.roles import LOWER, PRED, WEIGHT
 from conformal_cli.schema.calibration import Recipe
 from conformal_cli.values.keys import Categories
 
 
 @dataclass(frozen=True)
-class NumberSettings(Settings[Layout]):
+class NumberSettings(Settings[Spec]):
     # The features that are not numbers.
     categorical: Collection[str] = ()
     # What --min, --max and --whole say of the target.
@@ -44,7 +44,7 @@ class NumberSettings(Settings[Layout]):
 
 
 @dataclass(frozen=True)
-class NumberReader(NumberSettings):
+class NumberReader(NumberSettings[Predictions]):
     def request(self, *others: str | None, passed: Collection[str] = ()) -> Request:
         return shared_request(self, number_request(self), others, passed)
 
@@ -54,14 +54,14 @@ class NumberReader(NumberSettings):
         return rows
 
 
-def number_request(settings: NumberSettings) -> Request:
+def number_request(settings: NumberSettings[Predictions]) -> Request:
     layout = settings.layout
     numeric_features = [name for name in layout.features if name not in settings.categorical]
     numeric = [*layout.quantiles, *numeric_features, *settings.label_columns]
     return Request(layout.features, numeric, settings.categorical)
 
 
-def read_numbers(settings: NumberSettings, chunk: Chunk, rows: NumberRows) -> None:
+def read_numbers(settings: NumberSettings[Predictions], chunk: Chunk, rows: NumberRows) -> None:
     """Everything that `NumberRows` have."""
     layout = settings.layout
     for role, name in layout.roles.items():
@@ -96,7 +96,7 @@ def _feature_column(chunk: Chunk, name: str, categorical: bool) -> Categories | 
     return to_float32(raw_numbers(chunk, name))
 
 
-def _read_target(settings: NumberSettings, chunk: Chunk, rows: NumberRows) -> None:
+def _read_target(settings: NumberSettings[Predictions], chunk: Chunk, rows: NumberRows) -> None:
     name = settings.label_columns[0]
     rows.label = finite_numbers(chunk, name, optional=True)
     rows.labelled = ~np.isnan(rows.label)

@@ -10,10 +10,11 @@ from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.lists.reader import ListRows, read_candidates, truth_places
+from conformal_cli.kinds.lists.spec import Candidates
 from conformal_cli.kinds.measure import Check, Findings, Measured, Slices, Slicing, Totals
 from conformal_cli.kinds.sets.measure import SetMeasure, TrueClasses
 from conformal_cli.kinds.sums import by_number, whole
-from conformal_cli.layout import Layout
+from conformal_cli.layout import converted
 
 
 class ListMeasure:
@@ -21,7 +22,9 @@ class ListMeasure:
         self._sets = SetMeasure(finder, measured)
         self.measured, self.reader = self._sets.measured, self._sets.reader
         threshold = measured.threshold
-        self._passed = _passed_lists(finder, threshold.columns) if threshold and measured.written else None
+        self._passed = (
+            _passed_lists(finder, converted(threshold.columns, Candidates)) if threshold and measured.written else None
+        )
 
     def request(self) -> Request:
         request = self._sets.request()
@@ -68,7 +71,7 @@ class ListMeasure:
         return self._sets.check(check)
 
 
-def _passed_lists(finder: Finder, calibrated: Layout) -> Layout | None:
+def _passed_lists(finder: Finder, calibrated: Candidates) -> Candidates | None:
     """Where predictions still show each row's candidates, unless --keep left them out."""
     if candidates := finder.present([calibrated.candidates]):
         return replace(calibrated, candidates=candidates[0])

@@ -20,9 +20,10 @@ from conformal_cli.errors import quoted
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.lists.candidates import Lists
+from conformal_cli.kinds.lists.spec import Candidates
 from conformal_cli.kinds.reader import Settings, check_labels, read_shared, shared_request
 from conformal_cli.kinds.steps.checking import Findings, backwards, findings_of
-from conformal_cli.layout import Layout
+from conformal_cli.layout import ClassScores, converted
 from conformal_cli.schema.calibration import Recipe
 from conformal_cli.values.arrays import blank, matches, texts, to_arrow, to_numpy
 from conformal_cli.values.keys import Categories, category_keys, integer_keys, match_keys, places_in
@@ -67,7 +68,7 @@ class ListRows(Rows):
 
 
 @dataclass(frozen=True)
-class ListReader(Settings[Layout]):
+class ListReader(Settings[Candidates]):
     def request(self, *others: str | None, passed: Collection[str] = ()) -> Request:
         own = replace(probability_request(self.layout), repetitive=self.layout.truth_columns)
         return shared_request(self, own, others, passed)
@@ -108,12 +109,12 @@ class ListReader(Settings[Layout]):
         return labels
 
 
-def read_lists(chunk: Chunk, layout: Layout) -> Lists:
+def read_lists(chunk: Chunk, layout: Candidates) -> Lists:
     name = layout.probs[0]
     column = decoded(chunk.batch.column(name))
     chunk.fault(blank(column), name, _NO_LIST)
     if layout.candidates is None:
-        packed = unpack(column, layout.shape or "vector")
+        packed = unpack(column, layout.shape)
     else:
         packed = unpack_with_names(column, chunk.batch.column(layout.candidates))
         reason = f"is not as long as the list in {quoted(layout.candidates)}. Give each candidate one score"
@@ -133,7 +134,7 @@ def read_lists(chunk: Chunk, layout: Layout) -> Lists:
     return lists
 
 
-def read_candidates(chunk: Chunk, layout: Layout) -> Lists:
+def read_candidates(chunk: Chunk, layout: Candidates) -> Lists:
     """Only to tell what was listed, so a column of names is enough."""
     if layout.candidates is None:
         return read_lists(chunk, layout)
@@ -142,7 +143,7 @@ def read_candidates(chunk: Chunk, layout: Layout) -> Lists:
     return _named(Packed(sizes, unknown, sizes, spellings=spellings), unknown, layout)
 
 
-def truth_places(chunk: Chunk, layout: Layout, lists: Lists, labels: Categories) -> Array:
+def truth_places(chunk: Chunk, layout: ClassScores, lists: Lists, labels: Categories) -> Array:
     """Among ids, a label such as 1,092 or n/a is a mistake, which must not pass for a truth that was not listed."""
     if lists.numbered and len(lists.names):
         stray = ~matches(labels.keys, r"^(0|-?[1-9][0-9]*|)$")
@@ -171,7 +172,7 @@ def _checked_probabilities(chunk: Chunk, name: str, packed: Packed, logs: bool) 
     return np.where(missing | wrong, 0, probs)
 
 
-def _named(packed: Packed, probs: Array, layout: Layout) -> Lists:
+def _named(packed: Packed, probs: Array, layout: Candidates) -> Lists:
     """Without the candidates that no label could be: those with a blank name, and those outside --classes."""
     sizes = packed.counts
     if packed.spellings is None:
@@ -219,6 +220,6 @@ def _list_agreement(rows: ListRows) -> checks.Agreement | None:
 
 @findings_of.register
 def _list_findings(rows: ListRows, recipe: Recipe) -> Findings:
-    layout, lists = recipe.columns, rows.lists
+    layout, lists = converted(recipe.columns, Candidates), rows.lists
     if checks.runs_backwards_within(lists.rows, lists.probs, lists.places == rows.listed_at[lists.rows]):
         yield backwards(layout.probs, layout.truth_columns, "Check that they are in the order of the candidates")

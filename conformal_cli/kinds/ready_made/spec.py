@@ -10,6 +10,7 @@ class GivenScores(ClassScores, Predictions):
     """In the place of a classifier's or a regression's output, of which it names no column."""
 
     score_column: str
+    shape: None = None  # type: ignore[assignment]
 
     @property
     def parts(self) -> Parts:

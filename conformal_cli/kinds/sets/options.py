@@ -11,6 +11,7 @@ from conformal_cli.kinds.accepted import (
     weighting,
 )
 from conformal_cli.kinds.sets.methods import SET_METHODS
+from conformal_cli.layout import ClassScores, converted
 from conformal_cli.schema.calibration import Recipe
 
 
@@ -19,7 +20,7 @@ def set_options(recipe: Recipe) -> Accepted:
     accepted |= taking("--non-empty", "--route", "--hardest", "--p-values")
     accepted |= output_columns(recipe) | weighting(recipe) | adapting(recipe)
     accepted["--probabilities"] = _why_not_calibrated(recipe)
-    accepted["sets()"] = OWN_CANDIDATES if recipe.columns.has_lists else None
+    accepted["sets()"] = OWN_CANDIDATES if converted(recipe.columns, ClassScores).has_lists else None
     if recipe.columns.score_column is None:
         accepted |= taking("--clustered", "--max-auto-error", "--pool-rare", "--each")
     else:

@@ -18,6 +18,7 @@ from conformal_cli.kinds.gate import Test, gate
 from conformal_cli.kinds.level_columns import AUTO, REVIEW
 from conformal_cli.kinds.sets.task import SetTask
 from conformal_cli.kinds.sums import Sums
+from conformal_cli.layout import ClassScores, converted
 from conformal_cli.schema.calibration import AutoLane, Calibration
 from conformal_cli.values.keys import keys_of
 
@@ -168,7 +169,7 @@ class Router:
         self._pools = cells.covers_unseen
         self._calibrated = np.zeros(cells.known + 1, bool)
         # A row with no threshold gets its whole list, which may be of one candidate.
-        self._has_lists = threshold.columns.has_lists
+        self._has_lists = converted(threshold.columns, ClassScores).has_lists
         if lane is not None or self._has_lists:
             for entry in threshold.thresholds:
                 has_rows = entry.n > 0 if lane is not None else entry.threshold < np.inf

@@ -30,8 +30,11 @@ from conformal_cli.errors import FailedCheck, abridged, counted, listed, quoted
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.level_columns import INTERVAL_LOWER, LevelColumns
+from conformal_cli.kinds.risk.spec import Items
+from conformal_cli.kinds.table import spec_of
 from conformal_cli.kinds.targets.rows import TargetRows
-from conformal_cli.layout import Layout
+from conformal_cli.kinds.targets.spec import Targets
+from conformal_cli.layout import ClassScores, Layout, Predictions, converted
 from conformal_cli.roles import LOWER, PRED, UPPER
 from conformal_cli.schema.calibration import Calibration, Recipe
 
@@ -57,7 +60,7 @@ def sample_of(rows: Rows, chunk: Chunk | None = None) -> Rows:
 
 def check_calibration(name: str, recipe: Recipe, samples: Sequence[Rows], run: Run) -> Agreement | None:
     """After a pass that read every label into `run.tally`. Returns how the sample agrees with the model."""
-    if not recipe.columns.truth_columns or not samples:
+    if not spec_of(recipe).truth_columns or not samples:
         return None
     rows = sample_of(Rows.concat(samples))
     for check, problem in _findings(recipe, rows, run) if rows.count else ():
@@ -79,7 +82,7 @@ def check_groups(name: str, groups: Iterable[dict[str, str | None] | None], run:
 def _findings(recipe: Recipe, rows: Rows, run: Run) -> Findings:
     for problem in spelling_problems(run.tally):
         yield NEAR_MATCH, problem
-    for label in recipe.columns.truth_columns:
+    for label in spec_of(recipe).truth_columns:
         agreement = without_errors(run.tally, label)
         # A target that never varies is easy to get right.
         if agreement and checks.too_good(agreement) and (agreement.expected is not None or np.ptp(rows.output)):
@@ -115,7 +118,7 @@ def _other_order(moved: Mapping[int, int], outputs: Sequence[str], truths: Seque
 def _classes(rows: ClassRows, recipe: Recipe) -> Findings:
     if rows.probs is NOT_READ:
         return
-    layout, classes = recipe.columns, recipe.classes or []
+    layout, classes = converted(recipe.columns, ClassScores), recipe.classes or []
     probs, labels = rows.probs, rows.label
     label, known = layout.truth_columns, labels >= 0
     if known.mean() < 0.5:
@@ -133,7 +136,7 @@ def _classes(rows: ClassRows, recipe: Recipe) -> Findings:
 
 @findings_of.register
 def _items(rows: ItemRows, recipe: Recipe) -> Findings:
-    layout, classes, marks = recipe.columns, recipe.classes or [], rows.marks
+    layout, classes, marks = converted(recipe.columns, Items), recipe.classes or [], rows.marks
     if len(marks) > 1 and marks.all():
         yield ONE_CLASS_TRUTH, f"every row has every label in {listed(layout.truth_columns, 3)}. Check --label"
     moved = checks.better_column_order(rows.probs, marks)
@@ -153,16 +156,20 @@ def _targets(rows: NumberRows | TargetRows, recipe: Recipe) -> Findings:
     layout, targets = recipe.columns, _each_target(rows)
     if layout.score_column is not None:
         return
-    yield from _numbers(layout.per_target, targets)
+    yield from _numbers(_each_spec(spec_of(recipe)), targets)
     for target in targets:
         yield from _features([name for name in layout.features if name not in recipe.categories], target)
+
+
+def _each_spec(layout: Layout) -> list[Predictions]:
+    return layout.per_target if isinstance(layout, Targets) else [converted(layout, Predictions)]
 
 
 def _each_target(rows: NumberRows | TargetRows) -> list[NumberRows]:
     return rows.each if isinstance(rows, TargetRows) else [rows]
 
 
-def _numbers(layouts: Sequence[Layout], targets: Sequence[NumberRows]) -> Findings:
+def _numbers(layouts: Sequence[Predictions], targets: Sequence[NumberRows]) -> Findings:
     names = [layout.truth_columns[0] for layout in layouts]
     truths = np.stack([rows.label for rows in targets])
     roles = targets[0].numbers.keys() & {PRED.name, LOWER.name, UPPER.name}

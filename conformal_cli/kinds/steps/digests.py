@@ -9,7 +9,7 @@ from conformal_cli.columns.ids import unchecked_keys
 from conformal_cli.core import Array
 from conformal_cli.core.draws import combine, mix, value_keys
 from conformal_cli.io.source import Chunk
-from conformal_cli.layout import Layout
+from conformal_cli.layout import ClassScores, Layout, converted
 from conformal_cli.values.keys import Categories, category_keys
 from conformal_cli.values.text import parse_numbers
 
@@ -20,9 +20,15 @@ _GAP_BITS = 128
 
 def output_columns(layout: Layout) -> list[str | None]:
     """For each kind of model output, one column of plain numbers that stands for it."""
-    layout = layout.per_target[0]
-    first_class = layout.probs[0] if layout.probs and layout.shape in ("wide", "single") else None
-    return [layout.score_column, layout.pred, layout.lower or next(iter(layout.quantiles), None), first_class]
+    scores = converted(layout, ClassScores)
+    first_class = scores.probs[0] if scores.probs and scores.shape in ("wide", "single") else None
+    lowest = _of_first_target(layout, "lower") or next(iter(layout.parts.get("quantile_columns", ())), None)
+    return [layout.column("score_column"), _of_first_target(layout, "pred"), lowest, first_class]
+
+
+def _of_first_target(layout: Layout, part: str) -> str | None:
+    columns = layout.parts.get(part, ())
+    return columns[0] if columns and len(columns) == len(layout.truth_columns) else layout.column(part)
 
 
 @dataclass(frozen=True)
@@ -36,12 +42,13 @@ class Digester:
 
     @classmethod
     def of(cls, layout: Layout) -> "Digester":
-        layout = layout.per_target[0]
+        numeric_labels = any(layout.parts.get(part) for part in ("pred", "lower", "quantile_columns"))
+        several_classes = "probs" in layout.parts
         return cls(
             ids=layout.key if layout.example is None else (*layout.key, layout.example),
             output=next((name for name in output_columns(layout) if name is not None), None),
-            labels=layout.truth_columns[:_LABEL_COLUMNS],
-            numeric_labels=layout.pred is not None or layout.lower is not None or bool(layout.quantiles),
+            labels=layout.truth_columns[: _LABEL_COLUMNS if several_classes else 1],
+            numeric_labels=numeric_labels,
         )
 
     @property

@@ -30,6 +30,7 @@ from conformal_cli.kinds.steps.writing import (
     stops_adapting,
     window_lists,
 )
+from conformal_cli.kinds.table import spec_of
 from conformal_cli.schema.calibration import Calibration, Recipe, Reference
 from conformal_cli.threads import in_order
 
@@ -144,7 +145,7 @@ def finish(tuned: Tuned, fit: Fit, watched: Array | None, run: Run) -> Calibrati
     """Add the provenance, and what `drift` compares with: the model's outputs, and the `watched` scores."""
     recipe, scored = tuned.recipe, fit.scored
     weights = scored.scores.get(WEIGHTS)
-    origin = provenance(tuned.finder, recipe.columns, run.tally).changed(
+    origin = provenance(tuned.finder, spec_of(recipe), run.tally).changed(
         tuning_rows=fit.tuning_rows,
         repeated_ids=scored.repeated_ids,
         effective_rows=None if weights is None else round(effective_rows(weights), 1),

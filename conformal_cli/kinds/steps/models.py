@@ -10,7 +10,7 @@ from conformal_cli.columns.models import model_column
 from conformal_cli.core import Array
 from conformal_cli.errors import DataError, listed, pasted, quoted
 from conformal_cli.io.source import Chunk
-from conformal_cli.layout import Layout
+from conformal_cli.schema.calibration import StoredLayout
 from conformal_cli.values.keys import Categories, natural_order
 
 # In a tally, this comes before a model's name.
@@ -25,7 +25,7 @@ def count_models(chunk: Chunk, column: str, labelled: Array | None) -> None:
     chunk.tally.update({_MODEL + value: rows for value, rows in counts.items()})
 
 
-def with_models(layout: Layout, column: str, tally: Counter[str], name: str) -> Layout:
+def with_models(layout: StoredLayout, column: str, tally: Counter[str], name: str) -> StoredLayout:
     values = sorted((key.removeprefix(_MODEL) for key in tally if key.startswith(_MODEL)), key=natural_order)
     _review(name, column, values, layout.by)
     return replace(layout, model=column, model_values=tuple(values))

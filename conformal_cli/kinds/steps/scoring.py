@@ -24,6 +24,7 @@ from conformal_cli.kinds.steps.checking import check_calibration, sample_of
 from conformal_cli.kinds.steps.digests import Digester
 from conformal_cli.kinds.steps.models import count_models
 from conformal_cli.kinds.steps.tuning import Tuned
+from conformal_cli.kinds.table import spec_of
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Recipe
 
@@ -70,7 +71,7 @@ def require_rows(scored: Scored) -> None:
 def scan_scores(tuned: Tuned, score: Scorer, run: Run, model: str | None = None) -> Scored:
     """The values of the `model` column are counted on the way."""
     recipe, reader, source = tuned.recipe, tuned.reader, tuned.finder.source
-    digester = Digester.of(recipe.columns)
+    digester = Digester.of(spec_of(recipe))
     tuning_cut = tuned.sample.cut if tuned.sample else None
     # In a long table the unit is the example, whatever ids its items have.
     key = recipe.columns.key if recipe.columns.example is None else ()

@@ -21,7 +21,7 @@ from conformal_cli.kinds.method import AUTO_METHOD, TUNING
 from conformal_cli.kinds.plan import Plan
 from conformal_cli.kinds.reader import Labels, Reader
 from conformal_cli.kinds.sample import Sample
-from conformal_cli.kinds.table import reader_of
+from conformal_cli.kinds.table import reader_of, spec_of
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Recipe
 from conformal_cli.values.keys import Categories
@@ -57,7 +57,7 @@ def calibration_reader(plan: Plan, keyed: bool = False) -> Reader[Any]:
     labels: Labels = "required" if flags.truth is None else "optional"
     # A lone probability takes its two classes from the labels, unless --classes names them.
     strict = recipe.columns.shape != "single" or flags.classes is None
-    return replace(reader_of(recipe, recipe.columns, labels, keyed), strict_labels=strict)
+    return replace(reader_of(recipe, spec_of(recipe), labels, keyed), strict_labels=strict)
 
 
 def tuning_share(recipe: Recipe, learns: bool = False) -> float:

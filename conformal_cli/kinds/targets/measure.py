@@ -29,6 +29,7 @@ from conformal_cli.kinds.measure import (
     level_figures,
 )
 from conformal_cli.kinds.sums import Outcome, whole
+from conformal_cli.kinds.table import spec_of
 from conformal_cli.kinds.targets.reader import TargetsReader
 from conformal_cli.kinds.targets.rows import TargetRows
 from conformal_cli.kinds.targets.task import Box
@@ -43,7 +44,7 @@ class TargetsMeasure:
     def __init__(self, finder: Finder, measured: Measured[TargetsReader]) -> None:
         self.measured = measured
         threshold = measured.threshold
-        self._names = target_names(measured.reader.layout if threshold is None else threshold.columns)
+        self._names = target_names(measured.reader.layout if threshold is None else spec_of(threshold))
 
     def request(self) -> Request:
         return self.measured.request()
@@ -102,7 +103,7 @@ def _joint(outcomes: Sequence[Outcome]) -> Outcome:
 
 
 def written_boxes(finder: Finder, threshold: Calibration) -> list[LevelColumns]:
-    names = target_names(threshold.columns)
+    names = target_names(spec_of(threshold))
     levels = target_levels(finder, names)
     if not levels and (suffixes := interval_suffixes(finder)):
         raise finder.error(

@@ -4,8 +4,10 @@ from dataclasses import fields
 
 from conformal_cli.kinds.accepted import NO_SIZE, Accepted, refusing
 from conformal_cli.kinds.intervals.options import interval_options
+from conformal_cli.kinds.targets.spec import Targets
+from conformal_cli.layout import converted
 from conformal_cli.options import CalibrateOptions, ColumnOptions, PredictOptions, flag_name
-from conformal_cli.schema.calibration import Recipe
+from conformal_cli.schema.calibration import Recipe, StoredLayout
 
 _WITH_TARGETS = (
     *("--alpha", "--method", "--param", "--seed"),
@@ -26,8 +28,9 @@ NOT_WITH_TARGETS = NO_SIZE | refusing(
 
 
 def targets_options(recipe: Recipe) -> Accepted:
+    first = converted(recipe.columns, Targets).per_target[0]
     return {
-        **interval_options(recipe.changed(columns=recipe.columns.per_target[0])),
+        **interval_options(recipe.changed(columns=converted(first, StoredLayout))),
         **NOT_WITH_TARGETS,
         "adapt": "several targets cannot adapt or take --tolerance. Calibrate on recent rows",
         "intervals()": "intervals() is for one target. For several, use conformal_cli.predict",

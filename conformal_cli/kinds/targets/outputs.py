@@ -16,6 +16,7 @@ from conformal_cli.kinds.intervals.bands import Intervals
 from conformal_cli.kinds.intervals.outputs import count_intervals, warn_of_intervals
 from conformal_cli.kinds.level_columns import suffixes_for, target_ends
 from conformal_cli.kinds.outputs import Column, Job
+from conformal_cli.kinds.table import spec_of
 from conformal_cli.kinds.targets.rows import of_target
 from conformal_cli.kinds.targets.task import Box, any_empty
 from conformal_cli.roles import LOWER, UPPER
@@ -26,7 +27,7 @@ class TargetsOutputs:
     def __init__(self, predictor: Predictor, job: Job) -> None:
         self._threshold, self._options = predictor.threshold, job.options
         self._suffixes = suffixes_for(predictor.alphas)
-        self._names = target_names(self._threshold.columns)
+        self._names = target_names(spec_of(self._threshold))
         self._empties = EmptyResults(predictor, job.options, "rows' intervals")
 
     def columns(self, rows: NumberRows, regions: Sequence[Box], tally: Counter[str]) -> Iterator[Column]:

@@ -12,7 +12,7 @@ from conformal_cli.kinds.targets.finding import paired_lists
 from conformal_cli.kinds.targets.options import NOT_WITH_TARGETS
 from conformal_cli.kinds.targets.reader import TargetsReader
 from conformal_cli.kinds.targets.rows import LABEL
-from conformal_cli.layout import Layout
+from conformal_cli.kinds.targets.spec import Target, Targets
 from conformal_cli.options import require
 from conformal_cli.roles import LOWER, UPPER
 
@@ -65,9 +65,9 @@ def _foreign(finder: Finder) -> Measured[TargetsReader]:
     return _measured(_labelled(finder, lists[LABEL]), [LevelColumns(INTERVAL_LOWER, None, ends, foreign=True)])
 
 
-def _labelled(finder: Finder, labels: Sequence[str]) -> Layout:
-    return Layout(targets=tuple({LABEL: name} for name in labels), truth_label=finder.source.join.truth_label)
+def _labelled(finder: Finder, labels: Sequence[str]) -> Targets:
+    return Targets(targets=tuple(Target(name) for name in labels), truth_label=finder.source.join.truth_label)
 
 
-def _measured(layout: Layout, levels: list[LevelColumns]) -> Measured[TargetsReader]:
+def _measured(layout: Targets, levels: list[LevelColumns]) -> Measured[TargetsReader]:
     return Measured(TargetsReader(layout, labels="optional"), levels)

@@ -8,10 +8,11 @@ from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.intervals.reader import NumberReader, NumberSettings
 from conformal_cli.kinds.targets.rows import TargetRows, joined
+from conformal_cli.kinds.targets.spec import Targets
 
 
 @dataclass(frozen=True)
-class TargetsReader(NumberSettings):
+class TargetsReader(NumberSettings[Targets]):
     @cached_property
     def _readers(self) -> list[NumberReader]:
         """The first also reads what the targets share: groups, features, weights and keys."""

@@ -1,3 +1,0 @@
-from conformal_cli.kinds.forecasts.finding import placed
-
-__all__ = ["placed"]
