@@ -183,6 +183,10 @@ def as_type(rows: Rows, to: type[X], **changes: Any) -> X:
     return to(**{name: getattr(rows, name) for name in shared} | changes)
 
 
+def weights_of(rows: Rows) -> Array | float:
+    return 1.0 if rows.weights is None else rows.weights
+
+
 def summary(numbers: Mapping[str, Array], count: int) -> Array:
     if "lower" in numbers and "upper" in numbers:
         return (numbers["lower"] + numbers["upper"]) / 2

@@ -6,7 +6,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 
 from conformal_cli.core import Array
-from conformal_cli.core.calibrators import RESIDUALS, WEIGHTS
+from conformal_cli.core.calibrators import RESIDUALS
 from conformal_cli.core.conformal import LevelLimits, Scoring, fixed_levels
 from conformal_cli.core.draws import Purpose, uniform
 from conformal_cli.core.limits import DrawnLimits, LimitTables, WeightedLimits, limit_tables, nested
@@ -69,10 +69,10 @@ class SplitPredictor(Generic[Scorer]):
     def limits(self, rows: Rows, alpha: float) -> LevelLimits:
         if rows.tie_keys is not None:
             return self._drawn_limits(rows.tie_keys, alpha)
-        if (weights := rows.numbers.get(WEIGHTS)) is None:
+        if rows.weights is None:
             return self._fixed[alpha]
         share = alpha / len(self.task.sides)
-        return {side: WeightedLimits.of(self.scores(side), share, weights) for side in self.task.sides}
+        return {side: WeightedLimits.of(self.scores(side), share, rows.weights) for side in self.task.sides}
 
     def _drawn_limits(self, tie_keys: Array, alpha: float) -> LevelLimits:
         draws = uniform(self.threshold.seed, Purpose.PREDICTION_TIES, tie_keys)

@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from conformal_cli.columns.finder import Finder
 from conformal_cli.core import Array
-from conformal_cli.core.rows import Rows
 from conformal_cli.kinds.fitted import Predictor
 from conformal_cli.kinds.sample import Candidate, Sample
 from conformal_cli.schema.calibration import Recipe
@@ -22,7 +21,7 @@ class Plan(Struct, frozen=True):
 
 
 class Comparable(Protocol):
-    """How a kind's methods are tried against each other, on rows that are in memory."""
+    """How a kind's methods are tried against each other, on rows of its own type that are in memory."""
 
     # What `costs` are called in a sentence, and among the `figures`.
     cost_name: str
@@ -38,12 +37,12 @@ class Comparable(Protocol):
     def tuning_share(self, recipe: Recipe) -> float:
         """0 if there is nothing to learn."""
 
-    def learn(self, recipe: Recipe, tuning: Rows) -> Recipe: ...
+    def learn(self, recipe: Recipe, tuning: Any) -> Recipe: ...
 
-    def fit(self, recipe: Recipe, rows: Rows, alphas: Sequence[float], tuning: Rows) -> Predictor: ...
+    def fit(self, recipe: Recipe, rows: Any, alphas: Sequence[float], tuning: Any) -> Predictor: ...
 
-    def costs(self, recipe: Recipe, region: Any, rows: Rows, alpha: float) -> Array:
+    def costs(self, recipe: Recipe, region: Any, rows: Any, alpha: float) -> Array:
         """For each row; lower is better."""
 
-    def figures(self, recipe: Recipe, region: Any, rows: Rows, alpha: float) -> dict[str, Array]:
+    def figures(self, recipe: Recipe, region: Any, rows: Any, alpha: float) -> dict[str, Array]:
         """Values whose means `compare` shows. The first, `coverage`, has one for each row."""

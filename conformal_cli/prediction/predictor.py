@@ -7,13 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from conformal_cli.columns.rows import RowReader
 from conformal_cli.core.rows import Rows
 from conformal_cli.io.frames import POSITION
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.fitted import Predictor
 from conformal_cli.kinds.outputs import Outputs
+from conformal_cli.kinds.reader import Reader
 from conformal_cli.threshold.guarantee import unseen_groups_warning
 from conformal_cli.values.arrays import to_arrow
 
@@ -22,7 +22,7 @@ from conformal_cli.values.arrays import to_arrow
 class ChunkPredictor:
     """Holds nothing of the source, so that it can be sent to another machine."""
 
-    reader: RowReader
+    reader: Reader[Any]
     fitted: Predictor
     outputs: Outputs
     passed: list[str]

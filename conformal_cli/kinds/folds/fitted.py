@@ -4,11 +4,10 @@ import numpy as np
 
 from conformal_cli.core import Array, Side
 from conformal_cli.core.ranks import conformal_rank, exact, runs_by_value
-from conformal_cli.core.rows import Rows
 from conformal_cli.core.ties import Reach
 from conformal_cli.kinds.cells import Cells
 from conformal_cli.kinds.fitted import cells_of_rows
-from conformal_cli.kinds.folds.reader import fold_predictions
+from conformal_cli.kinds.folds.reader import FoldRows
 from conformal_cli.kinds.folds.selection import FoldErrors
 from conformal_cli.kinds.intervals.bands import Band, Intervals
 from conformal_cli.kinds.intervals.task import IntervalTask
@@ -27,8 +26,8 @@ class FoldPredictor:
             for cell, by_fold in by_cell.items()
         }
 
-    def region(self, rows: Rows, alpha: float) -> Intervals:
-        preds = fold_predictions(rows, len(self.threshold.columns.folds))
+    def region(self, rows: FoldRows, alpha: float) -> Intervals:
+        preds = np.stack(rows.fold_preds, axis=1)
         cells = np.broadcast_to(cells_of_rows(rows), rows.count)
         # The lower end is the upper end of the mirror image.
         mirrored, below = self._end("lower", -preds, cells, alpha)
@@ -36,7 +35,7 @@ class FoldPredictor:
         band = Band(-mirrored, high, was_float32=rows.was_float32)
         return self.task.ends(band, Reach(below), Reach(above))
 
-    def predict(self, rows: Rows) -> list[Intervals]:
+    def predict(self, rows: FoldRows) -> list[Intervals]:
         return [self.region(rows, alpha) for alpha in self.alphas]
 
     def _end(self, side: Side, preds: Array, cells: Array, alpha: float) -> tuple[Array, Array]:

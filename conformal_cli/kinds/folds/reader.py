@@ -2,9 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any
-
-import numpy as np
 
 from conformal_cli.columns.numbers import finite_numbers
 from conformal_cli.core import Array
@@ -19,11 +16,6 @@ from conformal_cli.values.arrays import texts
 from conformal_cli.values.keys import Categories
 
 FOLD = "fold"
-
-
-def fold_predictions(rows: Any, folds: int) -> Array:
-    """Of shape (rows, folds)."""
-    return np.stack(rows.fold_preds, axis=1)
 
 
 @dataclass(kw_only=True)

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from conformal_cli.core import Array
-from conformal_cli.core.calibrators import RESIDUALS, WEIGHTS
+from conformal_cli.core.calibrators import RESIDUALS
 from conformal_cli.core.ranks import exact
-from conformal_cli.core.rows import NumberRows
+from conformal_cli.core.rows import NumberRows, weights_of
 from conformal_cli.core.ties import Reach
 from conformal_cli.errors import counted, listed
 from conformal_cli.io.scan import Run
@@ -70,7 +70,7 @@ class IntervalOutputs:
         miss = exact(quantile) if low else 1 - exact(quantile)
         cells = cells_of_rows(rows)
         if errors.weighted:
-            limit = errors.quantile(np.broadcast_to(cells, rows.count), float(miss), rows.numbers.get(WEIGHTS, 1.0))
+            limit = errors.quantile(np.broadcast_to(cells, rows.count), float(miss), weights_of(rows))
         else:
             limit = errors.cell_quantiles(miss)[cells]
         end = np.clip(band.end(Reach(limit), "lower" if low else "upper"), self._least, self._most)
@@ -86,7 +86,7 @@ class IntervalOutputs:
             value = np.floor(value) + 0.5
         if self._least <= value < self._most:
             scores = band.scores(np.full(1, value), "upper")
-            shares = errors.share_above(cells, scores, rows.numbers.get(WEIGHTS, 1.0))
+            shares = errors.share_above(cells, scores, weights_of(rows))
         else:
             shares = np.full(rows.count, float(value < self._least))
         # Nothing is known of a group that had no calibration rows.
@@ -129,7 +129,7 @@ def count_intervals(
 ) -> None:
     count_faults(threshold, rows, regions[0], tally)
     # One fixed threshold for all rows is finite, or calibrate would have refused it.
-    if rows.first_cells is not None or WEIGHTS in rows.numbers or not as_calibrated(threshold, options):
+    if rows.first_cells is not None or rows.weights is not None or not as_calibrated(threshold, options):
         count_unbounded(threshold, regions[-1], tally)
 
 

@@ -7,16 +7,15 @@ import numpy as np
 
 from conformal_cli.core import Array, Side
 from conformal_cli.core.ranks import exact
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import NumberRows
 from conformal_cli.kinds.fitted import Predictor
 from conformal_cli.options import require
 from conformal_cli.roles import LOWER, UPPER
 from conformal_cli.schema.calibration import Calibration
 
 
-def with_pair(rows: Rows, levels: Sequence[float], tail: float) -> Rows:
+def with_pair(rows: NumberRows, levels: Sequence[float], tail: float) -> NumberRows:
     """The columns nearest to `tail` and 1 - `tail` become the low and high prediction. Of two as near, the outer."""
-    assert rows.quantiles is not None
     low = int(np.argmin(np.abs(np.array(levels) - tail).round(9)))
     from_top = int(np.argmin(np.abs(np.array(levels[::-1]) - (1 - tail)).round(9)))
     pair = {LOWER.name: rows.quantiles[low], UPPER.name: rows.quantiles[-1 - from_top]}
@@ -57,7 +56,7 @@ class CorrectedQuantiles:
             )
             self._by_side[side] = load(bounds)
 
-    def __call__(self, rows: Rows) -> list[Array]:
+    def __call__(self, rows: NumberRows) -> list[Array]:
         ends = {}
         for side, bound in self._by_side.items():
             # Its cells are numbered as its own entries are.

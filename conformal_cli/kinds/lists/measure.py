@@ -37,6 +37,8 @@ class ListMeasure:
 
     def add(self, chunk: Chunk, rows: ListRows, slices: Slices) -> Totals:
         truth = self._truth(chunk, rows)
+        if truth.codes is not None:
+            rows.listed_at = truth.codes
         slices |= self.measured.gate_cells(rows)
         # Only --classes bounds how many lines a table by class would have.
         if self.reader.layout.label is not None and self.reader.layout.order:

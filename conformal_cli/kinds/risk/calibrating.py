@@ -4,13 +4,14 @@ import math
 import sys
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 
 from conformal_cli import checks
 from conformal_cli.columns.ids import repeats_in
 from conformal_cli.core.ranks import numbered
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import ItemRows
 from conformal_cli.errors import DataError, abridged, counted, listed
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.cells import Cells, describe
@@ -19,6 +20,7 @@ from conformal_cli.kinds.plan import Plan
 from conformal_cli.kinds.risk.cuts import example_keys, item_arrays
 from conformal_cli.kinds.risk.left_out import LEFT_OUT, warn_of_left_out
 from conformal_cli.kinds.risk.promise import risk_units
+from conformal_cli.kinds.risk.reader import ItemReader
 from conformal_cli.kinds.risk.repeats import item_key, refuse_repeated_items, repeats_remedy
 from conformal_cli.kinds.risk.task import RiskTask, has_single_items
 from conformal_cli.kinds.risk.unlisted import unlisted_positives
@@ -67,7 +69,7 @@ def calibrate_risk(plan: Plan, options: CalibrateOptions, run: Run) -> Calibrati
     return finish(tuned, fit, None, run)
 
 
-def score_items(recipe: Recipe, rows: Rows) -> Scored:
+def score_items(recipe: Recipe, rows: ItemRows) -> Scored:
     if rows.example is None:
         rows = rows.with_labels()
         return with_scores(recipe, rows, item_arrays(rows), rows.output)
@@ -104,7 +106,8 @@ def whole_examples(tuned: Tuned, scored: Scored, counts_items: bool, run: Run) -
 
 def _with_unlisted_positives(tuned: Tuned, scored: Scored) -> Scored:
     by = {name: tuned.recipe.bins.get(name) for name in tuned.recipe.columns.by}
-    unlisted = unlisted_positives(tuned.finder.source, tuned.reader, list(by), scored.scores["example"])
+    reader = cast(ItemReader, tuned.reader)
+    unlisted = unlisted_positives(tuned.finder.source, reader, list(by), scored.scores["example"])
     if unlisted is None:
         return scored
     return replace(unlisted.added_to(scored, unlisted.groups(by)), name=scored.name, agreement=scored.agreement)
@@ -162,7 +165,7 @@ def _warn_of_left_out(fit: Fit, task: RiskTask, has_truth_file: bool, run: Run) 
             counts |= arrays["unlisted"] > 0
     else:
         cells = None if fit.scored.groups is None else fit.row_cells
-        rows = Rows(fit.scored.count, probs=arrays["probs"], first_cells=cells)
+        rows = ItemRows(fit.scored.count, probs=arrays["probs"], first_cells=cells)
         counts = SplitPredictor(fit.threshold, task).region(rows, fit.threshold.alphas[-1]).any(axis=0)
     keys = example_keys(arrays)
     examples = len(numbered(keys)[1])

@@ -80,7 +80,7 @@ class ClassTotals:
 class Recalibrates(Protocol):
     """A predictor that calibrates probabilities in a way of its own."""
 
-    def calibrated(self, prepared: Rows) -> Array: ...
+    def calibrated(self, prepared: ClassRows) -> Array: ...
 
 
 class SetMeasure:
@@ -142,7 +142,7 @@ class SetMeasure:
         """For each level, whose sets are either `written` or `predicted`."""
         flags = {"labelled": truth.labelled}
         if (label := self.reader.layout.label) is not None and truth.codes is not None and not chunk.faulty:
-            labelled = replace(rows, label=truth.codes, listed_at=truth.codes, labelled=flags["labelled"])
+            labelled = replace(rows, label=truth.codes, labelled=flags["labelled"])
             note_agreement(chunk, label, labelled)
         if truth.listed is not None:
             flags["listed"] = truth.listed
@@ -188,7 +188,7 @@ class SetMeasure:
         return routed_verdict(check.fitted.threshold, tests, by_class, has_routes, check.false_alarm_rate, check.name)
 
 
-def _calibrated(fitted: Predictor, prepared: Rows) -> Array | None:
+def _calibrated(fitted: Predictor, prepared: ClassRows) -> Array | None:
     """The calibrated probabilities, if the threshold has any."""
     if isinstance(fitted, Recalibrates):
         return fitted.calibrated(prepared)

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from conformal_cli.core import Array
-from conformal_cli.core.calibrators import WEIGHTS
 from conformal_cli.core.membership import Sets
-from conformal_cli.core.rows import ClassRows, Rows
+from conformal_cli.core.rows import ClassRows, Rows, weights_of
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.empties import EmptyResults
 from conformal_cli.kinds.fitted import Predictor, SplitPredictor, cells_of_rows
@@ -99,5 +98,5 @@ def _p_values(predictor: SplitPredictor[SetTask], rows: ClassRows) -> Array:
     for start in range(0, len(scores), step):
         some = slice(start, start + step)
         lowered = task.as_compared(scores[some])
-        p_values[some] = predictor.scores(None).p_values(cells[some], lowered, rows.numbers.get(WEIGHTS, 1.0))
+        p_values[some] = predictor.scores(None).p_values(cells[some], lowered, weights_of(rows))
     return p_values

@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 
 from conformal_cli.columns.target_lists import target_names
-from conformal_cli.core.rows import NumberRows
+from conformal_cli.core.rows import NumberRows, as_type
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.empties import EmptyResults
 from conformal_cli.kinds.fitted import Predictor
@@ -17,7 +16,7 @@ from conformal_cli.kinds.intervals.outputs import count_intervals, warn_of_inter
 from conformal_cli.kinds.level_columns import suffixes_for, target_ends
 from conformal_cli.kinds.outputs import Column, Job
 from conformal_cli.kinds.table import spec_of
-from conformal_cli.kinds.targets.rows import of_target
+from conformal_cli.kinds.targets.rows import TargetRows
 from conformal_cli.kinds.targets.task import Box, any_empty
 from conformal_cli.roles import LOWER, UPPER
 from conformal_cli.values.arrays import to_arrow
@@ -30,7 +29,7 @@ class TargetsOutputs:
         self._names = target_names(spec_of(self._threshold))
         self._empties = EmptyResults(predictor, job.options, "rows' intervals")
 
-    def columns(self, rows: NumberRows, regions: Sequence[Box], tally: Counter[str]) -> Iterator[Column]:
+    def columns(self, rows: TargetRows, regions: Sequence[Box], tally: Counter[str]) -> Iterator[Column]:
         self._count(rows, regions, tally)
         for suffix, box in zip(self._suffixes, regions, strict=True):
             for name, intervals in zip(self._names, box, strict=True):
@@ -38,14 +37,16 @@ class TargetsOutputs:
                 yield lower, to_arrow(intervals.lower, intervals.empty)
                 yield upper, to_arrow(intervals.upper, intervals.empty)
 
-    def _count(self, rows: NumberRows, regions: Sequence[Box], tally: Counter[str]) -> None:
+    def _count(self, rows: TargetRows, regions: Sequence[Box], tally: Counter[str]) -> None:
         """A row counts once, however many of its targets are at fault."""
         self._empties.count(rows, map(any_empty, regions), tally)
-        if LOWER.name in rows.numbers and UPPER.name in rows.numbers:
-            targets = [of_target(rows, place).numbers for place in range(len(self._names))]
+        numbers = {}
+        targets = [own.numbers for own in rows.targets]
+        if LOWER.name in targets[0] and UPPER.name in targets[0]:
             crossing = reduce(np.maximum, (own[LOWER.name] - own[UPPER.name] for own in targets))
-            rows = replace(rows, numbers=rows.numbers | {LOWER.name: crossing, UPPER.name: np.zeros(1)})
-        count_intervals(self._threshold, self._options, rows, [_envelope(box) for box in regions], tally)
+            numbers = {LOWER.name: crossing, UPPER.name: np.zeros(1)}
+        worst = as_type(rows, NumberRows, numbers=numbers)
+        count_intervals(self._threshold, self._options, worst, [_envelope(box) for box in regions], tally)
 
     def warn(self, tally: Counter[str], run: Run) -> None:
         self._empties.warn(tally, run)
