@@ -18,7 +18,7 @@ from conformal_cli.core import Array
 from conformal_cli.core.membership import Sets, SmallSets
 from conformal_cli.errors import listed
 from conformal_cli.io.source import Chunk
-from conformal_cli.kinds.reader import Settings
+from conformal_cli.kinds.reader import ReaderSettings
 from conformal_cli.names import COVERAGE_IN_NAME, INTERVAL_ENDS, PREDICTION_SET, plain
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.values.arrays import coded, is_list, lists, nulls, texts, to_arrow
@@ -81,7 +81,7 @@ class LevelColumns:
             return self.columns[1:]
         return tuple(name for name in self.columns if name != self.rejected)
 
-    def sets(self, chunk: Chunk, reader: Settings[Any]) -> tuple[Sets, Categories]:
+    def sets(self, chunk: Chunk, reader: ReaderSettings[Any]) -> tuple[Sets, Categories]:
         """The sets, whose members are codes into the categories' keys."""
         column = chunk.batch.column(self.columns[0])
         if (arrays := split_arrays(column)) is None or _names_a_class(column, chunk, reader):
@@ -130,7 +130,7 @@ def labels_held(sets: Sets, members: Categories, labels: Categories) -> Array:
     return sets.hold(labels.places_in(vocabulary.keys))
 
 
-def _names_a_class(sets: pa.Array, chunk: Chunk, reader: Settings[Any]) -> bool:
+def _names_a_class(sets: pa.Array, chunk: Chunk, reader: ReaderSettings[Any]) -> bool:
     """A class may itself be named like an array, as [UNK] is. With no list of classes, the labels stand in for it."""
     _, members = split_at_bars(decoded(sets))
     if reader.classes:

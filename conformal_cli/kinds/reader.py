@@ -37,7 +37,7 @@ _FEWEST_DRAWS = 50
 
 
 @dataclass(frozen=True)
-class Settings(Generic[Spec]):
+class ReaderSettings(Generic[Spec]):
     """The fields of every reader."""
 
     layout: Spec
@@ -65,9 +65,6 @@ class Settings(Generic[Spec]):
             checks={SCORE: _within(*method.score_range)},
         )
 
-    def read(self: Any, chunk: Chunk) -> Any:
-        return chunk.checked(self.extract)
-
     @property
     def follows_ids(self) -> bool:
         return self.draws == "id" or (self.breaks_ties and self.layout.example is None)
@@ -79,7 +76,7 @@ class Settings(Generic[Spec]):
 
 
 class Reader(Protocol[X]):
-    """A frozen dataclass with the fields of `Settings`, which callers change with `dataclasses.replace`."""
+    """A frozen dataclass with the fields of `ReaderSettings`, which callers change with `dataclasses.replace`."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
@@ -100,7 +97,7 @@ class Reader(Protocol[X]):
 
 
 def shared_request(
-    settings: Settings[Layout], own: Request, others: Collection[str | None], passed: Collection[str]
+    settings: ReaderSettings[Layout], own: Request, others: Collection[str | None], passed: Collection[str]
 ) -> Request:
     """`own`, with the labels and the columns of `read_role` and `read_shared`."""
     layout = settings.layout
@@ -113,18 +110,18 @@ def shared_request(
     return Request({name for name in needed if name is not None}, numeric - as_written, repetitive)
 
 
-def read_role(settings: Settings[Layout], chunk: Chunk, role: Role, name: str) -> Array:
+def read_role(settings: ReaderSettings[Layout], chunk: Chunk, role: Role, name: str) -> Array:
     values = finite_numbers(chunk, name)
     for check in checks_of(settings, role):
         chunk.fault(~check.passes(values), name, check.reason)
     return values
 
 
-def checks_of(settings: Settings[Layout], role: Role) -> list[Check]:
+def checks_of(settings: ReaderSettings[Layout], role: Role) -> list[Check]:
     return [check for check in (role.check, settings.checks.get(role)) if check is not None]
 
 
-def read_shared(settings: Settings[Layout], chunk: Chunk, rows: Rows) -> None:
+def read_shared(settings: ReaderSettings[Layout], chunk: Chunk, rows: Rows) -> None:
     """Gives rows that have the model's output their weights, groups, examples and keys."""
     layout = settings.layout
     if settings.follows_ids and layout.key:
@@ -153,7 +150,7 @@ def _keys(chunk: Chunk, layout: Layout, rows: Rows) -> Array:
     return keys if layout.key else combine(keys, value_keys(rows.output))
 
 
-def check_labels(settings: Settings[Layout], chunk: Chunk, rows: Rows) -> None:
+def check_labels(settings: ReaderSettings[Layout], chunk: Chunk, rows: Rows) -> None:
     """Once the rows have their truth."""
     name = settings.label_columns[0]
     if settings.labels == "required":

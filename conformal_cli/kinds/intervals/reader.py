@@ -13,7 +13,7 @@ from conformal_cli.core.rows import NumberRows
 from conformal_cli.core.ties import to_float32
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
-from conformal_cli.kinds.reader import Settings, Spec, check_labels, read_role, read_shared, shared_request
+from conformal_cli.kinds.reader import ReaderSettings, Spec, check_labels, read_role, read_shared, shared_request
 from conformal_cli.layout import Predictions
 from conformal_cli.roles import LOWER, PRED, WEIGHT
 from conformal_cli.schema.calibration import Recipe
@@ -21,7 +21,7 @@ from conformal_cli.values.keys import Categories
 
 
 @dataclass(frozen=True)
-class NumberSettings(Settings[Spec]):
+class NumberSettings(ReaderSettings[Spec]):
     # The features that are not numbers.
     categorical: Collection[str] = ()
     # What --min, --max and --whole say of the target.

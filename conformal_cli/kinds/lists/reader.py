@@ -21,7 +21,7 @@ from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.lists.candidates import Lists
 from conformal_cli.kinds.lists.spec import Candidates
-from conformal_cli.kinds.reader import Settings, check_labels, read_shared, shared_request
+from conformal_cli.kinds.reader import ReaderSettings, check_labels, read_shared, shared_request
 from conformal_cli.kinds.steps.checking import Findings, backwards, findings_of
 from conformal_cli.layout import ClassScores, converted
 from conformal_cli.schema.calibration import Recipe
@@ -68,7 +68,7 @@ class ListRows(Rows):
 
 
 @dataclass(frozen=True)
-class ListReader(Settings[Candidates]):
+class ListReader(ReaderSettings[Candidates]):
     def request(self, *others: str | None, passed: Collection[str] = ()) -> Request:
         own = replace(probability_request(self.layout), repetitive=self.layout.truth_columns)
         return shared_request(self, own, others, passed)

@@ -11,7 +11,7 @@ from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.outliers.spec import AnomalyScores
 from conformal_cli.kinds.outliers.task import DIRECTION
-from conformal_cli.kinds.reader import Settings, check_labels, read_role, read_shared, shared_request
+from conformal_cli.kinds.reader import ReaderSettings, check_labels, read_role, read_shared, shared_request
 from conformal_cli.kinds.steps.checking import Findings, backwards, findings_of
 from conformal_cli.layout import ClassScores, converted
 from conformal_cli.roles import SCORE
@@ -19,7 +19,7 @@ from conformal_cli.schema.calibration import Recipe
 
 
 @dataclass(frozen=True)
-class ScoreReader(Settings[AnomalyScores]):
+class ScoreReader(ReaderSettings[AnomalyScores]):
     @cached_property
     def _label_reader(self) -> LabelReader:
         return LabelReader(converted(self.layout, ClassScores), self.classes)

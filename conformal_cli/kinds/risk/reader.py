@@ -10,12 +10,12 @@ from conformal_cli.columns.probabilities import ProbabilityReader, probability_r
 from conformal_cli.core.rows import ItemRows
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
-from conformal_cli.kinds.reader import Settings, check_labels, read_shared, shared_request
+from conformal_cli.kinds.reader import ReaderSettings, check_labels, read_shared, shared_request
 from conformal_cli.kinds.risk.spec import Items
 
 
 @dataclass(frozen=True)
-class ItemReader(Settings[Items]):
+class ItemReader(ReaderSettings[Items]):
     @cached_property
     def probabilities(self) -> ProbabilityReader:
         return ProbabilityReader(self.layout, self.classes, independent=True)

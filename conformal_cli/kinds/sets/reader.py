@@ -11,14 +11,14 @@ from conformal_cli.core.rows import ClassRows
 from conformal_cli.errors import listed
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
-from conformal_cli.kinds.reader import Settings, check_labels, read_role, read_shared, shared_request
+from conformal_cli.kinds.reader import ReaderSettings, check_labels, read_role, read_shared, shared_request
 from conformal_cli.layout import ClassScores
 from conformal_cli.roles import SCORE
 from conformal_cli.values.keys import Categories
 
 
 @dataclass(frozen=True)
-class ClassReader(Settings[ClassScores]):
+class ClassReader(ReaderSettings[ClassScores]):
     @cached_property
     def probabilities(self) -> ProbabilityReader:
         return ProbabilityReader(self.layout, self.classes, independent=False)
