@@ -11,7 +11,7 @@ import numpy as np
 from conformal_cli import limits
 from conformal_cli.core import Array
 from conformal_cli.core.limits import CellGrid
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import X
 from conformal_cli.errors import DataError, listed, quoted
 from conformal_cli.schema.calibration import Calibration, Cell, Entry, Recipe
 from conformal_cli.values.arrays import texts
@@ -126,7 +126,7 @@ class Cells(CellGrid):
             keys = _every_combination(recipe, keys)
         return cls(recipe, sorted(keys, key=group_order))
 
-    def placed(self, rows: Rows) -> Rows:
+    def placed(self, rows: X) -> X:
         """Fills in the rows' `first_cells`."""
         rows.first_cells = self.first_cells(recipe_groups(self.recipe, rows.by))
         return rows
