@@ -4,11 +4,10 @@ import math
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from conformal_cli import checks
 from conformal_cli.errors import UsageError, listed, quoted
-from conformal_cli.roles import REGRESSION_ROLES, Role, with_role_fields
 
 COMMON, COLUMNS, INPUT, RUNNING = "Common", "Columns (common names are found without flags)", "Input", "Running"
 _METHOD, _CELLS, _INTERVALS = "Method", "Whom the promise covers", "Intervals"
@@ -52,13 +51,8 @@ class ReadOptions:
     header: bool | None = flag(None, "Whether the first row names the columns.", None, INPUT, negatable=True)
 
 
-def _role_flag(role: Role) -> Any:
-    return flag(None, role.help, "COL", REGRESSION if role in REGRESSION_ROLES else COLUMNS)
-
-
 # Only ReadOptions is ever compared, and each method that a dataclass makes adds to every start-up.
 @dataclass(frozen=True, eq=False, repr=False)
-@with_role_fields(after="logits", default=_role_flag)
 class ColumnOptions:
     label: str | None = flag(None, "True class or value.", "COL", COLUMNS)
     probs: str | None = flag(None, "Probabilities: a pattern, a comma list or one vector column.", "COLS", CLASSIFIER)
@@ -69,6 +63,12 @@ class ColumnOptions:
     )
     partial: bool = flag(False, "Rows list only some classes, and need not sum to 1.", group=CLASSIFIER)
     logits: bool = flag(False, "The --probs are logits; with --partial, log-probabilities.", group=CLASSIFIER)
+    pred: str | None = flag(None, "Point prediction.", "COL", REGRESSION)
+    sigma: str | None = flag(None, "Difficulty of each row, above 0.", "COL", REGRESSION)
+    lower: str | None = flag(None, "Low quantile prediction.", "COL", REGRESSION)
+    upper: str | None = flag(None, "High quantile prediction.", "COL", REGRESSION)
+    score_column: str | None = flag(None, "Ready-made nonconformity or anomaly scores.", "COL", COLUMNS)
+    weight: str | None = flag(None, "Covariate-shift weights.", "COL", COLUMNS)
     quantile_columns: str | None = flag(
         None, "Quantile predictions, whose names hold their levels.", "COLS", REGRESSION
     )
@@ -89,10 +89,6 @@ class ColumnOptions:
     origin: str | None = flag(None, "When each forecast was made; --time is when its value falls.", "COL", FORECASTS)
     step: str | None = flag(None, "Periods from origin to time: a column, or one number for all.", "COL", FORECASTS)
     origin_at: str | None = flag(None, "The origin of forecasts that have none.", "WHEN", FORECASTS)
-
-    if TYPE_CHECKING:
-        # The fields that the roles add.
-        def __getattr__(self, name: str) -> str | None: ...
 
     def check_time(self) -> None:
         """Once a time column that needs no flag has been found."""

@@ -3,7 +3,6 @@
 import re
 
 from conformal_cli.columns.finder import Finder, split_list
-from conformal_cli.layout import Layout
 from conformal_cli.names import COVERAGE_IN_NAME, INTERVAL_ENDS, plain
 from conformal_cli.options import PROBABILITY_FLAGS, flag_name
 from conformal_cli.roles import REGRESSION_ROLES
@@ -34,14 +33,6 @@ def asks_for_targets(finder: Finder) -> bool:
     if is_pattern or any(getattr(flags, name) for name in PROBABILITY_FLAGS):
         return False
     return names_several(finder, "label")
-
-
-def target_names(layout: Layout) -> list[str]:
-    """As they stand in added columns and reports: the labels' names, without any prefix that a join gave them."""
-    in_truth = split_list(layout.truth_label or "")
-    if len(in_truth) == len(layout.truth_columns) > 1:
-        return in_truth
-    return list(layout.truth_columns)
 
 
 def interval_suffixes(finder: Finder) -> list[str]:

@@ -1,6 +1,7 @@
 """Each system's way of laying out its scores."""
 
 import json
+from dataclasses import fields
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,9 @@ import pytest
 from support import PETS, SHAPES, classified, probabilities, read_json, regressed, save, text_table, write
 
 from conformal_cli import limits
+from conformal_cli.columns.find_classes import match_classes
+from conformal_cli.kinds.table import FOLDERS, kind_named
+from conformal_cli.schema.calibration import StoredLayout
 
 FRAME = classified(120).drop(columns="site")
 KEYS, PROBS = FRAME[["id", "label"]], probabilities(FRAME)
@@ -269,3 +273,25 @@ def test_grouping_by_an_id_gets_one_useful_message(conformal, monkeypatch):
     conformal("calibrate a.csv --by id", 3, "limit of 1,000")
     conformal("calibrate a.csv -o t.json")
     conformal("report a.csv -t t.json --by id", 3, "If a column is an id")
+
+
+@pytest.mark.parametrize("task", FOLDERS)
+def test_the_threshold_file_has_a_key_for_each_field_of_a_spec(task):
+    """Any other would be lost without a word when the threshold is saved."""
+    assert {field.name for field in fields(kind_named(task).spec)} <= {field.name for field in fields(StoredLayout)}
+
+
+@pytest.mark.parametrize(
+    ("names", "classes", "places", "missing", "new"),
+    [
+        (["dog", "cat"], ["cat", "dog"], [1, 0], [], []),
+        (["DOG", "Cat"], ["cat", "dog"], [1, 0], [], []),
+        (["1.0", "0.0"], ["0", "1"], [1, 0], [], []),
+        (["A", "a"], ["a", "A"], [1, 0], [], []),
+        (["A", "a", "b"], ["a", "b"], [1, 2], [], ["A"]),
+        (["cat", "fox"], ["cat", "dog"], [0], ["dog"], ["fox"]),
+    ],
+)
+def test_letter_case_counts_only_where_it_tells_classes_apart(names, classes, places, missing, new):
+    match = match_classes(names, classes)
+    assert (match.places, match.missing, match.new) == (places, missing, new)

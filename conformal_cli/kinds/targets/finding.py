@@ -9,7 +9,7 @@ from itertools import zip_longest
 import msgspec
 
 from conformal_cli.columns.finder import Finder, joined_list
-from conformal_cli.columns.target_lists import listed_columns, target_names
+from conformal_cli.columns.target_lists import listed_columns
 from conformal_cli.errors import UsageError, counted, listed, pasted, quoted
 from conformal_cli.kinds.accepted import enforce, given_flags
 from conformal_cli.kinds.finding import Discovery
@@ -26,7 +26,7 @@ from conformal_cli.kinds.method import AUTO_METHOD
 from conformal_cli.kinds.table import task_of
 from conformal_cli.kinds.targets.options import NOT_WITH_TARGETS
 from conformal_cli.kinds.targets.rows import LABEL, ROLE_NAMES
-from conformal_cli.kinds.targets.spec import Target, Targets
+from conformal_cli.kinds.targets.spec import Target, Targets, target_names
 from conformal_cli.kinds.targets.stored import check_keys, check_scalings, target_recipes
 from conformal_cli.layout import Layout, Predictions, converted
 from conformal_cli.names import plain

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.target_lists import interval_suffixes, target_names
+from conformal_cli.columns.target_lists import interval_suffixes
 from conformal_cli.errors import counted, listed
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import Run
@@ -32,6 +32,7 @@ from conformal_cli.kinds.sums import Outcome, whole
 from conformal_cli.kinds.table import spec_of
 from conformal_cli.kinds.targets.reader import TargetsReader
 from conformal_cli.kinds.targets.rows import TargetRows
+from conformal_cli.kinds.targets.spec import target_names
 from conformal_cli.kinds.targets.task import Box
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.values.arrays import texts

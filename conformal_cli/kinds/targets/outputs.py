@@ -6,7 +6,6 @@ from functools import reduce
 
 import numpy as np
 
-from conformal_cli.columns.target_lists import target_names
 from conformal_cli.core.rows import NumberRows, as_type
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.empties import EmptyResults
@@ -17,6 +16,7 @@ from conformal_cli.kinds.level_columns import suffixes_for, target_ends
 from conformal_cli.kinds.outputs import Column, Job
 from conformal_cli.kinds.table import spec_of
 from conformal_cli.kinds.targets.rows import TargetRows
+from conformal_cli.kinds.targets.spec import target_names
 from conformal_cli.kinds.targets.task import Box, any_empty
 from conformal_cli.roles import LOWER, UPPER
 from conformal_cli.values.arrays import to_arrow

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from conformal_cli.columns.target_lists import target_names
 from conformal_cli.errors import abridged
 from conformal_cli.kinds.intervals.promise import intervals_widening
 from conformal_cli.kinds.promise import (
@@ -12,6 +11,7 @@ from conformal_cli.kinds.promise import (
     usual_guarantee,
 )
 from conformal_cli.kinds.table import spec_of
+from conformal_cli.kinds.targets.spec import target_names
 from conformal_cli.kinds.targets.stored import target_recipes
 from conformal_cli.schema.calibration import Calibration
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from conformal_cli.columns.finder import Finder, joined_list
-from conformal_cli.columns.target_lists import interval_suffixes, target_names
+from conformal_cli.columns.target_lists import interval_suffixes
 from conformal_cli.errors import listed, pasted
 from conformal_cli.kinds.accepted import enforce, given_flags
 from conformal_cli.kinds.level_columns import INTERVAL_LOWER, LevelColumns, find_levels, target_levels, written_targets
@@ -12,7 +12,7 @@ from conformal_cli.kinds.targets.finding import paired_lists
 from conformal_cli.kinds.targets.options import NOT_WITH_TARGETS
 from conformal_cli.kinds.targets.reader import TargetsReader
 from conformal_cli.kinds.targets.rows import LABEL
-from conformal_cli.kinds.targets.spec import Target, Targets
+from conformal_cli.kinds.targets.spec import Target, Targets, target_names
 from conformal_cli.options import require
 from conformal_cli.roles import LOWER, UPPER
 

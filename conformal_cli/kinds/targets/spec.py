@@ -5,6 +5,7 @@ from typing import Self
 
 import msgspec
 
+from conformal_cli.columns.finder import split_list
 from conformal_cli.layout import Layout, Parts, Predictions, converted
 
 
@@ -47,3 +48,11 @@ class Targets(Layout):
 
     def without_model_output(self) -> Self:
         return replace(self, targets=tuple(Target(target.label) for target in self.targets), features=(), weight=None)
+
+
+def target_names(layout: Layout) -> list[str]:
+    """As they stand in added columns and reports: the labels' names, without any prefix that a join gave them."""
+    in_truth = split_list(layout.truth_label or "")
+    if len(in_truth) == len(layout.truth_columns) > 1:
+        return in_truth
+    return list(layout.truth_columns)
