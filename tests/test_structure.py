@@ -11,7 +11,6 @@ from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.risk.methods import RiskMethod
 from conformal_cli.kinds.sets.methods import SetMethod
 from conformal_cli.kinds.table import FOLDERS, kind_named, method_names
-from conformal_cli.kinds.task import Task
 
 PACKAGE = ROOT / "conformal_cli"
 MODULES = {
@@ -79,18 +78,11 @@ def test_a_method_without_its_formula_cannot_be_listed(method):
 
 @pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
 def test_a_kind_takes_only_methods_of_its_own(kind):
-    other = next(other for other in KINDS.values() if other.task.method_type is not kind.task.method_type)
+    own_type = type(kind.methods[kind.default_method])
+    others = (method for other in KINDS.values() for method in other.methods.values())
+    other = next(method for method in others if type(method) is not own_type)
     with pytest.raises(TypeError, match="is not a method of"):
-        Kind(**vars(kind) | {"methods": other.methods})
-
-
-def test_a_task_without_its_region_cannot_run():
-    class Half(Task):
-        def scores(self, rows, stage):
-            return {}
-
-    with pytest.raises(TypeError, match="region"):
-        Half(None, None)
+        Kind(**vars(kind) | {"methods": kind.methods | {"other": other}})
 
 
 def test_every_method_names_its_paper():

@@ -11,8 +11,16 @@ from conformal_cli.kinds.accepted import RANDOM_TIES, given_flags
 from conformal_cli.kinds.discovery import discover, require_label
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.plan import Plan
-from conformal_cli.kinds.table import require_offered, require_taken, spec_of, takes, task_of
-from conformal_cli.kinds.task import Task
+from conformal_cli.kinds.table import (
+    is_ready_made,
+    kind_of,
+    method_of,
+    require_offered,
+    require_taken,
+    rows_are_items,
+    spec_of,
+    takes,
+)
 from conformal_cli.layout import converted
 from conformal_cli.options import CalibrateOptions, ColumnOptions, require
 from conformal_cli.schema.calibration import ParamValue, Recipe, StoredLayout
@@ -56,14 +64,13 @@ def plan_calibration(
         whole=options.whole,
         seed=options.seed,
     )
-    task = task_of(recipe)
-    _check_fit(task, options, flags)
+    _check_fit(recipe, options, flags)
     for alpha in options.alpha:
-        if alpha > 0.5 and not task.often_misses:
+        if alpha > kind_of(recipe).highest_usual_alpha:
             run.warn(f"--alpha {alpha:g} is the miss rate: for {alpha * 100:g}% coverage, pass --alpha {1 - alpha:g}")
-    recipe = recipe.changed(delta=options.delta or task.default_delta)
+    recipe = recipe.changed(delta=options.delta or method_of(recipe).default_delta)
     # Ready-made scores have had their draws already, each its own.
-    if recipe.randomised and not task.ready_made:
+    if recipe.randomised and not is_ready_made(recipe):
         recipe = recipe.changed(draws="output")
     return Plan(recipe, bins, finder)
 
@@ -86,8 +93,7 @@ def check_options(options: CalibrateOptions, flags: ColumnOptions) -> None:
             )
 
 
-def _check_fit(task: Task[Any, Any], options: CalibrateOptions, flags: ColumnOptions) -> None:
-    recipe = task.recipe
+def _check_fit(recipe: Recipe, options: CalibrateOptions, flags: ColumnOptions) -> None:
     for name in set(recipe.columns.by) & set(spec_of(recipe).truth_columns):
         flag = "--each" if options.each else "--by"
         advice = "--per-class" if takes(recipe, "--per-class") else f"{flag} on the prediction, such as {flag} pred:4"
@@ -97,7 +103,7 @@ def _check_fit(task: Task[Any, Any], options: CalibrateOptions, flags: ColumnOpt
         "--features": flags.features is not None,
         "--quantile-columns": flags.quantile_columns is not None,
         "--weight": recipe.columns.weight is not None,
-        "--example": recipe.columns.example is not None and not task.rows_are_items,
+        "--example": recipe.columns.example is not None and not rows_are_items(recipe),
         "--param temperature": "temperature" in recipe.params,
         RANDOM_TIES: recipe.breaks_ties,
         "--method": True,

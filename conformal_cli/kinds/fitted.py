@@ -14,7 +14,7 @@ from conformal_cli.core.rows import Rows
 from conformal_cli.core.stored import StoredScores
 from conformal_cli.core.ties import below_ties
 from conformal_cli.kinds.cells import Cells
-from conformal_cli.schema.calibration import Calibration, ScoreList
+from conformal_cli.schema.calibration import Calibration, Entry, ScoreList
 
 Scorer = TypeVar("Scorer", bound=Scoring[Any], covariant=True)
 
@@ -103,9 +103,26 @@ class SplitPredictor(Generic[Scorer]):
         return StoredScores(values, weights)
 
 
-class Fitted(SplitPredictor[Any]):
-    def __init__(self, threshold: Calibration, task: Any) -> None:
-        super().__init__(threshold, task, [task.limit(entry) for entry in threshold.thresholds])
+Fitted = SplitPredictor[Any]
+
+
+class PlainForm:
+    """For adapting limits that a file shows as they are held, and that have no slack for ties."""
+
+    def limit(self, entry: Entry) -> float:
+        return entry.threshold
+
+    def shown(self, limit: float) -> dict[str, Any]:
+        """An entry's fields for this limit: the inverse of `limit`."""
+        return {"threshold": limit}
+
+    def with_slack(self, values: Array) -> Array:
+        """Limits as regions compare scores with them."""
+        return values
+
+    def as_compared(self, scores: Array) -> Array:
+        """Lowering a score by the slack for ties is the same as raising its limit."""
+        return scores
 
 
 def highest_covered(limits: Array) -> Array:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from conformal_cli.columns.finder import Finder
+from conformal_cli.core.conformal import Scoring
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.accepted import Accepted
 from conformal_cli.kinds.finding import Discovery, locate_label
@@ -17,7 +18,6 @@ from conformal_cli.kinds.plan import Comparable, Plan
 from conformal_cli.kinds.promise import EACH_GROUP, coverage_summary
 from conformal_cli.kinds.reader import Reader
 from conformal_cli.kinds.sample import Sample
-from conformal_cli.kinds.task import Task
 from conformal_cli.layout import Layout
 from conformal_cli.options import CalibrateOptions, PredictOptions
 from conformal_cli.schema.calibration import Calibration, ParamValue, Recipe
@@ -34,7 +34,8 @@ class Kind:
     title: str
     methods: dict[str, Any]
     options: Callable[[Recipe], Accepted]
-    task: type[Task[Any, Any]]
+    # Its arithmetic, from the recipe and its method.
+    task: Callable[[Recipe, Any], Scoring[Any]]
     spec: type[Layout]
     # Its columns in a calibration file. It is given those that all kinds share: the key, groups and weights.
     find: Callable[[Finder, Layout, CalibrateOptions], Discovery]
@@ -56,6 +57,8 @@ class Kind:
     measure: Callable[[Finder, "Measured[Any]"], "Measure[Any]"]
     # Parameters that any of its methods takes. They are written to the file only when given.
     params: tuple[Param, ...] = (TUNING,)
+    # Past this, --alpha is likely to be the coverage by mistake. Truths that are often out of reach raise it.
+    highest_usual_alpha: float = 0.5
     # What is promised only on average, where there are no cells: "not for each ...".
     averaged_over: str = EACH_GROUP
     # Sentences for the summary of `calibrate`, and for `inspect` the features that widen the result.
@@ -69,11 +72,10 @@ class Kind:
     first_pass: Callable[[Calibration, PredictOptions], FirstPass | None] = lambda threshold, options: None
 
     def __post_init__(self) -> None:
+        method_type = type(self.methods[self.default_method])
         for method in self.methods.values():
-            if type(method) is not self.task.method_type:
-                raise TypeError(
-                    f"{method.name} is not a method of {self.name}: make it a {self.task.method_type.__name__}"
-                )
+            if type(method) is not method_type:
+                raise TypeError(f"{method.name} is not a method of {self.name}: make it a {method_type.__name__}")
 
     @property
     def offers_auto(self) -> bool:

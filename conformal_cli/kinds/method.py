@@ -5,7 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeVar
 
-from conformal_cli.schema.calibration import Learned, ParamValue
+import numpy as np
+
+from conformal_cli.core import Array
+from conformal_cli.schema.calibration import Learned, ParamValue, Recipe
 
 # Not a method of its own: it stands for whichever does best on the tuning rows.
 AUTO_METHOD = "auto"
@@ -56,6 +59,8 @@ class Method:
     score_range: tuple[float, float] = (0.0, math.inf)
     # What the method learns from the tuning rows, of which there may be none.
     learn: Callable[[Any], Learned] | None = None
+    # Set for a method whose promise always holds with a stated probability.
+    default_delta: float | None = None
 
     @property
     def defaults(self) -> dict[str, ParamValue]:
@@ -68,3 +73,7 @@ Listed = TypeVar("Listed", bound=Method)
 def by_name(*methods: Listed) -> dict[str, Listed]:
     """The first is the default."""
     return {method.name: method for method in methods}
+
+
+def learned_arrays(recipe: Recipe) -> dict[str, Array]:
+    return {name: np.array(values) for name, values in recipe.all_learned.items()}

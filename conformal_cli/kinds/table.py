@@ -13,7 +13,6 @@ from conformal_cli.kinds.fitted import Predictor
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.method import AUTO_METHOD
 from conformal_cli.kinds.reader import Labels, Reader
-from conformal_cli.kinds.task import Task
 from conformal_cli.layout import ClassScores, Layout, Predictions, converted
 from conformal_cli.options import PredictOptions
 from conformal_cli.schema.calibration import Calibration, Recipe
@@ -76,8 +75,11 @@ def method_of(recipe: Recipe) -> Any:
     return kind.methods[kind.default_method if still_to_choose else recipe.method]
 
 
-def task_of(recipe: Recipe) -> Task[Any, Any]:
-    return kind_of(recipe).task(recipe, method_of(recipe))
+def task_of(recipe: Recipe) -> Any:
+    """A `Scoring`. Its kind's options say what else it can do."""
+    task: Any = kind_of(recipe).task(recipe, method_of(recipe))
+    task.rows_are_items = rows_are_items(recipe)
+    return task
 
 
 def is_ready_made(recipe: Recipe) -> bool:
@@ -92,6 +94,15 @@ def spec_of(recipe: Recipe) -> Layout:
 
         return converted(recipe.columns, GivenScores)
     return converted(recipe.columns, kind_of(recipe).spec)
+
+
+def rows_are_items(recipe: Recipe) -> bool:
+    """Whether the rows of an example are judged together, rather than each on its own."""
+    if recipe.columns.example is None:
+        return False
+    from conformal_cli.kinds.risk.spec import Items
+
+    return issubclass(kind_of(recipe).spec, Items)
 
 
 def options_of(recipe: Recipe) -> Accepted:
@@ -109,7 +120,7 @@ def takes(recipe: Recipe, wanted: str) -> bool:
 
 
 def reader_of(recipe: Recipe, layout: Layout, labels: Labels, keyed: bool = False) -> Reader[Any]:
-    reader = kind_of(recipe).reader(recipe, task_of(recipe).method, layout)
+    reader = kind_of(recipe).reader(recipe, method_of(recipe), layout)
     return replace(reader, labels=labels, keyed=keyed)
 
 

@@ -84,7 +84,7 @@ class _Stepper:
             self._rows, self._steps = self._rows[fresh], self._steps[fresh]
         first_cells = trackers.first_cells(self._rows.groups)
         self._cells = trackers.cells.of_truth(first_cells, self._rows.labels, len(self._rows))
-        self._judged = {side: trackers.task.as_compared(scores) for side, scores in self._rows.scores.items()}
+        self._judged = {side: trackers.task.form.as_compared(scores) for side, scores in self._rows.scores.items()}
         self._awaiting = self._count_awaiting(history)
 
     def _count_awaiting(self, history: History) -> dict[int, Counter[int]]:

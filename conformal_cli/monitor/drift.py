@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from conformal_cli.columns.ids import Keys, compacted, count_repeats, dependent_
 from conformal_cli.columns.times import TimeColumn
 from conformal_cli.core import Array
 from conformal_cli.core import bets as martingale
+from conformal_cli.core.calibrators import Scores
+from conformal_cli.core.conformal import Scoring
 from conformal_cli.core.draws import Purpose, combine, shuffled, uniform, value_keys
 from conformal_cli.core.rows import Rows
 from conformal_cli.core.ties import to_float32
@@ -25,8 +27,7 @@ from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.binding import bind
 from conformal_cli.kinds.cells import recipe_groups
 from conformal_cli.kinds.ready_made.spec import GivenScores
-from conformal_cli.kinds.table import reader_of, require_taken, spec_of, task_of
-from conformal_cli.kinds.task import Task
+from conformal_cli.kinds.table import is_ready_made, reader_of, require_taken, spec_of, task_of
 from conformal_cli.layout import Layout
 from conformal_cli.monitor.counting import Fingerprints, LabelledKeys, Ledger, output_keys
 from conformal_cli.monitor.outcomes import NewClasses
@@ -92,7 +93,9 @@ def watch_for_drift(
         ledger.warn(run)
     after: dict[Any, Monitor] = {**before, **{name: watch.monitor(ledgers[name]) for name, watch in watches.items()}}
     after = {name: monitor for name, monitor in after.items() if monitor.rows}
-    watched = {"scores": "the scores", "outputs": task_of(threshold).output_name}
+    watched = {"scores": "the scores"}
+    if "outputs" in after:
+        watched["outputs"] = task_of(threshold).output_name
     findings = [_finding(name, watched[name], monitor, before.get(name)) for name, monitor in after.items()]
     if not run.tally["rows"]:
         run.warn(f"{source.name} has no rows to watch, so nothing new was tested")
@@ -333,17 +336,23 @@ def _read_series(
 
 
 def _layout(finder: Finder, threshold: Threshold) -> tuple[Threshold, Layout]:
-    if task_of(threshold).ready_made and (column := finder.role(SCORE.name)) is not None:
+    if is_ready_made(threshold) and (column := finder.role(SCORE.name)) is not None:
         return threshold, GivenScores(score_column=column).with_key(finder.key())
     bound, layout = bind(threshold, finder, labelled=True)
     return bound, replace(layout, weight=None)
 
 
-def _values(threshold: Threshold, task: Task[Any, Any], rows: Rows) -> dict[str, Array]:
+class Watchable(Scoring[Any], Protocol):
+    """The arithmetic of a kind whose threshold has reference scores."""
+
+    def watched(self, scores: Scores) -> Array:
+        """One score for each row, as the reference has them."""
+
+
+def _values(threshold: Threshold, task: Watchable, rows: Rows) -> dict[str, Array]:
     values = {}
     if threshold.reference.scores and (usable := _with_scores(rows)) is not None:
         scores = task.watched(task.scores(rows, Purpose.PREDICTION))
-        assert scores is not None
         values["scores"] = np.where(usable, to_float32(scores), np.float32(np.nan))
     if threshold.reference.outputs:
         values["outputs"] = to_float32(rows.output)

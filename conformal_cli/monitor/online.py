@@ -143,7 +143,7 @@ class LabelStream:
         """Take these rows in turn, and return the limits that each was issued."""
         first = self._trackers.table(self._track)
         earlier = len(self._cells)
-        judged = self._trackers.task.as_compared(scores)
+        judged = self._trackers.task.form.as_compared(scores)
         # A label that has no column is missed even by the full set.
         self._judged = np.append(self._judged, np.where(scores == np.inf, _MISS, judged))
         self._cells, self._scores = np.append(self._cells, cells), np.append(self._scores, scores)

@@ -25,7 +25,7 @@ from conformal_cli.kinds.level_columns import SET, LevelColumns
 from conformal_cli.kinds.read_back import Misses, interval_misses, read_back, set_misses
 from conformal_cli.kinds.reader import Reader
 from conformal_cli.kinds.steps.checking import note_written_intervals
-from conformal_cli.kinds.table import reader_of, require_taken, takes, task_of
+from conformal_cli.kinds.table import is_ready_made, reader_of, require_taken, takes, task_of
 from conformal_cli.layout import Layout
 from conformal_cli.monitor.counting import (
     Fingerprints,
@@ -222,7 +222,7 @@ def _old_keys(
 
 def _with_model_output(finder: Finder, threshold: Threshold) -> Layout | None:
     """predict drops probabilities unless it is told to keep them."""
-    if task_of(threshold).ready_made and not takes(threshold, "intervals()"):
+    if is_ready_made(threshold) and not takes(threshold, "intervals()"):
         return None
     try:
         return bind(threshold, finder, labelled=True)[1]

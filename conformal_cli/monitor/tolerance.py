@@ -97,7 +97,9 @@ def _missed(rows: Outcomes, fitted: SplitPredictor[Any]) -> list[Array]:
     cells = fitted.cells.of_truth(fitted.cells.first_cells(rows.groups), rows.labels, len(rows))
     by_level = []
     for alpha in fitted.alphas:
-        highest = {side: highest_covered(fitted.task.with_slack(fitted.tables[alpha][side]))[cells] for side in sides}
+        highest = {
+            side: highest_covered(fitted.task.form.with_slack(fitted.tables[alpha][side]))[cells] for side in sides
+        }
         beyond = [(rows.scores[side] > highest[side]) | np.isposinf(rows.scores[side]) for side in sides]
         by_level.append(np.logical_or.reduce(beyond))
     return by_level

@@ -42,7 +42,7 @@ class Trackers:
         self._trackers: dict[Track, dict[int, Tracker]] = {track: {} for track in self.tracks}
         self._tables = {track: np.full(self.cells.count, np.inf) for track in self.tracks}
         for (alpha, side, cell), entry in self._entries.items():
-            self._tables[alpha, side][cell] = self.task.limit(entry)
+            self._tables[alpha, side][cell] = self.task.form.limit(entry)
 
     def first_cells(self, groups: Categories | None) -> Array | None:
         first_cells = self.cells.first_cells(groups)
@@ -118,7 +118,7 @@ class Trackers:
                     entry = Entry(alpha=alpha, side=side, n=0, rank=1, threshold=math.inf, **self.cells.naming(cell))
                 tracker = self._trackers[alpha, side].get(cell)
                 if tracker is not None and tracker.labels:
-                    entry = entry.changed(tracking=_state(tracker), **self.task.shown(tracker.limit))
+                    entry = entry.changed(tracking=_state(tracker), **self.task.form.shown(tracker.limit))
                     if isinstance(tracker, LevelTracker):
                         windows[side, cell] = list(tracker.window)
                 entries.append(entry)

@@ -17,9 +17,15 @@ def check_threshold(file: Calibration) -> None:
     _check_learned(file)
     _check_cells(file)
     _check_numbers(file)
-    for task, alphas in task_of(file).quantile_tasks():
-        entries = [entry for entry in file.quantile_bounds if entry.side in task.sides]
-        bounds = file.changed(side=task.recipe.side, thresholds=entries)
+    if file.columns.quantile_levels and not file.each:
+        _check_quantile_bounds(file)
+
+
+def _check_quantile_bounds(file: Calibration) -> None:
+    from conformal_cli.kinds.intervals.quantiles import bounds_by_side
+
+    for side, alphas in bounds_by_side(file.columns.quantile_levels).items():
+        bounds = file.changed(side=side, thresholds=[entry for entry in file.quantile_bounds if entry.side == side])
         must(set(bounds.alphas) == set(alphas), "the correction of a quantile is missing")
         _check_cells(bounds)
         _check_numbers(bounds)
@@ -46,8 +52,6 @@ def _check_learned(file: Calibration) -> None:
     must(not file.scale or 0 < len(file.scale.pred) == len(file.scale.error), "the scale's knots do not pair up")
     for ordered in (*file.bins.values(), file.scale.pred if file.scale else []):
         must(all(low < high for low, high in pairwise(ordered)), "bin edges or knots are out of order")
-    task = task_of(file)
-    must(file.all_learned or not task.method_learns, f"the method {file.method} needs what it learned")
 
 
 def _check_cells(file: Calibration) -> None:

@@ -266,7 +266,7 @@ def test_an_option_is_refused_or_its_promise_holds(conformal, kind, method, chos
     if "example" in chosen and "example" in world.flags:
         pytest.skip("the example is this kind's own unit in every other case")
     options = {"method": method, "alpha": ALPHA} | world.flags | chosen
-    if kind.task.has_targets and method in ("cqr", "auto"):
+    if kind.name == "multi_target" and method in ("cqr", "auto"):
         options |= {"lower": "pred_lo,z_lo", "upper": "pred_hi,z_hi"}
     rng = np.random.default_rng(0)
     try:

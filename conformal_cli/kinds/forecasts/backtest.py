@@ -50,7 +50,9 @@ class Backtest:
         self._typical = history.typical
         origins, blocks = np.divmod(self._asked, self.grid.blocks)
         cells = (blocks[:, None] * len(HISTORIES) + np.arange(len(HISTORIES))).ravel()
-        _, tables = history.limits(task, cells, np.repeat(self._origins[origins], len(HISTORIES)), self.alphas)
+        _, tables = history.limits(
+            task.intervals, cells, np.repeat(self._origins[origins], len(HISTORIES)), self.alphas
+        )
         self._by_block = BlockLimits(task, tables)
 
     def _with_origins(self, dates: Dates) -> Dates:

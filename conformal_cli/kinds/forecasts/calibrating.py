@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
@@ -28,8 +27,10 @@ from conformal_cli.kinds.forecasts.periods import (
 )
 from conformal_cli.kinds.forecasts.reader import ForecastReader, ForecastRows
 from conformal_cli.kinds.forecasts.repeats import refuse_repeated_forecasts
+from conformal_cli.kinds.forecasts.spec import Forecasts
 from conformal_cli.kinds.forecasts.stored import Counted, stored_history
 from conformal_cli.kinds.forecasts.task import ForecastTask
+from conformal_cli.kinds.intervals.task import IntervalTask
 from conformal_cli.kinds.plan import Plan
 from conformal_cli.kinds.steps.checking import check_calibration, sample_of
 from conformal_cli.kinds.steps.models import count_models
@@ -37,8 +38,7 @@ from conformal_cli.kinds.steps.provenance import provenance
 from conformal_cli.kinds.steps.tuning import MOST_TUNING_ROWS, calibration_reader, draw_sample, learned_bins
 from conformal_cli.kinds.steps.writing import as_threshold
 from conformal_cli.kinds.table import method_of
-from conformal_cli.kinds.task import Task
-from conformal_cli.layout import Layout
+from conformal_cli.layout import converted
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration, Cell, Entry, Period, Recipe
 from conformal_cli.values.arrays import texts
@@ -49,7 +49,7 @@ _MOST_ROWS_APART = 250_000
 
 def calibrate_forecasts(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     source, recipe = plan.finder.source, _with_bins(plan, run)
-    task, layout = ForecastTask(recipe, method_of(recipe)), recipe.columns
+    task, layout = ForecastTask(recipe, method_of(recipe)), converted(recipe.columns, Forecasts)
     everything, samples = _read_history(plan, task, options.alpha, run)
     if not everything.rows:
         raise _no_labels(source.name)
@@ -74,9 +74,9 @@ def calibrate_forecasts(plan: Plan, options: CalibrateOptions, run: Run) -> Cali
     counted = Counted.of(past)
     # The rows take most of the memory, and are done with.
     del past
-    entries = _entries(task, history, grid, last_time, options.alpha)
+    entries = _entries(task.intervals, history, grid, last_time, options.alpha)
     _check_enough_rows(entries, len(task.sides), source.name, _about_the_period(period, layout), run)
-    bounds = [_entries(own, history, grid, last_time, alphas) for own, alphas in task.quantile_tasks()]
+    bounds = [_entries(own, history, grid, last_time, alphas) for own, alphas in task.intervals.quantile_tasks()]
 
     # A backtest gives no quantiles, so their scores need not be kept.
     history = replace(history, pools={name: history.pools[name] for name in task.score_names(options.alpha)})
@@ -93,7 +93,8 @@ def _with_bins(plan: Plan, run: Run) -> Recipe:
     recipe = plan.recipe
     if not plan.bins:
         return recipe
-    reader = replace(calibration_reader(plan, keyed=True), layout=recipe.columns.with_key(()), labels="optional")
+    reader = calibration_reader(plan, keyed=True)
+    reader = replace(reader, layout=reader.layout.with_key(()), labels="optional")
     sample = draw_sample(plan.finder.source, reader, recipe.seed, 1.0, MOST_TUNING_ROWS, run.preliminary())
     return learned_bins(recipe, plan.bins, sample.rows)
 
@@ -120,7 +121,7 @@ def _no_labels(name: str) -> DataError:
     return DataError(f"{name} has no forecast with a label to calibrate on. Wait for the actual values")
 
 
-def _with_steps_and_origins(past: Past, layout: Layout) -> tuple[Past, Period, bool]:
+def _with_steps_and_origins(past: Past, layout: Forecasts) -> tuple[Past, Period, bool]:
     """Also the period, and whether it can count the steps of a file that has none."""
     dates, calendar = past.dates, layout.clock != "numbers"
     if layout.origin is None:
@@ -147,7 +148,7 @@ def _times_of_one_series(past: Past) -> tuple[Array, Array]:
     return times[earlier[earlier < later]], times[later[earlier < later]]
 
 
-def _entries(task: Task[Any, Any], history: History, grid: StepGrid, time: int, alphas: Sequence[float]) -> list[Entry]:
+def _entries(task: IntervalTask, history: History, grid: StepGrid, time: int, alphas: Sequence[float]) -> list[Entry]:
     """For the cells that have scores."""
     cells = np.unique(next(iter(history.pools.values())).cells)
     sizes, tables = history.limits(task, cells, np.full(len(cells), time), sorted(alphas, reverse=True))
@@ -159,7 +160,7 @@ def _entries(task: Task[Any, Any], history: History, grid: StepGrid, time: int, 
     ]
 
 
-def _about_the_period(period: Period, layout: Layout) -> str:
+def _about_the_period(period: Period, layout: Forecasts) -> str:
     if layout.is_told_steps:
         return ""
     words = period_in_words(period, calendar=layout.clock != "numbers")

@@ -87,7 +87,7 @@ def check_forecasts(file: Calibration) -> None:
     assert file.series_history is not None
     check_history(file.series_history)
     must(all(entry.step for entry in file.thresholds), "a threshold has no step")
-    name = task_of(file).score_name
+    name = task_of(file).intervals.score_name
     cells = {(str(one.group), one.step, one.history, name(one.alpha, one.side)) for one in file.thresholds}
     scored = {(str(one.group), one.step, one.history, one.scores) for one in file.series_history.scores}
     must(cells == scored, "the thresholds do not fit the history")

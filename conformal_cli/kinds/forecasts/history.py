@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from conformal_cli.kinds.forecasts.past import Part, Past
 from conformal_cli.kinds.forecasts.pools import BINS, Pool, bins_of
 from conformal_cli.kinds.forecasts.scales import Scales, SeriesErrors
 from conformal_cli.kinds.forecasts.typical import TypicalErrors, scale_from_level
-from conformal_cli.kinds.task import Task
+from conformal_cli.kinds.intervals.task import IntervalTask
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class History:
         return cls(errors, scales, typical, pools)
 
     def limits(
-        self, task: Task[Any, Any], cells: Array, times: Array, alphas: Sequence[float]
+        self, task: IntervalTask, cells: Array, times: Array, alphas: Sequence[float]
     ) -> tuple[Array, LimitTables]:
         """How many scores each cell had at each time, and its limits. The sides share alpha equally."""
         tables: LimitTables = {alpha: {} for alpha in alphas}

@@ -1,6 +1,6 @@
 """The methods for forecasts: those of intervals, with each series' scale in the place of sigma."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from conformal_cli.kinds.intervals.methods import INTERVAL_METHODS, IntervalMethod, signed
@@ -10,14 +10,8 @@ TASK_NAME = "forecast"
 _PAPER = "Stankevičiūtė, Alaa and van der Schaar (2021), Conformal Time-Series Forecasting"
 
 
-@dataclass(frozen=True, kw_only=True)
-class ForecastMethod(IntervalMethod):
-    pass
-
-
-def _for_forecasts(name: str, summary: str, **changes: Any) -> ForecastMethod:
-    method = replace(INTERVAL_METHODS[name], summary=summary, **changes)
-    return ForecastMethod(**vars(method))
+def _for_forecasts(name: str, summary: str, **changes: Any) -> IntervalMethod:
+    return replace(INTERVAL_METHODS[name], summary=summary, **changes)
 
 
 FORECAST_METHODS = by_name(

@@ -1,45 +1,61 @@
 """Forecasts are intervals whose scale and cell follow from the series' history."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from conformal_cli.core import Array
 from conformal_cli.core.calibrators import Scores
-from conformal_cli.core.rows import Rows
-from conformal_cli.core.ties import Reach
-from conformal_cli.kinds.forecasts.methods import ForecastMethod
-from conformal_cli.kinds.intervals.bands import Band, Intervals
-from conformal_cli.kinds.intervals.methods import Numbers
+from conformal_cli.core.conformal import Levels
+from conformal_cli.core.draws import Purpose
+from conformal_cli.core.rows import NumberRows
+from conformal_cli.kinds.intervals.bands import Intervals
+from conformal_cli.kinds.intervals.methods import IntervalMethod
 from conformal_cli.kinds.intervals.task import IntervalTask
+from conformal_cli.schema.calibration import Recipe
 
 
-class ForecastTask(IntervalTask):
-    method_type = ForecastMethod
+class ForecastTask:
+    unseen_limit = math.inf
+    slack_unit = 0.0
 
-    def _own_numbers(self, rows: Rows) -> Numbers:
-        return rows.numbers
+    def __init__(self, recipe: Recipe, method: IntervalMethod) -> None:
+        self.recipe, self.method = recipe, method
+        columns = replace(recipe.columns, sigma="the series' scale")
+        self.intervals = IntervalTask(recipe.changed(columns=columns, min=None, max=None, whole=False), method)
+        self.sides, self.tracks_logarithm = self.intervals.sides, self.intervals.tracks_logarithm
+        self.learned = self.intervals.learned
 
-    def ends(self, band: Band, below: Reach, above: Reach) -> Intervals:
+    def scores(self, rows: NumberRows, stage: Purpose) -> Scores:
+        return self.intervals.scores(rows, stage)
+
+    def regions(self, rows: NumberRows, levels: Levels) -> list[Intervals]:
+        task = self.intervals
+        unclipped = (task.region(task.at_level(rows, alpha), limits) for alpha, limits in levels.items())
+        return task.nested([self._within_range(intervals) for intervals in unclipped])
+
+    def _within_range(self, intervals: Intervals) -> Intervals:
         """An interval beyond --min or --max shrinks to that end rather than to nothing: a series may sit there."""
-        intervals = band.intervals(below, above, None, None)
-        if self.recipe.min is None and self.recipe.max is None:
-            return intervals
-        return Intervals(
-            *(np.clip(end, self.recipe.min, self.recipe.max) for end in (intervals.lower, intervals.upper))
-        )
+        least, most = self.recipe.min, self.recipe.max
+        if least is not None or most is not None:
+            intervals = Intervals(np.clip(intervals.lower, least, most), np.clip(intervals.upper, least, most))
+        return intervals.in_whole_numbers() if self.recipe.whole else intervals
 
-    def errors(self, rows: Rows, alphas: Sequence[float]) -> tuple[Array, Array, Scores]:
+    def centres(self, rows: NumberRows, alpha: float) -> Array:
+        return self.intervals.centres(rows, alpha)
+
+    def errors(self, rows: NumberRows, alphas: Sequence[float]) -> tuple[Array, Array, Scores]:
         """In float32: each row's distance from the centre, the size of that centre, and its scores before scaling."""
-        assert rows.label is not None
-        gaps = {name: scores.astype(np.float32) for name, scores in self.level_scores(rows, alphas).items()}
+        gaps = {name: scores.astype(np.float32) for name, scores in self.intervals.level_scores(rows, alphas).items()}
         if self.tracks_logarithm:
             # The score is that distance already.
             return gaps[None], self.levels(rows), gaps
         return np.abs(rows.label - rows.output).astype(np.float32), self.levels(rows), gaps
 
     def score_names(self, alphas: Sequence[float]) -> list[str | None]:
-        return list(dict.fromkeys(self.score_name(alpha, side) for alpha in alphas for side in self.sides))
+        return list(dict.fromkeys(self.intervals.score_name(alpha, side) for alpha in alphas for side in self.sides))
 
-    def levels(self, rows: Rows) -> Array:
+    def levels(self, rows: NumberRows) -> Array:
         return np.abs(rows.output, dtype=np.float32)

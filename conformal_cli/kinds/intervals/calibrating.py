@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from conformal_cli.core.draws import Purpose
 from conformal_cli.core.rows import NumberRows
 from conformal_cli.errors import has_extra
 from conformal_cli.io.scan import Run
-from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.kinds.fitted import SplitPredictor
 from conformal_cli.kinds.intervals.bands import Intervals
 from conformal_cli.kinds.intervals.boosting import fit_tables
 from conformal_cli.kinds.intervals.features import feature_numbers, with_categories
@@ -113,7 +114,7 @@ def with_hint_at_min(
     """Suggest --min 0 where no label is negative, but many lower ends are."""
     if threshold.min is not None or threshold.side == "upper" or scored.preview is None or task.ready_made:
         return threshold
-    fitted = Fitted(threshold, task)
+    fitted = SplitPredictor(threshold, task)
     lower = fitted.predict(fitted.cells.placed(scored.preview))[-1].lower
     below_zero = np.mean((lower < 0) & np.isfinite(lower))
     if scored.has_negative_labels or has_negative_labels(tuning) or below_zero < _MANY_BELOW_ZERO:
@@ -142,8 +143,10 @@ class IntervalComparison:
             has_columns = all(role in recipe.columns.roles for role in method.needs)
             if not has_columns or (self._options.keep_scores and not method.centred) or not method.suits(sample):
                 continue
-            unused = [role for role in REGRESSION_ROLES if role not in (*method.needs, *method.finds)]
-            own = recipe.changed(columns=recipe.columns.with_roles(dict.fromkeys(unused)))
+            unused: dict[str, Any] = {
+                role.name: None for role in REGRESSION_ROLES if role not in (*method.needs, *method.finds)
+            }
+            own = recipe.changed(columns=replace(recipe.columns, **unused))
             if not method.has_features:
                 own = own.changed(columns=replace(own.columns, features=()), categories={})
             for params in ({}, *method.variants):
@@ -159,9 +162,11 @@ class IntervalComparison:
     def learn(self, recipe: Recipe, tuning: NumberRows) -> Recipe:
         return learn_intervals(interval_task(recipe), tuning, self._options.alpha)
 
-    def fit(self, recipe: Recipe, rows: NumberRows, alphas: Sequence[float], tuning: NumberRows) -> Fitted:
+    def fit(self, recipe: Recipe, rows: NumberRows, alphas: Sequence[float], tuning: NumberRows) -> SplitPredictor[Any]:
         task = interval_task(recipe)
-        return Fitted(fit_intervals(task, score_intervals(task, alphas, False, rows), alphas, tuning).threshold, task)
+        return SplitPredictor(
+            fit_intervals(task, score_intervals(task, alphas, False, rows), alphas, tuning).threshold, task
+        )
 
     def costs(self, recipe: Recipe, region: Intervals, rows: NumberRows, alpha: float) -> Array:
         return interval_costs(interval_task(recipe), region, rows, alpha)

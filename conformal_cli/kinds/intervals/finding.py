@@ -15,6 +15,7 @@ from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.finding import Discovery
 from conformal_cli.kinds.intervals.additive import check_tables
 from conformal_cli.kinds.intervals.methods import INTERVAL_METHODS, IntervalMethod
+from conformal_cli.kinds.intervals.task import IntervalTask
 from conformal_cli.kinds.method import AUTO_METHOD
 from conformal_cli.layout import Layout, OfNumbers, Predictions, converted
 from conformal_cli.options import CalibrateOptions, flag_name, require
@@ -47,7 +48,10 @@ def locate_intervals(finder: Finder, threshold: Calibration, layout: OfNumbers) 
 
 
 def check_intervals(file: Calibration) -> None:
-    check_predictions(file, INTERVAL_METHODS[file.method])
+    method = INTERVAL_METHODS[file.method]
+    check_predictions(file, method)
+    learns = IntervalTask(file, method).method_learns
+    must(file.all_learned or not learns, f"the method {file.method} needs what it learned")
 
 
 def check_predictions(file: Calibration, method: IntervalMethod) -> None:

@@ -17,7 +17,6 @@ from conformal_cli.kinds.figures import Figures, ratio
 from conformal_cli.kinds.fitted import cells_of_rows
 from conformal_cli.kinds.gate import gate
 from conformal_cli.kinds.intervals.bands import Intervals
-from conformal_cli.kinds.intervals.task import IntervalTask
 from conformal_cli.kinds.measure import (
     Check,
     Findings,
@@ -82,7 +81,7 @@ class IntervalMeasure:
             if not (len(grid) or PRED.name in numbers or len(numbers) == 2):
                 return np.nan
             rows = NumberRows(rows.count, numbers=numbers, quantiles=grid)
-        if self.fitted is not None and isinstance(self.fitted.task, IntervalTask):
+        if self.fitted is not None:
             return self.fitted.task.centres(rows, alpha)
         return summary(rows.numbers, rows.count)
 
@@ -125,7 +124,7 @@ class IntervalMeasure:
 
     def _crps(self, rows: NumberRows, y: Array) -> Array:
         """NaN for a row with no label, or of a cell with no errors."""
-        assert self.fitted is not None and isinstance(self.fitted.task, IntervalTask)
+        assert self.fitted is not None
         band, threshold = self.fitted.task.band(rows), self.fitted.threshold
         scale = np.broadcast_to(1.0 if band.scale is None else band.scale, rows.count)
         labelled = np.flatnonzero(~np.isnan(y))

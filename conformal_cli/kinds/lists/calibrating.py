@@ -14,6 +14,7 @@ from conformal_cli.core.rows import Rows
 from conformal_cli.errors import DataError
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.fitted import SplitPredictor
+from conformal_cli.kinds.lists.reader import ListRows
 from conformal_cli.kinds.lists.task import LIST_METHODS, ListTask
 from conformal_cli.kinds.plan import Comparable, Plan
 from conformal_cli.kinds.promise import WHOLE_LIST, units_of
@@ -31,7 +32,7 @@ from conformal_cli.kinds.sets.calibrating import (
     set_candidates,
 )
 from conformal_cli.kinds.sets.routing import covered_rows
-from conformal_cli.kinds.sets.task import SetTask, load_sets
+from conformal_cli.kinds.sets.task import load_sets
 from conformal_cli.kinds.steps.choosing import tune
 from conformal_cli.kinds.steps.fitting import Fit, split_conformal
 from conformal_cli.kinds.steps.review import OutOfReach, require_enough_rows
@@ -64,23 +65,23 @@ def _list_task(recipe: Recipe) -> ListTask:
     return ListTask(recipe, method_of(recipe))
 
 
-def _score_lists(task: ListTask, options: CalibrateOptions, rows: Rows) -> Scored:
+def _score_lists(task: ListTask, options: CalibrateOptions, rows: ListRows) -> Scored:
     rows = rows.with_labels()
     scored = scored_classes(task.recipe, rows, task.scores(rows, Purpose.CALIBRATION))
     if options.max_auto_error is not None:
-        scored.extras.update(decisions(rows, task.truth(rows)))
+        scored.extras.update(decisions(rows.top_class, rows.listed_at))
     return scored
 
 
 def _fit_lists(task: ListTask, scored: Scored, alphas: Sequence[float], tuning: Rows | None) -> Fit:
     calibrator = ByRank(task.sides, slack_unit=task.method.slack_unit, from_lists=True)
-    return in_stored_form(task, split_conformal(task.recipe, scored, task.sides, calibrator, alphas, tuning))
+    return in_stored_form(task.form, split_conformal(task.recipe, scored, task.sides, calibrator, alphas, tuning))
 
 
 def compare_lists(plan: Plan, sample: Sample, options: CalibrateOptions) -> Comparable:
     """Refuses rows on which no method could keep the promise."""
     alpha = min(options.alpha)
-    unlisted = float((_list_task(plan.recipe).truth(sample.rows) < 0).mean())
+    unlisted = float((sample.rows.listed_at < 0).mean())
     calibrating = sample.rows.count // 2
     if unlisted and reaching_rank(calibrating, unlisted * calibrating, exact(alpha), None, True) > calibrating:
         raise DataError(
@@ -104,17 +105,19 @@ class ListComparison:
     def tuning_share(self, recipe: Recipe) -> float:
         return tuning_share(recipe, self._options.max_auto_error is not None)
 
-    def learn(self, recipe: Recipe, tuning: Rows) -> Recipe:
+    def learn(self, recipe: Recipe, tuning: ListRows) -> Recipe:
         return recipe
 
-    def fit(self, recipe: Recipe, rows: Rows, alphas: Sequence[float], tuning: Rows) -> SplitPredictor[SetTask]:
+    def fit(
+        self, recipe: Recipe, rows: ListRows, alphas: Sequence[float], tuning: ListRows
+    ) -> SplitPredictor[ListTask]:
         task = _list_task(recipe)
         scored = with_scores(recipe, rows, task.scores(rows, Purpose.CALIBRATION))
         return load_sets(_fit_lists(task, scored, alphas, tuning).threshold, task)
 
-    def costs(self, recipe: Recipe, region: Sets, rows: Rows, alpha: float) -> Array:
+    def costs(self, recipe: Recipe, region: Sets, rows: ListRows, alpha: float) -> Array:
         return region.sizes
 
-    def figures(self, recipe: Recipe, region: Sets, rows: Rows, alpha: float) -> dict[str, Array]:
-        truth = _list_task(recipe).truth(rows)
+    def figures(self, recipe: Recipe, region: Sets, rows: ListRows, alpha: float) -> dict[str, Array]:
+        truth = rows.listed_at
         return figures_of_sets(region, truth) | {"unlisted_rate": truth < 0}

@@ -39,6 +39,7 @@ LISTS = Kind(
     methods=LIST_METHODS,
     options=list_options,
     task=ListTask,
+    highest_usual_alpha=1.0,
     spec=Candidates,
     find=find_lists,
     locate=locate_lists,

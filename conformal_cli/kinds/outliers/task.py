@@ -1,15 +1,15 @@
 """Outliers: calibrate on the normal rows' anomaly scores, and flag the rows that lie past the limit."""
 
-from conformal_cli.core import Array
+import math
+
+from conformal_cli.core import Array, Side
 from conformal_cli.core.calibrators import Scores
 from conformal_cli.core.conformal import Levels
 from conformal_cli.core.draws import Purpose
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import ScoreRows
 from conformal_cli.core.ties import with_tie_slack
 from conformal_cli.kinds.fitted import cells_of_rows
 from conformal_cli.kinds.method import ANY_SCORE, Method, Param, by_name
-from conformal_cli.kinds.task import Task
-from conformal_cli.roles import SCORE
 from conformal_cli.schema.calibration import Recipe
 
 DIRECTION = Param("direction", "high", words=("high", "low"))
@@ -24,26 +24,30 @@ OUTLIER_METHODS = by_name(
 )
 
 
-class OutlierTask(Task[Array, Method]):
+class OutlierTask:
     """The region is a flag for each row."""
 
+    sides: tuple[Side | None, ...] = (None,)
+    unseen_limit = math.inf
+    slack_unit = 0.0
+
     def __init__(self, recipe: Recipe, method: Method) -> None:
-        super().__init__(recipe, method)
-        # An anomaly score is the model's own output, and a later file has the same column.
-        self.ready_made = False
+        self.recipe, self.method = recipe, method
         self.low_is_odd = recipe.params.get(DIRECTION.name) == "low"
 
-    def oddness(self, rows: Rows) -> Array:
-        scores = rows.numbers[SCORE.name]
-        return -scores if self.low_is_odd else scores
+    def oddness(self, rows: ScoreRows) -> Array:
+        return -rows.score if self.low_is_odd else rows.score
 
-    def least_oddness(self, rows: Rows) -> Array:
+    def least_oddness(self, rows: ScoreRows) -> Array:
         """Lowered so that a score equal to a calibration score in another file format still ties with it."""
         return -with_tie_slack(-self.oddness(rows))
 
-    def scores(self, rows: Rows, stage: Purpose) -> Scores:
+    def scores(self, rows: ScoreRows, stage: Purpose) -> Scores:
         return {None: self.oddness(rows)}
 
-    def regions(self, rows: Rows, levels: Levels) -> list[Array]:
+    def regions(self, rows: ScoreRows, levels: Levels) -> list[Array]:
         oddness, cells = self.least_oddness(rows), cells_of_rows(rows)
         return [oddness > limits[None].loosest[cells] for limits in levels.values()]
+
+    def watched(self, scores: Scores) -> Array:
+        return scores[None]

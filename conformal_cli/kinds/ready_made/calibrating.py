@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from conformal_cli.core.draws import Purpose
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import ClassRows
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.fitted import SplitPredictor
 from conformal_cli.kinds.plan import Plan
@@ -33,6 +33,6 @@ def calibrate_ready_made(plan: Plan, options: CalibrateOptions, run: Run) -> Cal
     return threshold.changed(score_range=(float(scores.min()), float(scores.max())))
 
 
-def _take_scores(task: UndecidedTask, rows: Rows) -> Scored:
+def _take_scores(task: UndecidedTask, rows: ClassRows) -> Scored:
     rows = rows.with_labels()
     return scored_classes(task.recipe, rows, task.scores(rows, Purpose.CALIBRATION))

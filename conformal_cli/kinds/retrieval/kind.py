@@ -10,7 +10,7 @@ from conformal_cli.kinds.retrieval.methods import HIT_METHODS
 from conformal_cli.kinds.retrieval.options import hit_options
 from conformal_cli.kinds.retrieval.outputs import hit_first_pass
 from conformal_cli.kinds.retrieval.promise import EACH_EXAMPLE, retrieval_guarantee
-from conformal_cli.kinds.retrieval.task import HitTask
+from conformal_cli.kinds.retrieval.task import hit_task
 from conformal_cli.kinds.risk.finding import locate_marks
 from conformal_cli.kinds.risk.measure import written_items
 from conformal_cli.kinds.risk.outputs import RiskOutputs
@@ -31,7 +31,8 @@ RETRIEVAL = Kind(
     title="A method for retrieval (a long table, with --example)",
     methods=HIT_METHODS,
     options=hit_options,
-    task=HitTask,
+    task=hit_task,
+    highest_usual_alpha=1.0,
     spec=Items,
     find=find_hits,
     locate=locate_hits,

@@ -26,8 +26,6 @@ class RiskMethod(Method):
     controlled: str
     # The cut that keeps the promise with no calibration rows.
     unseen_limit: float = math.inf
-    # If the cut is certified on candidates from the tuning rows, the delta to do so at.
-    default_delta: float | None = None
     needs_example: bool = False
     # Whether a draw for each example may break its ties.
     has_ties: bool = False

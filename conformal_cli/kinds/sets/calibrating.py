@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from conformal_cli.core.draws import Purpose
 from conformal_cli.core.evidence import divergence
 from conformal_cli.core.membership import Sets
 from conformal_cli.core.ranks import exact, rows_needed
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import ClassRows, Rows
 from conformal_cli.errors import abridged, quoted
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.fitted import SplitPredictor
@@ -25,7 +26,7 @@ from conformal_cli.kinds.sets.learning import cluster_classes, fit_temperature
 from conformal_cli.kinds.sets.methods import SET_METHODS, SetMethod, for_pooled_classes
 from conformal_cli.kinds.sets.promise import never_covered
 from conformal_cli.kinds.sets.routing import covered_rows, learn_auto_lane
-from conformal_cli.kinds.sets.task import CLUSTERS, TEMPERATURE, SetTask, load_sets
+from conformal_cli.kinds.sets.task import CLUSTERS, TEMPERATURE, GivesSets, SetForm, SetTask, load_sets
 from conformal_cli.kinds.steps.choosing import tune
 from conformal_cli.kinds.steps.fitting import Fit, by_rank, finish, split_conformal
 from conformal_cli.kinds.steps.review import OutOfReach, require_enough_rows
@@ -77,14 +78,13 @@ class SetComparison:
         learns = method_of(recipe).learn is not None or recipe.params.get(TEMPERATURE.name) == "fit"
         return tuning_share(recipe, asked or learns)
 
-    def learn(self, recipe: Recipe, tuning: Rows) -> Recipe:
+    def learn(self, recipe: Recipe, tuning: ClassRows) -> Recipe:
         """With no tuning rows, each learned thing takes its neutral value."""
-        assert tuning.label is not None
         if (learn := method_of(recipe).learn) is not None:
             recipe = recipe.with_learned(learn(tuning))
         if recipe.params.get(TEMPERATURE.name) == "fit":
             temperature = 1.0
-            if tuning.probs is not None and (tuning.label >= 0).any():
+            if (tuning.label >= 0).any():
                 temperature = fit_temperature(tuning.probs, tuning.label, recipe.columns.logits)
             recipe = recipe.changed(params=recipe.params | {TEMPERATURE.name: temperature})
         if not self._options.clustered:
@@ -95,16 +95,17 @@ class SetComparison:
         clusters = cluster_classes(scores, tuning.label, len(recipe.classes or ()), fewest_rows, wanted)
         return recipe.changed(clusters=clusters.tolist())
 
-    def fit(self, recipe: Recipe, rows: Rows, alphas: Sequence[float], tuning: Rows) -> SplitPredictor[SetTask]:
+    def fit(
+        self, recipe: Recipe, rows: ClassRows, alphas: Sequence[float], tuning: ClassRows
+    ) -> SplitPredictor[SetTask]:
         task = set_task(recipe)
         scored = scored_classes(recipe, rows, task.scores(rows, Purpose.CALIBRATION))
         return load_sets(fit_sets(task, scored, alphas, tuning).threshold, task)
 
-    def costs(self, recipe: Recipe, region: Sets, rows: Rows, alpha: float) -> Array:
+    def costs(self, recipe: Recipe, region: Sets, rows: ClassRows, alpha: float) -> Array:
         return region.sizes
 
-    def figures(self, recipe: Recipe, region: Sets, rows: Rows, alpha: float) -> dict[str, Array]:
-        assert rows.label is not None
+    def figures(self, recipe: Recipe, region: Sets, rows: ClassRows, alpha: float) -> dict[str, Array]:
         return figures_of_sets(region, rows.label)
 
 
@@ -125,40 +126,38 @@ def figures_of_sets(sets: Sets, truth: Array) -> dict[str, Array]:
 # Scoring
 
 
-def score_sets(task: SetTask, options: CalibrateOptions, rows: Rows) -> Scored:
+def score_sets(task: SetTask, options: CalibrateOptions, rows: ClassRows) -> Scored:
     rows = rows.with_labels()
     scored = scored_classes(task.recipe, rows, task.scores(rows, Purpose.CALIBRATION))
     if options.max_auto_error is not None:
-        assert rows.label is not None
-        scored.extras.update(decisions(rows, rows.label))
+        scored.extras.update(decisions(rows.top_class, rows.label))
     return scored
 
 
 def scored_classes(recipe: Recipe, rows: Rows, scores: Scores) -> Scored:
     """With each row's class, and what its draw follows."""
     scored = with_scores(recipe, rows, scores, rows.output)
-    if rows.label is not None and recipe.classes:
+    if rows.has_labels and recipe.classes:
         scored.extras["label"] = rows.label.astype(np.int16 if len(recipe.classes) < 2**15 else np.int32)
     if recipe.randomised and rows.draw_keys is not None:
         scored.extras["draw_keys"] = rows.draw_keys
     return scored
 
 
-def decisions(rows: Rows, truth: Array) -> dict[str, Array]:
+def decisions(top_class: Array, truth: Array) -> dict[str, Array]:
     """What routing needs of each row. A `truth` is negative where no set can hold it."""
-    top_class = rows.top_class.astype(np.int32)
-    return {"top_class": top_class, "wrong": (top_class != truth) | (truth < 0)}
+    return {"top_class": top_class.astype(np.int32), "wrong": (top_class != truth) | (truth < 0)}
 
 
 def ids_should_break_ties(scored: Scored) -> bool:
-    """Rows with equal outputs share a draw, and so over-cover. Where that is common, ids give each row its own."""
+    """ClassRows with equal outputs share a draw, and so over-cover. Where that is common, ids give each row its own."""
     every_row_has_one = sum(map(len, scored.ids)) >= scored.count and not scored.repeated_ids
     if "draw_keys" not in scored.extras or not every_row_has_one:
         return False
     return count_repeats([scored.extras["draw_keys"]]) > _MANY_TIES * scored.count
 
 
-def score_again(tuned: Tuned, score: Callable[[Rows], Scored], earlier: Scored, run: Run) -> Scored:
+def score_again(tuned: Tuned, score: Callable[[Any], Scored], earlier: Scored, run: Run) -> Scored:
     """The rows have been checked and counted already."""
     return replace(scan_scores(tuned, score, run.preliminary()), agreement=earlier.agreement)
 
@@ -171,17 +170,17 @@ def fit_sets(
 ) -> Fit:
     calibrator = by_rank(task.recipe, scored, task.sides, keep_scores, task.method.slack_unit)
     fit = split_conformal(task.recipe, scored, task.sides, calibrator, alphas, tuning, task.method.multiplies)
-    return in_stored_form(task, fit.with_stored_scores() if keep_scores else fit)
+    return in_stored_form(task.form, fit.with_stored_scores() if keep_scores else fit)
 
 
-def in_stored_form(task: SetTask, fit: Fit) -> Fit:
+def in_stored_form(form: SetForm, fit: Fit) -> Fit:
     return fit.with_keys(
-        thresholds=[entry.changed(**task.shown(entry.threshold)) for entry in fit.threshold.thresholds]
+        thresholds=[entry.changed(**form.shown(entry.threshold)) for entry in fit.threshold.thresholds]
     )
 
 
 def finish_sets(
-    tuned: Tuned, fit: Fit, fitted: SplitPredictor[SetTask], covered: int, options: CalibrateOptions, run: Run
+    tuned: Tuned, fit: Fit, fitted: SplitPredictor[GivesSets], covered: int, options: CalibrateOptions, run: Run
 ) -> Calibration:
     threshold = with_covered(finish(tuned, fit, fitted.task.watched(fit.scored.scores), run), tuned, covered)
     if options.max_auto_error is not None and tuned.rows is not None:

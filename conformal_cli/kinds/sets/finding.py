@@ -5,6 +5,7 @@ from conformal_cli.columns.find_probs import find_probabilities
 from conformal_cli.columns.finder import Finder
 from conformal_cli.kinds.finding import (
     Discovery,
+    check_class_scores,
     no_model_output,
     some_labels,
 )
@@ -12,6 +13,8 @@ from conformal_cli.kinds.sets.methods import SET_METHODS, for_pooled_classes
 from conformal_cli.kinds.sets.order import check_order
 from conformal_cli.layout import ClassScores, Layout, converted
 from conformal_cli.options import CalibrateOptions
+from conformal_cli.schema.calibration import Calibration
+from conformal_cli.schema.strict import must
 
 
 def find_sets(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery:
@@ -27,3 +30,9 @@ def find_sets(finder: Finder, shared: Layout, options: CalibrateOptions) -> Disc
     if method in SET_METHODS and SET_METHODS[method].ordered:
         check_order(finder, layout, classes, options.order)
     return Discovery(method, layout, classes)
+
+
+def check_sets(file: Calibration) -> None:
+    check_class_scores(file)
+    learns = SET_METHODS[file.method].learn is not None
+    must(file.all_learned or not learns, f"the method {file.method} needs what it learned")

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 from conformal_cli.columns.finder import Finder
 from conformal_cli.io.scan import Run
-from conformal_cli.kinds.finding import check_class_scores, locate_class_scores
+from conformal_cli.kinds.finding import locate_class_scores
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.level_columns import written_sets
 from conformal_cli.kinds.method import TIES, TUNING
 from conformal_cli.kinds.plan import Comparable, Plan
 from conformal_cli.kinds.sample import Sample
-from conformal_cli.kinds.sets.finding import find_sets
+from conformal_cli.kinds.sets.finding import check_sets, find_sets
 from conformal_cli.kinds.sets.methods import SET_METHODS
 from conformal_cli.kinds.sets.options import set_options
 from conformal_cli.kinds.sets.outputs import SetOutputs
@@ -54,7 +54,7 @@ SETS = Kind(
     spec=ClassScores,
     find=find_sets,
     locate=locate_class_scores,
-    check_file=check_class_scores,
+    check_file=check_sets,
     reader=ClassReader.of,
     load=load_sets,
     outputs=SetOutputs,

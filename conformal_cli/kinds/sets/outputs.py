@@ -97,6 +97,6 @@ def _p_values(predictor: SplitPredictor[SetTask], rows: ClassRows) -> Array:
     step = max(BLOCK_ROWS // max(rows.count, 1), 1)
     for start in range(0, len(scores), step):
         some = slice(start, start + step)
-        lowered = task.as_compared(scores[some])
+        lowered = task.form.as_compared(scores[some])
         p_values[some] = predictor.scores(None).p_values(cells[some], lowered, weights_of(rows))
     return p_values

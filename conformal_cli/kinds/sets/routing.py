@@ -6,17 +6,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from conformal_cli.core import Array
-from conformal_cli.core.bets import to_float32
 from conformal_cli.core.certify import Trials, rows_to_certify
 from conformal_cli.core.membership import Sets
 from conformal_cli.core.ranks import rows_of_cells
 from conformal_cli.core.rows import Rows
-from conformal_cli.core.ties import below_ties
+from conformal_cli.core.ties import below_ties, to_float32
 from conformal_cli.errors import DataError, abridged, quoted
 from conformal_cli.kinds.fitted import Predictor, SplitPredictor, highest_covered
 from conformal_cli.kinds.gate import Test, gate
 from conformal_cli.kinds.level_columns import AUTO, REVIEW
-from conformal_cli.kinds.sets.task import SetTask
+from conformal_cli.kinds.sets.task import GivesSets
 from conformal_cli.kinds.sums import Sums
 from conformal_cli.layout import ClassScores, converted
 from conformal_cli.schema.calibration import AutoLane, Calibration
@@ -33,7 +32,7 @@ _ON_ALL_ROWS = "Report on both of its files together, or on the raw scores"
 _UNSURPRISING = 0.01
 
 
-def learn_auto_lane(fit: "Fit", fitted: SplitPredictor[SetTask], tuning: Rows, error: float) -> AutoLane:
+def learn_auto_lane(fit: "Fit", fitted: SplitPredictor[GivesSets], tuning: Any, error: float) -> AutoLane:
     """The tuning rows propose cuts, and the calibration rows test them."""
     threshold = fit.threshold
     extras = fit.scored.extras
@@ -62,9 +61,9 @@ def learn_auto_lane(fit: "Fit", fitted: SplitPredictor[SetTask], tuning: Rows, e
     )
 
 
-def covered_rows(fit: "Fit", fitted: SplitPredictor[SetTask], surely: bool = False) -> Array:
+def covered_rows(fit: "Fit", fitted: SplitPredictor[GivesSets], surely: bool = False) -> Array:
     """The calibration rows that the loosest level covers. `surely` leaves out those whose tie a random draw decides."""
-    table = highest_covered(fitted.task.with_slack(fitted.tables[fitted.alphas[0]][None]))
+    table = highest_covered(fitted.task.form.with_slack(fitted.tables[fitted.alphas[0]][None]))
     if surely and fit.threshold.breaks_ties:
         table = below_ties(table, fitted.task.slack_unit)
     limits = table[0] if fitted.cells.known == 1 and fitted.cells.owners is None else table[fit.row_cells]
@@ -89,7 +88,7 @@ def _certified(trials: Trials, error: float, delta: float, name: str, within: st
 
 
 def _cuts_by_class(
-    fit: "Fit", fitted: SplitPredictor[SetTask], tuning: Rows, error: float, delta: float
+    fit: "Fit", fitted: SplitPredictor[GivesSets], tuning: Any, error: float, delta: float
 ) -> tuple[Array, Array]:
     """Each class's cut, and the calibration rows that count as passed.
 
@@ -175,7 +174,7 @@ class Router:
                 has_rows = entry.n > 0 if lane is not None else entry.threshold < np.inf
                 self._calibrated[cells.index(entry) // cells.width * cells.width] |= has_rows
 
-    def routes(self, rows: Rows, *levels: Sets) -> tuple[Array, Array]:
+    def routes(self, rows: Any, *levels: Sets) -> tuple[Array, Array]:
         """Which rows pass unseen, and each row's decision or -1. `levels` has the sets, from the smallest up.
 
         They are the sets before --non-empty fills them.

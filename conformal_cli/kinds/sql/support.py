@@ -5,7 +5,7 @@ from importlib import import_module
 
 from conformal_cli.errors import UsageError, listed
 from conformal_cli.kinds.sql.form import SqlForm
-from conformal_cli.kinds.table import FOLDERS, task_of
+from conformal_cli.kinds.table import FOLDERS, is_ready_made
 from conformal_cli.options import require
 from conformal_cli.schema.calibration import Calibration, StoredLayout
 
@@ -36,8 +36,7 @@ def all_forms() -> dict[str, type[SqlForm]]:
 
 def form_for(threshold: Calibration) -> type[SqlForm]:
     method = threshold.method
-    is_ready_made = threshold.columns.score_column is not None and task_of(threshold).ready_made
-    require(not is_ready_made, "ready-made scores name no model output for SQL to read. Use predict")
+    require(not is_ready_made(threshold), "ready-made scores name no model output for SQL to read. Use predict")
     if threshold.task not in _TASKS or method not in _form(threshold.task).methods:
         methods = dict.fromkeys(name for form in all_forms().values() for name in form.methods)
         raise UsageError(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from msgspec import structs
@@ -11,7 +12,7 @@ from conformal_cli.core import Array
 from conformal_cli.core.draws import Purpose
 from conformal_cli.core.rows import NumberRows
 from conformal_cli.io.scan import Run
-from conformal_cli.kinds.fitted import Fitted
+from conformal_cli.kinds.fitted import SplitPredictor
 from conformal_cli.kinds.intervals.calibrating import (
     TOO_FEW_ROWS_EFFECT,
     IntervalComparison,
@@ -98,9 +99,9 @@ class TargetsComparison:
             scalings += [Scaling.learned(scores[side], miss_rate, task.tracks_logarithm) for side in task.sides]
         return with_learned(recipe, recipes, scalings)
 
-    def fit(self, recipe: Recipe, rows: TargetRows, alphas: Sequence[float], tuning: TargetRows) -> Fitted:
+    def fit(self, recipe: Recipe, rows: TargetRows, alphas: Sequence[float], tuning: TargetRows) -> SplitPredictor[Any]:
         task = _targets_task(recipe)
-        return Fitted(_fit_targets(task, _score_targets(task, rows), alphas, tuning).threshold, task)
+        return SplitPredictor(_fit_targets(task, _score_targets(task, rows), alphas, tuning).threshold, task)
 
     def costs(self, recipe: Recipe, region: Box, rows: TargetRows, alpha: float) -> Array:
         """The mean over the targets, each in units of its mean absolute error, which no method changes."""

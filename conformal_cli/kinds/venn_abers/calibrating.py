@@ -3,7 +3,7 @@
 from functools import partial
 
 from conformal_cli.core.ranks import rows_of_cells
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import ClassRows
 from conformal_cli.errors import DataError, listed
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.plan import Plan
@@ -30,7 +30,7 @@ def calibrate_venn_abers(plan: Plan, options: CalibrateOptions, run: Run) -> Cal
     return threshold.changed(probability_steps=_probability_steps(fit))
 
 
-def _score_with_probability(task: SetTask, options: CalibrateOptions, rows: Rows) -> Scored:
+def _score_with_probability(task: SetTask, options: CalibrateOptions, rows: ClassRows) -> Scored:
     rows = rows.with_labels()
     scored = score_sets(task, options, rows)
     scored.extras["probability"] = positive_probability(task.recipe, rows)

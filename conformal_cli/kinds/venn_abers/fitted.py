@@ -4,7 +4,7 @@ import numpy as np
 
 from conformal_cli.core import Array
 from conformal_cli.core.ranks import runs_by_value
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import ClassRows
 from conformal_cli.kinds.fitted import cells_of_rows
 from conformal_cli.kinds.sets.probability_figures import positive_place
 from conformal_cli.kinds.sets.task import SetTask, load_sets
@@ -24,7 +24,7 @@ class VennAbersPredictor:
             steps = Steps(np.array(stored.cuts), np.array(stored.low), np.array(stored.high))
             self._steps[self.cells.index(Cell(group=stored.group))] = steps
 
-    def pair(self, rows: Rows) -> tuple[Array, Array]:
+    def pair(self, rows: ClassRows) -> tuple[Array, Array]:
         """The low and the high probability of the positive class."""
         scores = positive_probability(self.threshold, rows)
         low = np.empty(rows.count)
@@ -33,7 +33,7 @@ class VennAbersPredictor:
             low[own], high[own] = self._steps.get(cell, NOTHING_KNOWN).at(scores[own])
         return low, high
 
-    def calibrated(self, prepared: Rows) -> Array:
+    def calibrated(self, prepared: ClassRows) -> Array:
         return self.merged(*self.pair(prepared))
 
     def merged(self, low: Array, high: Array) -> Array:

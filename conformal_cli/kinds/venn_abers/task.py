@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from conformal_cli.core import Array
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import ClassRows
 from conformal_cli.core.ties import to_float64
 from conformal_cli.kinds.method import by_name
 from conformal_cli.kinds.sets.methods import SET_METHODS
@@ -21,6 +21,5 @@ VENN_ABERS_METHODS = by_name(
 )
 
 
-def positive_probability(recipe: Recipe, rows: Rows) -> Array:
-    assert rows.probs is not None
+def positive_probability(recipe: Recipe, rows: ClassRows) -> Array:
     return to_float64(rows.probs[positive_place(recipe)])
