@@ -1,19 +1,23 @@
 """What the kinds share in finding their columns, at calibration and in a later file."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from conformal_cli import names as known
 from conformal_cli.columns.find_classes import locate_classes
 from conformal_cli.columns.find_probs import ONLY_TOP_CLASS, named_as_logits
-from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.quantiles import quantiles_note
+from conformal_cli.columns.finder import Finder, joined_list
 from conformal_cli.columns.vectors import paths_to_pairs
 from conformal_cli.errors import DataError, pasted, quoted
 from conformal_cli.layout import Layout, OfClasses, Spec
 from conformal_cli.roles import PRED
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.schema.strict import must
+
+# What holds the level, in a file with a row for each quantile. A plain `quantile` may as well be a feature.
+LEVEL_NAMES = ("quantile_level", ".quantile_levels", "output_type_id")
+WIDEN = "Give each level a column of its own, as pandas' pivot does, and name those with --quantile-columns"
 
 
 @dataclass(frozen=True)
@@ -69,3 +73,13 @@ def _layout_note(finder: Finder, layout: Layout) -> str:
     if finder.named(known.SCORES + known.ANOMALY_SCORES):
         return f"Scores that rank items or anomalies need a --method, such as recall, hit or outlier. {ONLY_TOP_CLASS}"
     return quantiles_note(finder, layout.taken)
+
+
+def quantiles_note(finder: Finder, taken: Collection[str]) -> str:
+    """Empty unless the names speak of quantiles."""
+    if levels := finder.named((*LEVEL_NAMES, "quantile", "quantiles")):
+        return f"It may be in long form, with a row for each {quoted(levels[0])}. {WIDEN}"
+    names = [name for name in finder.names if name not in taken and re.search(r"(?<![\d.])0\.\d+$", name)]
+    if len(names) < 2:
+        return ""
+    return f"If its columns are quantiles, pass --quantile-columns {pasted(joined_list(names))}"

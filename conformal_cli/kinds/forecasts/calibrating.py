@@ -49,7 +49,7 @@ _MOST_ROWS_APART = 250_000
 
 def calibrate_forecasts(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     source, recipe = plan.finder.source, _with_bins(plan, run)
-    task, layout = ForecastTask(recipe, method_of(recipe)), converted(recipe.columns, Forecasts)
+    task, layout = ForecastTask(recipe, method_of(recipe)), converted(converted(recipe.columns, Forecasts), Forecasts)
     everything, samples = _read_history(plan, task, options.alpha, run)
     if not everything.rows:
         raise _no_labels(source.name)

@@ -7,11 +7,10 @@ from dataclasses import replace
 from conformal_cli import limits
 from conformal_cli import names as known
 from conformal_cli.columns.finder import NO_KEY, Finder, Wanted, joined_list
-from conformal_cli.columns.quantiles import quantiles_note
 from conformal_cli.columns.times import ISO_TIME, ORDINAL, TimeColumn, has_zone
 from conformal_cli.columns.window import flagged_time
 from conformal_cli.errors import pasted, quoted
-from conformal_cli.kinds.finding import Discovery, locate_label
+from conformal_cli.kinds.finding import Discovery, locate_label, quantiles_note
 from conformal_cli.kinds.forecasts.methods import FORECAST_METHODS
 from conformal_cli.kinds.forecasts.reader import time_column
 from conformal_cli.kinds.forecasts.spec import Forecasts

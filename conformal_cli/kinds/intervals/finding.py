@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from conformal_cli import limits
 from conformal_cli.columns.finder import Finder, split_list
-from conformal_cli.columns.quantiles import located_quantiles, refuse_long_form, with_quantiles
 from conformal_cli.errors import UsageError, quoted
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.finding import Discovery
 from conformal_cli.kinds.intervals.additive import check_tables
 from conformal_cli.kinds.intervals.methods import INTERVAL_METHODS, IntervalMethod
+from conformal_cli.kinds.intervals.quantile_columns import located_quantiles, refuse_long_form, with_quantiles
 from conformal_cli.kinds.intervals.task import IntervalTask
 from conformal_cli.kinds.method import AUTO_METHOD
 from conformal_cli.layout import Layout, OfNumbers, Predictions, converted

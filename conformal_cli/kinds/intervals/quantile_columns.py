@@ -5,8 +5,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from conformal_cli.columns.finder import Finder, joined_list, split_list
-from conformal_cli.errors import DataError, listed, pasted, quoted
+from conformal_cli.columns.finder import Finder, split_list
+from conformal_cli.errors import DataError, listed, quoted
+from conformal_cli.kinds.finding import LEVEL_NAMES, WIDEN
 from conformal_cli.layout import Layout, OfNumbers
 from conformal_cli.options import require
 
@@ -19,9 +20,6 @@ _WITHOUT_POINT = re.compile(
 # As statsforecast names the ends of its 90% interval: MODEL-lo-90.
 _END = re.compile(r"-(lo|hi)-(\d+(?:\.\d+)?)$")
 _MEDIAN = "-median"
-# What holds the level, in a file with a row for each quantile. A plain `quantile` may as well be a feature.
-_LEVEL_NAMES = ("quantile_level", ".quantile_levels", "output_type_id")
-_WIDEN = "Give each level a column of its own, as pandas' pivot does, and name those with --quantile-columns"
 
 
 def with_quantiles(finder: Finder, layout: OfNumbers, choice: str) -> OfNumbers:
@@ -38,7 +36,7 @@ def with_quantiles(finder: Finder, layout: OfNumbers, choice: str) -> OfNumbers:
     if unnamed := [name for name in by_name if name not in levels]:
         raise finder.error(
             f"{listed(unnamed)} holds no level in its name, as q_0.05 or p95 would. Rename it. If the file is in long "
-            f"form, with a row for each quantile: {_WIDEN}"
+            f"form, with a row for each quantile: {WIDEN}"
         )
     require(
         taken.isdisjoint(set(levels) - set(layout.by)), "--quantile-columns names the label or the id. Leave it out"
@@ -46,7 +44,7 @@ def with_quantiles(finder: Finder, layout: OfNumbers, choice: str) -> OfNumbers:
     if len(set(levels.values())) < max(len(levels), 2):
         raise finder.error(
             f"--quantile-columns needs two or more columns of different levels, but names {listed(levels) or 'none'}. "
-            f"Name each like q_0.05. If the file is in long form, with a row for each quantile: {_WIDEN}"
+            f"Name each like q_0.05. If the file is in long form, with a row for each quantile: {WIDEN}"
         )
     rising = sorted(levels, key=levels.__getitem__)
     return replace(layout, quantiles=tuple(rising), quantile_levels=tuple(levels[name] for name in rising))
@@ -98,16 +96,6 @@ def located_quantiles(finder: Finder, calibrated: OfNumbers) -> OfNumbers:
 
 
 def refuse_long_form(finder: Finder, layout: Layout) -> None:
-    for name in finder.named(_LEVEL_NAMES):
+    for name in finder.named(LEVEL_NAMES):
         if name not in layout.by:
-            raise finder.error(f"it is in long form, with a row for each {quoted(name)}. {_WIDEN}")
-
-
-def quantiles_note(finder: Finder, taken: Collection[str]) -> str:
-    """Empty unless the names speak of quantiles."""
-    if levels := finder.named((*_LEVEL_NAMES, "quantile", "quantiles")):
-        return f"It may be in long form, with a row for each {quoted(levels[0])}. {_WIDEN}"
-    names = [name for name in finder.names if name not in taken and re.search(r"(?<![\d.])0\.\d+$", name)]
-    if len(names) < 2:
-        return ""
-    return f"If its columns are quantiles, pass --quantile-columns {pasted(joined_list(names))}"
+            raise finder.error(f"it is in long form, with a row for each {quoted(name)}. {WIDEN}")
