@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import msgspec
 
@@ -73,19 +73,6 @@ class Layout:
     def without_model_output(self) -> Self:
         """For predictions that are read back."""
         return replace(self, weight=None)
-
-    if not TYPE_CHECKING:
-        # Only until every reader names its spec.
-        def __getattr__(self, name):
-            if name == "per_target":
-                return [self]
-            if name in ("indicators", "targets", "probs", "order", "negatives", "features", "quantiles", "series"):
-                return ()
-            if name in ("shape", "pred", "lower", "score_column", "positive", "pattern", "candidates", "time"):
-                return None
-            if name in ("label_is_position", "partial", "has_lists"):
-                return False
-            raise AttributeError(name)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,15 +3,15 @@
 import base64
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias, TypeVar
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 from msgspec import Meta, field
 
 from conformal_cli.core import Array, Side
 from conformal_cli.errors import DataError
-from conformal_cli.layout import ClassScores, Clock, Shape, converted
+from conformal_cli.layout import Clock, Shape
 from conformal_cli.roles import NUMBER_ROLES, Role
 from conformal_cli.schema.strict import Count, Finite, Number, Positive, Share, Strict
 
@@ -208,32 +208,6 @@ class StoredLayout:
     @property
     def roles(self) -> dict[Role, str]:
         return {role: name for role in NUMBER_ROLES if (name := getattr(self, role.name)) is not None}
-
-    if not TYPE_CHECKING:
-        # Only until every reader names its spec.
-        def __getattr__(self, name):
-            if name == "per_target":
-                return [replace(self, targets=(), **own) for own in self.targets] or [self]
-            if name == "truth_columns":
-                return (
-                    tuple(own["label"] for own in self.targets) or self.indicators or (self.label,) * bool(self.label)
-                )
-            if name == "has_lists":
-                return converted(self, ClassScores).has_lists
-            if name == "is_told_steps":
-                return self.step is not None or self.fixed_step is not None
-            if name == "forecast_columns":
-                return (*self.series, *filter(None, (self.time, self.origin, self.step)))
-            if name == "column":
-                return lambda part: getattr(self, part)
-            if name == "with_key":
-                return lambda key: replace(self, id=key[0] if len(key) == 1 else key or None)
-            if name == "with_roles":
-                return lambda roles: replace(self, **{role.name: column for role, column in roles.items()})
-            if name == "parts":
-                singles = {role.name: (column,) for role, column in self.roles.items()}
-                return singles | {"probs": self.probs, "quantile_columns": self.quantiles}
-            raise AttributeError(name)
 
 
 class Recipe(Strict, frozen=True, kw_only=True):
