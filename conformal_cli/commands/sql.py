@@ -30,6 +30,7 @@ def sql(threshold: Threshold | Path, **options: Any) -> str:
     >>> database.close()
     """
     require_extra("sql", "conformal sql")
+    from conformal_cli.kinds.sql.form import Translation
     from conformal_cli.kinds.sql.support import form_for
     from conformal_cli.queries.engines import ENGINES, query_text, source_table
     from conformal_cli.queries.query import Query
@@ -43,16 +44,16 @@ def sql(threshold: Threshold | Path, **options: Any) -> str:
         source = source_table(chosen.table, engine, chosen.dbt)
         output = session.open(chosen.output)
         threshold = session.threshold(threshold)
-        form_type = form_for(threshold)
+        form = form_for(threshold)
         fitted = fitted_from(threshold)
         require_taken(threshold, *given_flags(predicting))
 
         query = Query(engine, _kept(predicting.keep))
-        form = form_type(query, fitted, session.columns, predicting.route)
-        added = query.checked(dict(form.columns()), form.rejected_column)
+        columns, dropped, rejected = form.added(Translation(query, fitted, session.columns, predicting.route))
+        added = query.checked(columns, rejected)
         clashes = [name for name in query.kept or () if name.casefold() in map(str.casefold, added)]
         require(not clashes, f"--keep names {listed(clashes)}, which the query adds. Leave it out")
-        select = query.select(source, added, () if predicting.keep else form.dropped)
+        select = query.select(source, added, () if predicting.keep else dropped)
         text = query_text(select, _heading(threshold), engine, chosen.table, chosen.dbt)
         if output is not None:
             write_text(output, text)

@@ -23,6 +23,10 @@ from conformal_cli.options import CalibrateOptions, PredictOptions
 from conformal_cli.schema.calibration import Calibration, ParamValue, Recipe
 
 if TYPE_CHECKING:
+    from conformal_cli.kinds.sql.form import Sql
+
+
+if TYPE_CHECKING:
     from conformal_cli.kinds.measure import Measure, Measured
 
 
@@ -70,6 +74,8 @@ class Kind:
     load: Callable[[Calibration, Any], Predictor] = SplitPredictor
     # For results that depend on other rows of the input, which is then read twice.
     first_pass: Callable[[Calibration, PredictOptions], FirstPass | None] = lambda threshold, options: None
+    # Its SQL form, which is imported only when asked for, since that needs an extra.
+    sql: Callable[[], "Sql"] | None = None
 
     def __post_init__(self) -> None:
         method_type = type(self.methods[self.default_method])

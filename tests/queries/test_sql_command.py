@@ -31,8 +31,8 @@ import conformal_cli
 from conformal_cli import DataError, UsageError
 from conformal_cli.commands.keywords import Dialect
 from conformal_cli.core.ties import lowest_passing
-from conformal_cli.kinds.sql.support import all_forms
-from conformal_cli.kinds.table import offered_kinds
+from conformal_cli.kinds.sql.support import sql_of
+from conformal_cli.kinds.table import kind_named, offered_kinds
 from conformal_cli.queries import query as queries
 from conformal_cli.queries.engines import ENGINES
 from conformal_cli.schema.calibration import Entry
@@ -46,7 +46,8 @@ def sql(threshold, **options):
     ("task", "method"), [(kind.name, method) for kind in offered_kinds() for method in kind.methods]
 )
 def test_every_method_is_compared_with_predict_or_refused_by_name(task, method):
-    if task in all_forms() and method in all_forms()[task].methods:
+    form = sql_of(kind_named(task))
+    if form is not None and method in form.methods:
         assert any((named(name).threshold.task, named(name).threshold.method) == (task, method) for name in CASES)
         return
     with pytest.raises(UsageError, match=f"the method {method.replace('+', '.')} has no SQL form"):

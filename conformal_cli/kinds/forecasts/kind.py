@@ -1,5 +1,7 @@
 """Forecasts, as the table of kinds lists them."""
 
+from typing import TYPE_CHECKING
+
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.forecasts.backtest import forecast_first_pass
 from conformal_cli.kinds.forecasts.finding import (
@@ -24,11 +26,20 @@ from conformal_cli.kinds.plan import Plan
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration
 
+if TYPE_CHECKING:
+    from conformal_cli.kinds.sql.form import Sql
+
 
 def _calibrate(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     from conformal_cli.kinds.forecasts.calibrating import calibrate_forecasts
 
     return calibrate_forecasts(plan, options, run)
+
+
+def _sql() -> "Sql":
+    from conformal_cli.kinds.forecasts.sql import FORECASTS_SQL
+
+    return FORECASTS_SQL
 
 
 FORECASTS = Kind(
@@ -44,6 +55,7 @@ FORECASTS = Kind(
     check_file=check_forecasts,
     reader=forecast_reader,
     outputs=ForecastOutputs,
+    sql=_sql,
     calibrate=_calibrate,
     guarantee=forecasts_guarantee,
     unseen_effect=lambda threshold: UNBOUNDED,

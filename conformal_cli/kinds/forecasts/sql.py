@@ -1,6 +1,6 @@
 """Forecasts in SQL: one lookup gives a series its scale and last label, and another the limit of its step."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -10,16 +10,20 @@ import pyarrow as pa
 from conformal_cli import limits
 from conformal_cli.columns.finder import NO_KEY
 from conformal_cli.columns.window import flagged_time
-from conformal_cli.core import Array, Side
+from conformal_cli.core import Array
 from conformal_cli.core.rows import summary
 from conformal_cli.kinds.forecasts.fitted import ForecastFitted
 from conformal_cli.kinds.forecasts.grid import HISTORIES, KNOWN, NEW, histories_of
 from conformal_cli.kinds.forecasts.known_series import last_label_times
 from conformal_cli.kinds.forecasts.periods_sql import COUNTED_UNITS, can_read_times, steps_term, time_term
 from conformal_cli.kinds.forecasts.reader import LARGEST_FORECAST, time_column
+from conformal_cli.kinds.forecasts.spec import Forecasts
 from conformal_cli.kinds.forecasts.typical import scale_from_level
-from conformal_cli.kinds.intervals.sql import IntervalForm
+from conformal_cli.kinds.intervals.sql import BandTerms, checked_numbers
+from conformal_cli.kinds.level_columns import INTERVAL_LOWER, INTERVAL_REJECTED, INTERVAL_UPPER
 from conformal_cli.kinds.sql.cuts import finite_number
+from conformal_cli.kinds.sql.form import Added, Sql, Translation
+from conformal_cli.layout import converted
 from conformal_cli.options import require
 from conformal_cli.queries.query import Lookup, lookup_by_keys
 from conformal_cli.queries.terms import Term, all_of, case, clipped
@@ -30,11 +34,18 @@ from conformal_cli.values.keys import split_key
 _NAME_THE_STEPS = "Name the steps with --step COL"
 
 
-class ForecastForm(IntervalForm):
-    methods = ("absolute", "signed", "cqr")
-    keys = ("side", "min", "max", "series_history")
-    column_keys = ("pred", "lower", "upper", "series", "time", "origin", "step", "fixed_step", "time_format", "clock")
-    fitted: ForecastFitted
+def _added(translation: Translation) -> Added:
+    return Added(dict(_ForecastTerms(translation).columns()), rejected=INTERVAL_REJECTED)
+
+
+class _ForecastTerms:
+    def __init__(self, translation: Translation) -> None:
+        self._translation = translation
+        self.query, self.threshold = translation.query, translation.threshold
+        self.layout = converted(translation.layout, Forecasts)
+        self.flags = translation.flags
+        self.fitted: ForecastFitted = translation.fitted
+        self.numbers = checked_numbers(translation)
 
     def columns(self) -> Iterator[tuple[str, Term]]:
         """As in `predict`, forecasts that have no origin or step get the history's."""
@@ -43,7 +54,9 @@ class ForecastForm(IntervalForm):
             yield self.layout.origin, self._written_origin(self._implied_origins)
         if self.layout.step is not None and self._step_column is None:
             yield self.layout.step, self._step.cast("bigint")
-        yield from super().columns()
+        band = BandTerms(self._translation, self.numbers | {SIGMA.name: self._scale()})
+        for alpha, suffix in self._translation.levels:
+            yield from zip((INTERVAL_LOWER + suffix, INTERVAL_UPPER + suffix), self._ends(band, alpha), strict=True)
 
     def _require_rows(self) -> None:
         query = self.query
@@ -170,7 +183,7 @@ class ForecastForm(IntervalForm):
         histories = histories_of(scales)
         keys = [self._step, self._of_series("history", histories)]
         if self.layout.by:
-            keys.append(self.of_group("group", self.first_cells))
+            keys.append(self._translation.of_group("group", self._translation.first_cells))
         places = {}
         for group in range(len(self.fitted.cells.groups)):
             for step in range(1, grid.last_step + 1):
@@ -179,13 +192,7 @@ class ForecastForm(IntervalForm):
                     places[(step, history, group)[: len(keys)]] = first + history
         return Lookup(self.query, "cell", keys, places)
 
-    def limit_tables(self, alpha: float) -> Mapping[Side | None, Array]:
-        return {side: table[self._judged_as] for side, table in self.fitted.by_block.tables[alpha].items()}
-
-    def limit(self, table: Array) -> Term:
-        return self._cells.of("limit", table)
-
-    def formula_inputs(self) -> dict[str, Term]:
+    def _scale(self) -> Term:
         scales, typical = self.fitted.latest
         numbers: Any = self.numbers
         centre: Any = summary(numbers, 0)
@@ -193,13 +200,24 @@ class ForecastForm(IntervalForm):
         from_level: Any = scale_from_level(level, typical[0])
         own = self._of_series("own_scale", np.nan_to_num(scales.astype(np.float64)))
         has_own = self._cells.of("has_own_scale", self._judged_as % len(HISTORIES) == KNOWN)
-        return self.numbers | {SIGMA.name: case((has_own, own), otherwise=from_level)}
+        return case((has_own, own), otherwise=from_level)
 
-    def bounded(self, lower: Term, upper: Term, holds_any: list[Term]) -> tuple[Term, Term]:
+    def _ends(self, band: BandTerms, alpha: float) -> tuple[Term, Term]:
         """An interval beyond --min or --max shrinks to that end."""
+        tables = {side: table[self._judged_as] for side, table in self.fitted.by_block.tables[alpha].items()}
+        limits = {side: self._cells.of("limit", table) for side, table in tables.items()}
+        lower, upper, holds_any = band.ends(tables, limits)
+        if holds_any is None:
+            return lower, upper
         filled = all_of([*holds_any, lower <= upper])
         least, most = self.threshold.min, self.threshold.max
         return case((filled, clipped(lower, least, most))), case((filled, clipped(upper, least, most)))
 
 
-FORM = ForecastForm
+FORECASTS_SQL = Sql(
+    _added,
+    methods=("absolute", "signed", "cqr"),
+    column_keys=("pred", "lower", "upper", "series", "time", "origin", "step", "fixed_step", "time_format", "clock"),
+    keys=("side", "min", "max", "series_history"),
+    params=("symmetric",),
+)

@@ -21,6 +21,10 @@ from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration
 
 if TYPE_CHECKING:
+    from conformal_cli.kinds.sql.form import Sql
+
+
+if TYPE_CHECKING:
     from conformal_cli.kinds.measure import Measure, Measured
 
 
@@ -42,6 +46,12 @@ def _measure(finder: Finder, measured: "Measured[Any]") -> "Measure[Any]":
     return IntervalMeasure(finder, measured)
 
 
+def _sql() -> "Sql":
+    from conformal_cli.kinds.intervals.sql import INTERVALS_SQL
+
+    return INTERVALS_SQL
+
+
 INTERVALS = Kind(
     name="regression",
     title="Methods for intervals",
@@ -54,6 +64,7 @@ INTERVALS = Kind(
     check_file=check_intervals,
     reader=NumberReader.of,
     outputs=IntervalOutputs,
+    sql=_sql,
     calibrate=_calibrate,
     guarantee=intervals_guarantee,
     unseen_effect=lambda threshold: UNBOUNDED,

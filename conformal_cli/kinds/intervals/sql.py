@@ -1,8 +1,8 @@
 """Intervals in SQL. A method's own formula, run on terms, gives the band."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from conformal_cli.core import Array, Side
 from conformal_cli.kinds.intervals.additive_sql import additive_terms
 from conformal_cli.kinds.level_columns import INTERVAL_LOWER, INTERVAL_REJECTED, INTERVAL_UPPER
 from conformal_cli.kinds.sql.cuts import finite_number
-from conformal_cli.kinds.sql.form import SqlForm
+from conformal_cli.kinds.sql.form import Added, Sql, Translation
 from conformal_cli.queries.terms import Term, all_of, case, clipped, total
 from conformal_cli.roles import PRED, REGRESSION_ROLES, SIGMA
 
@@ -21,79 +21,75 @@ NOISE = 2.0**-46
 FLOAT32_NOISE = 2.0**-22
 
 
-class BandTerms(NamedTuple):
-    low: Term
-    high: Term
-    scale: Term | None
+def _added(translation: Translation) -> Added:
+    query, threshold = translation.query, translation.threshold
+    band = BandTerms(translation, checked_numbers(translation))
+    columns: dict[str, Term] = {}
+    for alpha, suffix in translation.levels:
+        tables = {side: table[translation.first_cells] for side, table in translation.fitted.tables[alpha].items()}
+        limits = {side: translation.of_group("limit", table) for side, table in tables.items()}
+        lower, upper, holds_any = band.ends(tables, limits)
+        if holds_any is not None:
+            lower = query.step("lower", clipped(lower, threshold.min, None))
+            upper = query.step("upper", clipped(upper, None, threshold.max))
+            filled = all_of([*holds_any, lower <= upper])
+            lower, upper = case((filled, lower)), case((filled, upper))
+        columns |= {INTERVAL_LOWER + suffix: lower, INTERVAL_UPPER + suffix: upper}
+    return Added(columns, rejected=INTERVAL_REJECTED)
 
 
-class IntervalForm(SqlForm):
-    methods: ClassVar[tuple[str, ...]] = ("absolute", "normalized", "relative", "signed", "cqr", "learned")
-    keys: ClassVar[tuple[str, ...]] = ("side", "min", "max", "scale", "learned", "categories")
-    column_keys: ClassVar[tuple[str, ...]] = ("pred", "sigma", "lower", "upper", "features")
-    params = ("symmetric",)
-    rejected_column = INTERVAL_REJECTED
+def checked_numbers(translation: Translation) -> dict[str, Term]:
+    """The model's output by role."""
+    query, roles = translation.query, translation.layout.roles
+    numbers = {}
+    for role in REGRESSION_ROLES:
+        if role not in roles:
+            continue
+        numbers[role.name] = number = finite_number(query, role.name, roles[role])
+        for check in filter(None, (role.check, translation.fitted.task.method.checks.get(role))):
+            passes: Any = check.passes
+            query.require(passes(number))
+    return numbers
 
-    def columns(self) -> Iterator[tuple[str, Term]]:
-        band = self._band()
-        for alpha, suffix in self.levels:
-            tables = self.limit_tables(alpha)
-            limits = {side: self.limit(table) for side, table in tables.items()}
-            lower = self._end(band.low, band.scale, limits.get("lower", limits.get(None)), "lower")
-            upper = self._end(band.high, band.scale, limits.get("upper", limits.get(None)), "upper")
-            holds_any = [limits[side] > -np.inf for side, table in tables.items() if np.isneginf(table).any()]
-            has_one_centre = band.low is band.high and all((table >= 0).all() for table in tables.values())
-            if not has_one_centre or self.threshold.min is not None or self.threshold.max is not None:
-                lower, upper = self.bounded(self.query.step("lower", lower), self.query.step("upper", upper), holds_any)
-            yield INTERVAL_LOWER + suffix, lower
-            yield INTERVAL_UPPER + suffix, upper
 
-    def limit_tables(self, alpha: float) -> Mapping[Side | None, Array]:
-        return {side: table[self.first_cells] for side, table in self.fitted.tables[alpha].items()}
+class Ends(NamedTuple):
+    lower: Term
+    upper: Term
+    # What a row needs, besides ends in order, not to be empty. None if no interval can be empty or need clipping.
+    holds_any: list[Term] | None
 
-    def limit(self, table: Array) -> Term:
-        return self.of_group("limit", table)
 
-    def bounded(self, lower: Term, upper: Term, holds_any: list[Term]) -> tuple[Term, Term]:
-        """Within --min and --max. Both are NULL where the interval is empty."""
-        lower = self.query.step("lower", clipped(lower, self.threshold.min, None))
-        upper = self.query.step("upper", clipped(upper, None, self.threshold.max))
-        filled = all_of([*holds_any, lower <= upper])
-        return case((filled, lower)), case((filled, upper))
-
-    @cached_property
-    def numbers(self) -> dict[str, Term]:
-        """The model's output by role, checked."""
-        numbers = {}
-        for role in REGRESSION_ROLES:
-            if role not in self.layout.roles:
-                continue
-            numbers[role.name] = number = finite_number(self.query, role.name, self.layout.roles[role])
-            for check in filter(None, (role.check, self.fitted.task.method.checks.get(role))):
-                passes: Any = check.passes
-                self.query.require(passes(number))
-        return numbers
-
-    def formula_inputs(self) -> dict[str, Term]:
-        return self.numbers
-
-    def _band(self) -> BandTerms:
-        task = self.fitted.task
-        band: Any
-        if task.method.has_features:
-            band = BandTerms(*additive_terms(self.query, self.threshold, self.numbers[PRED.name]))
+class BandTerms:
+    def __init__(self, translation: Translation, numbers: dict[str, Term]) -> None:
+        self.query, self.threshold, self.layout = translation.query, translation.threshold, translation.layout
+        self.numbers = numbers
+        task = translation.fitted.task
+        self._has_features = task.method.has_features
+        if self._has_features:
+            low, high, scale = additive_terms(self.query, self.threshold, numbers[PRED.name])
         else:
-            band = task.method.formula(self.formula_inputs(), task.learned)
-        low = self.query.step("low", band.low)
-        high = low if band.high is band.low else self.query.step("high", band.high)
-        return BandTerms(low, high, None if band.scale is None else self.query.step("scale", band.scale))
+            band = task.method.formula(numbers, task.learned)
+            low, high, scale = band.low, band.high, band.scale
+        self._low = self.query.step("low", low)
+        self._high = self._low if high is low else self.query.step("high", high)
+        self._scale = None if scale is None else self.query.step("scale", scale)
 
-    def _end(self, centre: Term, scale: Term | None, limit: Term | None, side: Side) -> Term:
+    def ends(self, tables: Mapping[Side | None, Array], limits: Mapping[Side | None, Term]) -> Ends:
+        """At one level. `limits` are the row's own among `tables`."""
+        lower = self._end(self._low, limits.get("lower", limits.get(None)), "lower")
+        upper = self._end(self._high, limits.get("upper", limits.get(None)), "upper")
+        has_one_centre = self._low is self._high and all((table >= 0).all() for table in tables.values())
+        if has_one_centre and self.threshold.min is None and self.threshold.max is None:
+            return Ends(lower, upper, None)
+        holds_any = [limits[side] > -np.inf for side, table in tables.items() if np.isneginf(table).any()]
+        return Ends(self.query.step("lower", lower), self.query.step("upper", upper), holds_any)
+
+    def _end(self, centre: Term, limit: Term | None, side: Side) -> Term:
         if limit is None:
             return self.query.constant(np.inf if side == "upper" else -np.inf)
-        reach = limit if scale is None else limit * scale
+        reach = limit if self._scale is None else limit * self._scale
         sizes = [abs(centre), abs(reach)]
-        if self.fitted.task.method.has_features:
+        if self._has_features:
             sizes.append(abs(self.numbers[PRED.name]))
         elif (learned := self.threshold.scale) is not None and SIGMA.name not in self.numbers:
             # Rounding in the prediction also moves a scale that follows it.
@@ -108,4 +104,10 @@ class IntervalForm(SqlForm):
         return self.query.step("noise", noise.as_double())
 
 
-FORM = IntervalForm
+INTERVALS_SQL = Sql(
+    _added,
+    methods=("absolute", "normalized", "relative", "signed", "cqr", "learned"),
+    column_keys=("pred", "sigma", "lower", "upper", "features"),
+    keys=("side", "min", "max", "scale", "learned", "categories"),
+    params=("symmetric",),
+)

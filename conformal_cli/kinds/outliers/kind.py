@@ -1,5 +1,7 @@
 """Outliers, as the table of kinds lists them."""
 
+from typing import TYPE_CHECKING
+
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.method import TUNING
@@ -15,11 +17,20 @@ from conformal_cli.kinds.plan import Plan
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration
 
+if TYPE_CHECKING:
+    from conformal_cli.kinds.sql.form import Sql
+
 
 def _calibrate(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     from conformal_cli.kinds.outliers.calibrating import calibrate_outliers
 
     return calibrate_outliers(plan, options, run)
+
+
+def _sql() -> "Sql":
+    from conformal_cli.kinds.outliers.sql import OUTLIERS_SQL
+
+    return OUTLIERS_SQL
 
 
 OUTLIERS = Kind(
@@ -36,6 +47,7 @@ OUTLIERS = Kind(
     reader=ScoreReader.of,
     first_pass=outlier_first_pass,
     outputs=outlier_outputs,
+    sql=_sql,
     calibrate=_calibrate,
     guarantee=outliers_guarantee,
     unseen_effect=lambda threshold: "nothing kept or flagged",

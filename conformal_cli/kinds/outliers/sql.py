@@ -8,10 +8,11 @@ import numpy as np
 from conformal_cli.core import Array
 from conformal_cli.core.rows import ScoreRows
 from conformal_cli.core.ties import to_float64
+from conformal_cli.kinds.fitted import SplitPredictor
 from conformal_cli.kinds.level_columns import OUTLIER, P_VALUE
 from conformal_cli.kinds.outliers.task import DIRECTION, OutlierTask
 from conformal_cli.kinds.sql.cuts import Cuts, finite_number
-from conformal_cli.kinds.sql.form import SqlForm
+from conformal_cli.kinds.sql.form import Added, Sql, Translation
 from conformal_cli.queries.query import refuse_many_values
 from conformal_cli.queries.terms import Operand, Term, all_of, case
 from conformal_cli.roles import SCORE
@@ -21,10 +22,16 @@ _MOST_BANDS = 256
 _FEWEST_IN_BAND = 16
 
 
-class OutlierForm(SqlForm):
-    methods = ("outlier",)
-    column_keys = (SCORE.name,)
-    params = (DIRECTION.name,)
+def _added(translation: Translation) -> Added:
+    return Added(dict(_OutlierTerms(translation).columns()))
+
+
+class _OutlierTerms:
+    def __init__(self, translation: Translation) -> None:
+        self.query, self.threshold, self.levels = translation.query, translation.threshold, translation.levels
+        self.first_cells, self.of_group = translation.first_cells, translation.of_group
+        self.fitted: SplitPredictor[OutlierTask] = translation.fitted
+        self._task, self._column = self.fitted.task, translation.layout.roles[SCORE]
 
     def columns(self) -> Iterator[tuple[str, Term]]:
         score = finite_number(self.query, "score", self._column)
@@ -34,23 +41,12 @@ class OutlierForm(SqlForm):
             cuts = self._cuts_past(self.fitted.tables[alpha][None][self.first_cells])
             yield OUTLIER + suffix, oddness >= cuts.term(self.query, self._column, partial(self.of_group, "cut"))
 
-    @property
-    def _column(self) -> str:
-        return self.layout.roles[SCORE]
-
-    @property
-    def _task(self) -> OutlierTask:
-        assert isinstance(self.fitted.task, OutlierTask)
-        return self.fitted.task
-
     def _cuts_past(self, scores: Array) -> Cuts:
         """The least oddness that is above each score, and no tie with it."""
 
         def is_past(oddness: Array) -> Array:
             numbers = to_float64(-oddness if self._task.low_is_odd else oddness)
-            return (
-                self._task.least_oddness(ScoreRows(len(scores), score=numbers, numbers={SCORE.name: numbers})) > scores
-            )
+            return self._task.least_oddness(ScoreRows(len(scores), score=numbers)) > scores
 
         return Cuts.of(is_past, scores.shape)
 
@@ -66,7 +62,7 @@ class OutlierForm(SqlForm):
         bottom = np.concatenate([np.append(-np.inf, own[:-1]) for own in tops])
 
         keys = {"band": (self._band(oddness, self._cuts_past(edges), 0, len(edges)), np.searchsorted(edges, top))}
-        if self.layout.by:
+        if self.threshold.columns.by:
             keys["cell"] = (self.of_group("cell", self.first_cells), cells)
         own = {name: query.step(name, query.constant(key)) for name, (key, _) in keys.items()}
         table = query.table("p_values", [oddness, *own.values()])
@@ -94,4 +90,4 @@ def _band_edges(scores_by_cell: list[list[float]]) -> Array:
     return np.unique(scores[np.arange(1, bands) * len(scores) // bands])
 
 
-FORM = OutlierForm
+OUTLIERS_SQL = Sql(_added, methods=("outlier",), column_keys=(SCORE.name,), params=(DIRECTION.name,))

@@ -1,5 +1,7 @@
 """Risk control, as the table of kinds lists it."""
 
+from typing import TYPE_CHECKING
+
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.finding import check_class_scores
 from conformal_cli.kinds.kind import Kind
@@ -17,11 +19,20 @@ from conformal_cli.kinds.risk.task import RiskTask
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration
 
+if TYPE_CHECKING:
+    from conformal_cli.kinds.sql.form import Sql
+
 
 def _calibrate(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     from conformal_cli.kinds.risk.calibrating import calibrate_risk
 
     return calibrate_risk(plan, options, run)
+
+
+def _sql() -> "Sql":
+    from conformal_cli.kinds.risk.sql import RISK_SQL
+
+    return RISK_SQL
 
 
 RISK = Kind(
@@ -37,6 +48,7 @@ RISK = Kind(
     check_file=check_class_scores,
     reader=ItemReader.of,
     outputs=RiskOutputs,
+    sql=_sql,
     calibrate=_calibrate,
     guarantee=risk_guarantee,
     unseen_effect=risk_unseen_effect,

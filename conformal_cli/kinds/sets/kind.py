@@ -22,6 +22,10 @@ from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration
 
 if TYPE_CHECKING:
+    from conformal_cli.kinds.sql.form import Sql
+
+
+if TYPE_CHECKING:
     from conformal_cli.kinds.measure import Measure, Measured
 
 
@@ -45,6 +49,12 @@ def _measure(finder: Finder, measured: "Measured[Any]") -> "Measure[Any]":
     return SetMeasure(finder, measured) if has_sets else AccuracyMeasure(measured)
 
 
+def _sql() -> "Sql":
+    from conformal_cli.kinds.sets.sql import SETS_SQL
+
+    return SETS_SQL
+
+
 SETS = Kind(
     name="classification",
     title="Methods for sets",
@@ -58,6 +68,7 @@ SETS = Kind(
     reader=ClassReader.of,
     load=load_sets,
     outputs=SetOutputs,
+    sql=_sql,
     calibrate=_calibrate,
     guarantee=sets_guarantee,
     unseen_effect=lambda threshold: "every class",

@@ -7,27 +7,36 @@ import numpy as np
 
 from conformal_cli.core import Array
 from conformal_cli.core.membership import top_classes
+from conformal_cli.kinds.fitted import SplitPredictor
 from conformal_cli.kinds.level_columns import AUTO, DECISION, REVIEW, ROUTE
 from conformal_cli.kinds.sets.learning import least_probability
 from conformal_cli.kinds.sets.routing import Router
-from conformal_cli.kinds.sets.task import CLUSTERS, TEMPERATURE
-from conformal_cli.kinds.sql.classes import ClassForm
+from conformal_cli.kinds.sets.task import CLUSTERS, TEMPERATURE, SetTask
+from conformal_cli.kinds.sql.classes import CLASS_KEYS, ClassTerms
 from conformal_cli.kinds.sql.cuts import Cuts
+from conformal_cli.kinds.sql.form import Added, Sql, Translation
 from conformal_cli.queries.terms import Term, call, case, clipped, count_true, greatest, total
 
 # Some engines raise an error where EXP would give 0.
 _LEAST_EXPONENT = -700.0
 
 
-class SetForm(ClassForm):
-    methods = ("lac", "pas")
-    keys = ("clusters", "priors", "auto_lane")
-    params = (TEMPERATURE.name, CLUSTERS.name)
+def _added(translation: Translation) -> Added:
+    terms = ClassTerms(translation, independent=False)
+    return Added(dict(_SetTerms(translation, terms).columns()), terms.dropped)
+
+
+class _SetTerms:
+    def __init__(self, translation: Translation, terms: ClassTerms) -> None:
+        self.query, self.threshold, self.layout = translation.query, translation.threshold, terms.layout
+        self.levels, self.route = translation.levels, translation.route
+        self.fitted: SplitPredictor[SetTask] = translation.fitted
+        self.terms = terms
 
     def columns(self) -> Iterator[tuple[str, Term]]:
         by_level = [self._inside(alpha) for alpha, _ in self.levels]
         for inside, (_, suffix) in zip(by_level, self.levels, strict=True):
-            yield from self.set_columns(inside, suffix)
+            yield from self.terms.set_columns(inside, suffix)
         if self.threshold.auto_lane is not None:
             auto, decision = self._learned_route(by_level[0])
         elif self.route:
@@ -42,8 +51,8 @@ class SetForm(ClassForm):
         task = self.fitted.task
 
         def marks(probs: Array, prepare: bool) -> Array:
-            rows = task.prepared(self.rows(probs)) if prepare else self.rows(probs)
-            return task.as_marks(task.region(rows, self.fitted.limits(rows, alpha)))
+            rows = task.prepared(self.terms.rows(probs)) if prepare else self.terms.rows(probs)
+            return task.region(rows, self.fitted.limits(rows, alpha)).marks(len(self.terms.classes))
 
         if self._is_single or self._temperature == 1:
             return self._passing(lambda probs: marks(probs, prepare=True))
@@ -52,22 +61,27 @@ class SetForm(ClassForm):
     def _passing(self, rule: Callable[[Array], Array]) -> list[Term]:
         """As `passing`, also where a class's probability is not in a column of its own."""
         if self._is_single:
-            return [self._passing_by_one_column(rule, place) for place in range(len(self.classes))]
+            return [self._passing_by_one_column(rule, place) for place in range(len(self.terms.classes))]
         if self.layout.logits and not self.layout.partial:
             return self._reaching(self._probs, rule)
-        return self.passing(rule)
+        return self.terms.passing(rule)
 
     def _passing_by_one_column(self, rule: Callable[[Array], Array], place: int) -> Term:
-        (number,) = self.stored
-        at_ends = self.reader.converted(np.array([[0.0, 1.0]]))[place]
+        terms = self.terms
+        (number,) = terms.stored
+        at_ends = terms.reader.converted(np.array([[0.0, 1.0]]))[place]
+
+        def passes(values: Array) -> Array:
+            return rule(terms.reader.converted(values))[[place]]
+
         if at_ends[1] > at_ends[0]:
-            return number >= self.cut(0, self.cuts(lambda values: rule(self.reader.converted(values))[[place]], 1)[0])
-        return number < self.cut(0, self.cuts(lambda values: ~rule(self.reader.converted(values))[[place]], 1)[0])
+            return number >= terms.cut(0, terms.cuts(passes, 1)[0])
+        return number < terms.cut(0, terms.cuts(lambda values: ~passes(values), 1)[0])
 
     def _reaching(self, probs: Sequence[Term], rule: Callable[[Array], Array]) -> list[Term]:
         """For probabilities that the query works out."""
-        cuts = Cuts.of(rule, (len(probs), len(self.first_cells)), 0.0, 2.0).wide
-        return [p >= self.of_group("cut", own) for p, own in zip(probs, cuts, strict=True)]
+        cuts = Cuts.of(rule, (len(probs), len(self.terms.first_cells)), 0.0, 2.0).wide
+        return [p >= self.terms.of_group("cut", own) for p, own in zip(probs, cuts, strict=True)]
 
     @property
     def _is_single(self) -> bool:
@@ -80,8 +94,8 @@ class SetForm(ClassForm):
     @cached_property
     def _probs(self) -> list[Term]:
         if not self.layout.logits:
-            return self.stored
-        return [_exp(log) for log in self.stored] if self.layout.partial else self._softmax(self.stored)
+            return self.terms.stored
+        return [_exp(log) for log in self.terms.stored] if self.layout.partial else self._softmax(self.terms.stored)
 
     @cached_property
     def _tempered(self) -> list[Term]:
@@ -99,8 +113,10 @@ class SetForm(ClassForm):
 
     def _learned_route(self, smallest_set: list[Term]) -> tuple[Term, Term]:
         router = Router(self.fitted)
-        count = len(self.first_cells)
-        has_rows = np.broadcast_to(router.in_calibrated_group(self.rows(np.ones((len(self.classes), count)))), count)
+        count = len(self.terms.first_cells)
+        has_rows = np.broadcast_to(
+            router.in_calibrated_group(self.terms.rows(np.ones((len(self.terms.classes), count)))), count
+        )
         confident = self._passing(lambda probs: probs.astype(np.float32) >= router.cuts[:, None])
         is_top = self._is_top()
         decision = self._first(is_top)
@@ -108,7 +124,7 @@ class SetForm(ClassForm):
         if self.threshold.per_class:
             in_set = self.query.step("top_in_set", case(*zip(is_top, smallest_set, strict=True)))
             auto, decision = auto & in_set, case((in_set, decision))
-        return auto & self.of_group("calibrated", has_rows), decision
+        return auto & self.terms.of_group("calibrated", has_rows), decision
 
     def _is_top(self) -> list[Term]:
         if self._is_single:
@@ -118,11 +134,17 @@ class SetForm(ClassForm):
         return [p.equals(top) for p in narrow]
 
     def _first(self, conditions: Sequence[Term]) -> Term:
-        return case(*zip(conditions, self.classes, strict=True))
+        return case(*zip(conditions, self.terms.classes, strict=True))
 
 
 def _exp(exponent: Term) -> Term:
     return case((exponent > _LEAST_EXPONENT, call("EXP", exponent)), otherwise=0.0)
 
 
-FORM = SetForm
+SETS_SQL = Sql(
+    _added,
+    methods=("lac", "pas"),
+    column_keys=CLASS_KEYS,
+    keys=("clusters", "priors", "auto_lane"),
+    params=(TEMPERATURE.name, CLUSTERS.name),
+)

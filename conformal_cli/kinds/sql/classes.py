@@ -1,40 +1,37 @@
 """What sets and risk cuts share in SQL: a checked column for each class, and a set as a value."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 
 from conformal_cli.columns.numbers import LARGEST
 from conformal_cli.columns.probabilities import SUM_TOLERANCE, ProbabilityReader
 from conformal_cli.core import Array
-from conformal_cli.core.rows import ProbabilityRows
+from conformal_cli.core.rows import ClassRows
 from conformal_cli.kinds.level_columns import SET, SIZE
 from conformal_cli.kinds.sql.cuts import Cuts
-from conformal_cli.kinds.sql.form import SqlForm
+from conformal_cli.kinds.sql.form import Translation
+from conformal_cli.layout import ClassScores, converted
 from conformal_cli.options import require
 from conformal_cli.queries.query import Query, refuse_many_values
 from conformal_cli.queries.terms import Term, all_of, any_of, array, call, case, chained, count_true, total
 from conformal_cli.values.arrays import lists, texts
 from conformal_cli.values.set_text import join_sets
 
+CLASS_KEYS = ("shape", "probs", "pattern", "order", "partial", "logits")
 
-class ClassForm(SqlForm):
-    column_keys = ("shape", "probs", "pattern", "order", "partial", "logits")
-    # Whether each class has a score of its own, rather than a share of 1.
-    independent = False
 
-    @cached_property
-    def classes(self) -> list[str]:
-        return self.threshold.classes or []
+class ClassTerms:
+    def __init__(self, translation: Translation, independent: bool) -> None:
+        """`independent` says that each class has a score of its own, rather than a share of 1."""
+        self.query, self.layout = translation.query, converted(translation.layout, ClassScores)
+        self.first_cells, self.of_group = translation.first_cells, translation.of_group
+        self.classes = translation.threshold.classes or []
+        self.reader = ProbabilityReader(self.layout, self.classes, independent)
+        self.stored = self._checked_numbers()
+        self.dropped = [name for name in self.layout.probs if name not in self.layout.by]
 
-    @cached_property
-    def reader(self) -> ProbabilityReader:
-        return ProbabilityReader(self.layout, self.classes, self.independent)
-
-    @cached_property
-    def stored(self) -> list[Term]:
-        """The table's own numbers, checked."""
+    def _checked_numbers(self) -> list[Term]:
         require(
             self.layout.shape in ("wide", "single"),
             "SQL needs a column for each class, and this threshold has its scores in one list. Use predict, or "
@@ -59,9 +56,9 @@ class ClassForm(SqlForm):
         checks = [(number <= most) & ((number >= least) | number.equals(-np.inf)) for number in numbers]
         return checks if self.layout.partial else [*checks, any_of([number > -np.inf for number in numbers])]
 
-    def rows(self, probs: Array) -> ProbabilityRows:
+    def rows(self, probs: Array) -> ClassRows:
         """One for each group."""
-        return ProbabilityRows(len(self.first_cells), probs=probs, first_cells=self.first_cells)
+        return ClassRows(len(self.first_cells), probs=probs, first_cells=self.first_cells)
 
     def cuts(self, rule: Callable[[Array], Array], columns: int) -> Cuts:
         least, most = self.reader.value_range

@@ -1,9 +1,8 @@
-"""The SQL form of one kind of prediction: the columns that `predict` would add, as terms."""
+"""What the kinds share in writing the columns that `predict` would add as SQL terms."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from conformal_cli.columns.series import refuse_forecast_flags
 from conformal_cli.core import Array
 from conformal_cli.core.ties import to_float64
 from conformal_cli.kinds.cells import bin_names
-from conformal_cli.kinds.fitted import Fitted
 from conformal_cli.kinds.level_columns import suffixes_for
 from conformal_cli.kinds.sql.cuts import Cuts, bin_of, optional_number
 from conformal_cli.options import ColumnOptions, require
@@ -22,17 +20,31 @@ from conformal_cli.queries.terms import Term
 from conformal_cli.values.keys import split_key
 
 
-class SqlForm(ABC):
-    # Those that have been shown to give what `predict` gives. Any other is refused.
-    methods: ClassVar[tuple[str, ...]]
-    # What it knows of a threshold file, beyond the keys that every form does.
-    keys: ClassVar[tuple[str, ...]] = ()
-    column_keys: ClassVar[tuple[str, ...]] = ()
-    params: ClassVar[tuple[str, ...]] = ()
-    # Marks the rejected rows, where NULL could also be a prediction.
-    rejected_column: ClassVar[str | None] = None
+class Added(NamedTuple):
+    columns: dict[str, Term]
+    # The table's columns that do not pass through unless asked for.
+    dropped: Sequence[str] = ()
+    # The name of one more that marks the rejected rows, where NULL could also be a prediction.
+    rejected: str | None = None
 
-    def __init__(self, query: Query, fitted: Fitted, flags: ColumnOptions, route: bool) -> None:
+
+class Sql(NamedTuple):
+    """The SQL form of one kind of prediction."""
+
+    added: Callable[["Translation"], Added]
+    # Those that have been shown to give what `predict` gives. Any other is refused.
+    methods: tuple[str, ...]
+    # What it knows of a threshold file, beyond the keys that every form does.
+    column_keys: tuple[str, ...]
+    keys: tuple[str, ...] = ()
+    params: tuple[str, ...] = ()
+
+
+class Translation:
+    """One threshold on its way into one query, with each row's group."""
+
+    def __init__(self, query: Query, fitted: Any, flags: ColumnOptions, route: bool) -> None:
+        """`fitted` is the kind's own predictor."""
         self.query, self.fitted, self.flags, self.route = query, fitted, flags, route
         self.threshold, self.layout = fitted.threshold, fitted.threshold.columns
         self.levels = list(zip(fitted.alphas, suffixes_for(fitted.alphas), strict=True))
@@ -41,16 +53,6 @@ class SqlForm(ABC):
         if self.layout.time is None:
             refuse_forecast_flags(flags)
         self._require_model()
-
-    @abstractmethod
-    def columns(self) -> Iterator[tuple[str, Term]]: ...
-
-    @property
-    def dropped(self) -> list[str]:
-        """The columns that do not pass through unless asked for."""
-        if self.fitted.task.rows_are_items:
-            return []
-        return [name for name in self.layout.probs if name not in self.layout.by]
 
     def of_group(self, name: str, values: Array) -> Term:
         """The row's entry of values that are in the order of `first_cells`."""

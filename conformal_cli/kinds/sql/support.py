@@ -1,16 +1,14 @@
 """Which thresholds have a SQL form. Whatever is not listed here or by a form is refused."""
 
 from collections.abc import Collection, Iterable
-from importlib import import_module
 
 from conformal_cli.errors import UsageError, listed
-from conformal_cli.kinds.sql.form import SqlForm
-from conformal_cli.kinds.table import FOLDERS, is_ready_made
+from conformal_cli.kinds.kind import Kind
+from conformal_cli.kinds.sql.form import Sql
+from conformal_cli.kinds.table import is_ready_made, kind_of, offered_kinds
 from conformal_cli.options import require
 from conformal_cli.schema.calibration import Calibration, StoredLayout
 
-# Those whose folder has a sql.py.
-_TASKS = ("classification", "regression", "forecast", "risk", "outlier")
 # Keys that are all in the limits, that every form follows, or that `predict` does not use.
 _KEYS = (
     *("format_version", "task", "method", "params", "guarantee", "provenance", "classes", "columns", "thresholds"),
@@ -30,20 +28,21 @@ _PARAMS = ("tuning", "ties")
 _REMEDY = "Use predict, or calibrate without that"
 
 
-def all_forms() -> dict[str, type[SqlForm]]:
-    return {task: _form(task) for task in _TASKS}
+def sql_of(kind: Kind) -> Sql | None:
+    return None if kind.sql is None else kind.sql()
 
 
-def form_for(threshold: Calibration) -> type[SqlForm]:
+def form_for(threshold: Calibration) -> Sql:
     method = threshold.method
     require(not is_ready_made(threshold), "ready-made scores name no model output for SQL to read. Use predict")
-    if threshold.task not in _TASKS or method not in _form(threshold.task).methods:
-        methods = dict.fromkeys(name for form in all_forms().values() for name in form.methods)
+    form = sql_of(kind_of(threshold))
+    if form is None or method not in form.methods:
+        forms = filter(None, map(sql_of, offered_kinds()))
+        methods = dict.fromkeys(name for other in forms for name in other.methods)
         raise UsageError(
             f"the method {method} has no SQL form for the task {threshold.task}. Use predict, or calibrate on plain "
             f"columns with one of {', '.join(methods)}"
         )
-    form = _form(threshold.task)
     require(not threshold.breaks_ties, f"ties=random needs random draws, which SQL cannot repeat. {_REMEDY}")
     require(threshold.columns.weight is None, f"with --weight each row has its own limit, which SQL lacks. {_REMEDY}")
     require(not threshold.columns.quantiles, f"--quantile-columns has no SQL form. {_REMEDY}")
@@ -55,10 +54,6 @@ def form_for(threshold: Calibration) -> type[SqlForm]:
     _refuse_unknown("kind of column", columns, (*_COLUMN_KEYS, *form.column_keys))
     _refuse_unknown("parameter", threshold.params, (*_PARAMS, *form.params))
     return form
-
-
-def _form(task: str) -> type[SqlForm]:
-    return import_module(f"conformal_cli.kinds.{FOLDERS[task]}.sql").FORM
 
 
 def _refuse_unknown(what: str, present: Iterable[str], known: Collection[str]) -> None:

@@ -50,6 +50,7 @@ TARGETS = replace(
     check_file=check_targets,
     reader=TargetsReader.of,
     outputs=TargetsOutputs,
+    sql=None,
     calibrate=_calibrate,
     guarantee=targets_guarantee,
     widening=targets_widening,
