@@ -5,7 +5,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -45,16 +45,6 @@ class Rows:
     label: Array = NOT_READ
     unknown_labels: Mapping[str, int] = field(default_factory=dict)
 
-    if not TYPE_CHECKING:
-        # Until their last readers have moved.
-        numbers: dict = field(default_factory=dict)
-        probs: Any = None
-        quantiles: Any = None
-        lists: Any = None
-        listed_at: Any = None
-        marks: Any = None
-        was_float32: bool = False
-
     @property
     def has_labels(self) -> bool:
         """Whether the truth was read at all."""
@@ -63,7 +53,7 @@ class Rows:
     @lazy
     def output(self) -> Array:
         """One number that sums up what the model said: the top probability, the prediction, or the score."""
-        return summary(vars(self)["numbers"], self.count)
+        return np.zeros(self.count)
 
     @property
     def output_keys(self) -> Array:

@@ -132,7 +132,7 @@ def read_shared(settings: ReaderSettings[Layout], chunk: Chunk, rows: Rows) -> N
         if settings.breaks_ties:
             rows.tie_keys = ids
     if layout.weight is not None:
-        rows.weights = rows.numbers["weight"] = read_role(settings, chunk, WEIGHT, layout.weight)
+        rows.weights = read_role(settings, chunk, WEIGHT, layout.weight)
     rows.by = [group_column(chunk, name, name in settings.binned) for name in layout.by]
     if layout.example is not None:
         rows.example = keys_in(chunk, [layout.example])

@@ -20,7 +20,7 @@ from conformal_cli.core import Array
 from conformal_cli.core.draws import combine, mix, stable_order, value_keys
 from conformal_cli.core.lazy import lazy
 from conformal_cli.core.ranks import is_among, positions_within_runs
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import NOT_READ, Rows
 from conformal_cli.errors import DataError, counted
 from conformal_cli.io.locations import current_stamp, is_remote
 from conformal_cli.io.scan import Run
@@ -131,11 +131,6 @@ def _combined(parts: Sequence[Array | None]) -> Array:
     return reduce(combine, [part for part in parts if part is not None])
 
 
-def output_keys(rows: Rows) -> Array:
-    """A key for the model's output in each row, the same from every file format."""
-    return rows.output_keys
-
-
 def hexadecimal(digest: int) -> str:
     return f"{digest % 2**64:016x}"
 
@@ -183,7 +178,7 @@ class LabelledKeys:
     def of(
         cls, chunk: Chunk, rows: Rows, ids: Array | None, groups: Categories | None, times: Array | None
     ) -> "LabelledKeys":
-        contents = value_keys(rows.output if rows.label is None else rows.label)
+        contents = value_keys(rows.output if rows.label is NOT_READ else rows.label)
         for pred in rows.predictions:
             contents = combine(contents, value_keys(pred))
         keys = places_in_file(chunk)

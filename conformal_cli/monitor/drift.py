@@ -19,7 +19,7 @@ from conformal_cli.core import bets as martingale
 from conformal_cli.core.calibrators import Scores
 from conformal_cli.core.conformal import Scoring
 from conformal_cli.core.draws import Purpose, combine, shuffled, uniform, value_keys
-from conformal_cli.core.rows import Rows
+from conformal_cli.core.rows import NOT_READ, ClassRows, NumberRows, Rows, ScoreRows
 from conformal_cli.core.ties import to_float32
 from conformal_cli.errors import DataError, UsageError
 from conformal_cli.io.scan import Run, scan
@@ -29,7 +29,7 @@ from conformal_cli.kinds.cells import recipe_groups
 from conformal_cli.kinds.ready_made.spec import GivenScores
 from conformal_cli.kinds.table import is_ready_made, reader_of, require_taken, spec_of, task_of
 from conformal_cli.layout import Layout
-from conformal_cli.monitor.counting import Fingerprints, LabelledKeys, Ledger, output_keys
+from conformal_cli.monitor.counting import Fingerprints, LabelledKeys, Ledger
 from conformal_cli.monitor.outcomes import NewClasses
 from conformal_cli.monitor.sequence import Series, in_sequence
 from conformal_cli.monitor.tolerance import watch_losses
@@ -299,7 +299,6 @@ def _read_series(
 
     def read(chunk: Chunk) -> _Chunk:
         rows, times = chunk.checked(extract)
-        assert rows.keys is not None
         groups = recipe_groups(bound, rows.by)
         row_keys = combine(rows.keys, value_keys(rows.output))
         if groups is not None:
@@ -313,9 +312,9 @@ def _read_series(
         countable = None if ids is None else compacted(ids)
         if not ledgers:
             return _Chunk(chunk.part, chunk.file, series.in_order(), countable, rows.unknown_labels)
-        labels = None if rows.label is None else value_keys(rows.label)
-        fingerprints = Fingerprints.of(chunk, ids, groups, times, output_keys(rows), None, labels)
-        old_keys = LabelledKeys.of(chunk, replace(rows, label=None), ids, groups, times) if needs_old_keys else None
+        labels = None if rows.label is NOT_READ else value_keys(rows.label)
+        fingerprints = Fingerprints.of(chunk, ids, groups, times, rows.output_keys, None, labels)
+        old_keys = LabelledKeys.of(chunk, replace(rows, label=NOT_READ), ids, groups, times) if needs_old_keys else None
         return _Chunk(chunk.part, chunk.file, series, countable, rows.unknown_labels, fingerprints, old_keys)
 
     parts = []
@@ -361,10 +360,13 @@ def _values(threshold: Threshold, task: Watchable, rows: Rows) -> dict[str, Arra
 
 def _with_scores(rows: Rows) -> Array | None:
     """Which rows have a score like those of calibration; None if the input has neither scores nor labels."""
-    if SCORE.name not in rows.numbers:
-        return None if rows.label is None else rows.labelled
-    # Known anomalies were left out of calibration too.
-    return np.ones(rows.count, bool) if rows.marks is None else ~rows.marks[0]
+    match rows:
+        case ScoreRows() if rows.has_labels:
+            # Known anomalies were left out of calibration too.
+            return ~rows.marks[0]
+        case ScoreRows() | ClassRows(given_scores=np.ndarray()) | NumberRows(numbers={SCORE.name: _}):
+            return np.ones(rows.count, bool)
+    return None if rows.label is NOT_READ else rows.labelled
 
 
 def _uncounted(chunks: Sequence[_Chunk], ledgers: Mapping[Any, Ledger]) -> list[Series]:

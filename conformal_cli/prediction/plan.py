@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from conformal_cli.columns.find_probs import family
 from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.rows import Labels
 from conformal_cli.errors import DataError, listed
 from conformal_cli.io.formats.table import CALIBRATION_KEY, Spelling
 from conformal_cli.io.frames import POSITION
@@ -19,6 +18,7 @@ from conformal_cli.kinds.binding import bind
 from conformal_cli.kinds.first_pass import WholeInput
 from conformal_cli.kinds.level_columns import INTERVAL_LOWER, INTERVAL_UPPER, QUANTILE, SET_TYPE
 from conformal_cli.kinds.outputs import Job
+from conformal_cli.kinds.reader import Labels
 from conformal_cli.kinds.table import kind_of, predictor_for, reader_of, require_taken, rows_are_items, spec_of
 from conformal_cli.layout import ClassScores, Layout, converted
 from conformal_cli.options import ColumnOptions, PredictOptions, require

@@ -30,7 +30,7 @@ class ScoreReader(ReaderSettings[AnomalyScores]):
     def extract(self, chunk: Chunk) -> ScoreRows:
         rows = ScoreRows(len(chunk))
         if (name := self.layout.score_column) is not None:
-            rows.score = rows.numbers[SCORE.name] = read_role(self, chunk, SCORE, name)
+            rows.score = read_role(self, chunk, SCORE, name)
         read_shared(self, chunk, rows)
         if self.label_columns:
             rows.marks, rows.labelled, _ = self._label_reader.marks(chunk)

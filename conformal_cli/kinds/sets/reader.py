@@ -38,7 +38,7 @@ class ClassReader(ReaderSettings[ClassScores]):
         layout = self.layout
         rows = self.rows_of(self.probabilities.stored(chunk), len(chunk)) if layout.probs else ClassRows(len(chunk))
         if (name := layout.roles.get(SCORE)) is not None:
-            rows.given_scores = rows.numbers[SCORE.name] = read_role(self, chunk, SCORE, name)
+            rows.given_scores = read_role(self, chunk, SCORE, name)
         read_shared(self, chunk, rows)
         if self.label_columns:
             self._read_labels(chunk, rows)

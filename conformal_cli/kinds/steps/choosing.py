@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -79,8 +78,7 @@ def _costs(methods: Comparable, recipe: Recipe, rows: Rows, alphas: Sequence[flo
         # Its linear programs would take long, and hardly change which method is best.
         recipe = recipe.changed(each=False, columns=replace(recipe.columns, by=()), bins={})
         rows = replace(rows, by=())
-    unweighted: Any = replace(rows, weights=None)
-    unweighted.numbers = {role: values for role, values in unweighted.numbers.items() if role != "weight"}
+    unweighted = replace(rows, weights=None)
     fitted = methods.fit(recipe.changed(delta=None, half_life=None), unweighted, alphas, unweighted)
     regions = fitted.predict(fitted.cells.placed(unweighted))
     costs = [

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
@@ -48,19 +47,12 @@ def joined(targets: Sequence[NumberRows]) -> TargetRows:
     alone = [
         NumberRows(own.count, numbers=own.numbers, label=own.label, was_float32=own.was_float32) for own in targets
     ]
-    for own in alone:
-        own.numbers = {role: values for role, values in own.numbers.items() if role != "weight"}
     rows = as_type(targets[0], TargetRows, targets=alone)
     if rows.has_labels:
         rows.labelled = reduce(np.logical_and, (own.labelled for own in targets))
-    vars(rows)["numbers"] = targets[0].numbers
     return rows
 
 
 @agreement_of.register
 def _first_target_agreement(rows: TargetRows) -> Agreement | None:
     return agreement_of(rows.targets[0])
-
-
-def of_target(rows: Any, place: int) -> NumberRows:
-    return rows.each[place]
