@@ -46,7 +46,6 @@ def hardest_rows(
     def rank(chunk: Chunk) -> _Ranked:
         rows = predictor.read(chunk)
         regions = predictor.fitted.predict(rows)
-        assert rows.keys is not None
         # Cut to the 53 bits that a float holds.
         draws = shuffled(predictor.fitted.threshold.seed, Purpose.ORDER, rows.keys) >> np.uint64(11)
         keys = np.stack([draws, outputs.ease(rows, regions[-1])])

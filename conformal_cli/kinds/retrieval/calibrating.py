@@ -60,7 +60,7 @@ def _best_merit(method: RiskMethod, tuning: ItemRows, alphas: Sequence[float]) -
 
 def _items_kept(method: RiskMethod, merit: Merit | None, tuning: ItemRows, alphas: Sequence[float]) -> Array:
     """How many items each tuning example keeps, averaged over the levels."""
-    assert tuning.example is not None and tuning.probs is not None
+    assert tuning.example is not None
     codes, _ = numbered(tuning.example)
     merits = merits_among(merit, tuning.example, tuning.probs[0], slice(None))
     # At the usual rank: so few examples could seldom show that the lists are long enough.

@@ -19,13 +19,13 @@ def judge_label_sets(
     """The sums of each label, and the counts of each row as `item_outcome` takes them."""
     vocabulary, label = Vocabulary(), reader.layout.label
     vocabulary.add(reader.label_reader.keys)
-    labelled = np.zeros(rows.count, bool) if rows.labelled is None else rows.labelled
+    labelled = rows.labelled if rows.has_labels else np.zeros(rows.count, bool)
     if label is not None:
         sizes, names = reader.label_reader.label_sets(chunk, label)
         truth = Sets(sizes, vocabulary.add(names.keys)[names.codes])
         labelled = ~nulls(chunk.batch.column(label))
     else:
-        truth = Sets.of_marks(np.zeros((1, rows.count), bool) if rows.marks is None else rows.marks)
+        truth = Sets.of_marks(rows.marks if rows.has_labels else np.zeros((1, rows.count), bool))
     kept = vocabulary.add(members.keys)[sets.members]
     width = max(len(vocabulary.keys), 1)
     # One entry for each item that is true or kept, or both; the rest add to no figure but the share kept.

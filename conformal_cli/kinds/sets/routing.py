@@ -97,7 +97,6 @@ def _cuts_by_class(
     threshold = fit.threshold
     extras = fit.scored.extras
     _refuse_small_classes(fit, rows_to_certify(error, delta))
-    assert tuning.label is not None
     tuning_top = to_float32(tuning.output)
     proposed = _proposed_cuts(tuning_top, tuning.top_class, _rows_by_class(tuning.label, threshold))
     tuning_steps = _first_steps(proposed, tuning_top, tuning.top_class)

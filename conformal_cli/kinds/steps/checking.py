@@ -30,7 +30,6 @@ from conformal_cli.errors import FailedCheck, abridged, counted, listed, quoted
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.level_columns import INTERVAL_LOWER, LevelColumns
-from conformal_cli.kinds.risk.spec import Items
 from conformal_cli.kinds.table import spec_of
 from conformal_cli.kinds.targets.rows import TargetRows
 from conformal_cli.kinds.targets.spec import Targets
@@ -136,7 +135,7 @@ def _classes(rows: ClassRows, recipe: Recipe) -> Findings:
 
 @findings_of.register
 def _items(rows: ItemRows, recipe: Recipe) -> Findings:
-    layout, classes, marks = converted(recipe.columns, Items), recipe.classes or [], rows.marks
+    layout, classes, marks = spec_of(recipe), recipe.classes or [], rows.marks
     if len(marks) > 1 and marks.all():
         yield ONE_CLASS_TRUTH, f"every row has every label in {listed(layout.truth_columns, 3)}. Check --label"
     moved = checks.better_column_order(rows.probs, marks)
@@ -147,7 +146,7 @@ def _items(rows: ItemRows, recipe: Recipe) -> Findings:
         is_reversed = checks.runs_backwards_within(numbered(rows.example)[0], rows.probs[0], marks[0])
     if is_reversed:
         remedy = "The highest scores are kept: negate a distance or a rank, or check --positive"
-        yield backwards(layout.probs, layout.truth_columns, remedy)
+        yield backwards(recipe.columns.probs, layout.truth_columns, remedy)
 
 
 @findings_of.register(NumberRows)
