@@ -105,7 +105,7 @@ def _fit_quantile_grid(task: IntervalTask, scored: Scored, alphas: Sequence[floa
 
 
 def has_negative_labels(rows: NumberRows | None) -> bool:
-    return rows is not None and rows.label is not None and bool((rows.label < 0).any())
+    return rows is not None and rows.has_labels and bool((rows.label < 0).any())
 
 
 def with_hint_at_min(
