@@ -68,7 +68,7 @@ class Online:
             groups = recipe_groups(threshold, rows.by)
             usable = self._fresh(chunk, rows, ids, groups) if remembering else rows.labelled
             rows.first_cells = self._trackers.first_cells(groups)
-            regions = predictor.fitted.task.regions(rows, self._limits(rows, usable))
+            regions = self._trackers.task.regions(rows, self._limits(rows, usable))
             yield encode(predictor.batch(chunk, rows, regions, tally))
         self._ledger.end_file()
         self._ledger.warn(self._run)

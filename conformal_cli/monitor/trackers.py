@@ -3,11 +3,12 @@
 import math
 from collections import deque
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from conformal_cli.core import Array, Side
+from conformal_cli.core.conformal import Scoring
 from conformal_cli.core.ranks import exact, rows_needed
 from conformal_cli.core.tracking import ZERO, LevelTracker, LogTracker, Step, StepSizes, Tracker, window_size
 from conformal_cli.kinds.cells import Cells, group_order
@@ -23,11 +24,31 @@ from conformal_cli.values.keys import Categories
 Track = tuple[float, Side | None]
 
 
+class LimitForm(Protocol):
+    """How a limit is held and compared, beside how a threshold file shows it."""
+
+    def limit(self, entry: Entry) -> float: ...
+
+    def shown(self, limit: float) -> dict[str, Any]: ...
+
+    def with_slack(self, values: Array) -> Array: ...
+
+    def as_compared(self, scores: Array) -> Array: ...
+
+
+class Adapts(Scoring[Any], Protocol):
+    """The arithmetic of a kind that takes `adapt`, and with it --online and --tolerance."""
+
+    form: LimitForm
+    # Whether no score is negative, so that a limit may move by ratios.
+    tracks_logarithm: bool
+
+
 class Trackers:
     """One track for each level and side. A group that calibration never saw gets cells of its own."""
 
     def __init__(self, threshold: Threshold) -> None:
-        self.task = task_of(threshold)
+        self.task: Adapts = task_of(threshold)
         require_taken(threshold, "adapt")
         require(
             threshold.columns.weight is None and threshold.half_life is None,

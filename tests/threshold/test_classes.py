@@ -48,6 +48,9 @@ def test_the_ordinal_order_is_given_apart_from_the_columns(as_vector):
 def test_only_ordinal_takes_an_order():
     with pytest.raises(UsageError, match="--order needs the method ordinal"):
         calibrate(graded(100, 0), order=BY_RANK)
+    binary = {"prob": [0.2, 0.8, 0.6, 0.3] * 10, "label": [0, 1, 0, 1] * 10}
+    with pytest.raises(UsageError, match="--order needs the method ordinal"):
+        calibrate(binary, method="venn-abers", order=BY_RANK)
 
 
 def test_venn_abers_speaks_of_the_positive_class_and_keeps_the_order():

@@ -10,7 +10,7 @@ from conformal_cli.core.ranks import numbered, places_among
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.first_pass import FirstPass, WholeInput
 from conformal_cli.kinds.forecasts.dates import Dates
-from conformal_cli.kinds.forecasts.fitted import BlockLimits, ForecastFitted, Known
+from conformal_cli.kinds.forecasts.fitted import BlockLimits, ForecastPredictor, Known
 from conformal_cli.kinds.forecasts.grid import HISTORIES, StepGrid
 from conformal_cli.kinds.forecasts.history import History
 from conformal_cli.kinds.forecasts.past import Part, Past
@@ -31,7 +31,7 @@ from conformal_cli.values.arrays import texts
 class Backtest:
     """Made for one input: it has limits only for the origins, groups and steps of `past`."""
 
-    def __init__(self, fitted: ForecastFitted, past: Past, has_origins: bool, name: str, run: Run) -> None:
+    def __init__(self, fitted: ForecastPredictor, past: Past, has_origins: bool, name: str, run: Run) -> None:
         threshold, task = fitted.threshold, fitted.task
         self.threshold, self.alphas, self.task = threshold, fitted.alphas, task
         groups = list(dict.fromkeys([*fitted.cells.groups, *past.group_keys()]))
@@ -128,7 +128,7 @@ def forecast_first_pass(threshold: Calibration, options: PredictOptions) -> Firs
     return _backtest if options.online else None
 
 
-def _backtest(fitted: ForecastFitted, whole: WholeInput) -> ForecastFitted | Backtest:
+def _backtest(fitted: ForecastPredictor, whole: WholeInput) -> ForecastPredictor | Backtest:
     source, reader, run = whole
     assert isinstance(reader, ForecastReader)
     assert fitted.threshold.series_history is not None

@@ -67,7 +67,7 @@ class BlockLimits:
         return replace(rows, numbers=numbers, first_cells=cells)
 
 
-class ForecastFitted:
+class ForecastPredictor:
     """Its `cells` are the groups alone."""
 
     def __init__(self, threshold: Calibration, task: ForecastTask) -> None:

@@ -10,7 +10,7 @@ from conformal_cli.kinds.forecasts.finding import (
     locate_actual_values,
     locate_forecasts,
 )
-from conformal_cli.kinds.forecasts.fitted import ForecastFitted
+from conformal_cli.kinds.forecasts.fitted import ForecastPredictor
 from conformal_cli.kinds.forecasts.measure import ForecastMeasure
 from conformal_cli.kinds.forecasts.methods import FORECAST_METHODS, TASK_NAME
 from conformal_cli.kinds.forecasts.options import forecast_options
@@ -64,6 +64,6 @@ FORECASTS = Kind(
     written=written_intervals,
     measure=ForecastMeasure,
     params=(),
-    load=ForecastFitted,
+    load=ForecastPredictor,
     first_pass=forecast_first_pass,
 )

@@ -11,7 +11,7 @@ from conformal_cli.errors import counted
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.empties import EmptyResults
 from conformal_cli.kinds.forecasts.backtest import Backtest
-from conformal_cli.kinds.forecasts.fitted import ForecastFitted, count_unlike_history
+from conformal_cli.kinds.forecasts.fitted import ForecastPredictor, count_unlike_history
 from conformal_cli.kinds.forecasts.periods import off_the_period, period_in_words
 from conformal_cli.kinds.forecasts.reader import ForecastRows, time_column
 from conformal_cli.kinds.forecasts.spec import Forecasts
@@ -34,7 +34,7 @@ from conformal_cli.values.arrays import to_arrow, value_type
 
 
 class ForecastOutputs:
-    def __init__(self, predictor: ForecastFitted | Backtest, job: Job) -> None:
+    def __init__(self, predictor: ForecastPredictor | Backtest, job: Job) -> None:
         threshold, options = predictor.threshold, job.options
         assert threshold.series_history is not None
         self._predictor, self._threshold, self._options = predictor, threshold, options
@@ -47,7 +47,7 @@ class ForecastOutputs:
         if options.quantiles:
             method = predictor.task.method
             self._corrected = CorrectedQuantiles(
-                threshold, options.quantiles, lambda bounds: ForecastFitted(bounds, ForecastTask(bounds, method))
+                threshold, options.quantiles, lambda bounds: ForecastPredictor(bounds, ForecastTask(bounds, method))
             )
 
     def columns(self, rows: ForecastRows, regions: Sequence[Intervals], tally: Counter[str]) -> Iterator[Column]:

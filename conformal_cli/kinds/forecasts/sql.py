@@ -12,7 +12,7 @@ from conformal_cli.columns.finder import NO_KEY
 from conformal_cli.columns.window import flagged_time
 from conformal_cli.core import Array
 from conformal_cli.core.rows import summary
-from conformal_cli.kinds.forecasts.fitted import ForecastFitted
+from conformal_cli.kinds.forecasts.fitted import ForecastPredictor
 from conformal_cli.kinds.forecasts.grid import HISTORIES, KNOWN, NEW, histories_of
 from conformal_cli.kinds.forecasts.known_series import last_label_times
 from conformal_cli.kinds.forecasts.periods_sql import COUNTED_UNITS, can_read_times, steps_term, time_term
@@ -44,7 +44,7 @@ class _ForecastTerms:
         self.query, self.threshold = translation.query, translation.threshold
         self.layout = converted(translation.layout, Forecasts)
         self.flags = translation.flags
-        self.fitted: ForecastFitted = translation.fitted
+        self.fitted: ForecastPredictor = translation.fitted
         self.numbers = checked_numbers(translation)
 
     def columns(self) -> Iterator[tuple[str, Term]]:

@@ -17,6 +17,7 @@ from conformal_cli.kinds.intervals.methods import INTERVAL_METHODS, IntervalMeth
 from conformal_cli.kinds.intervals.quantile_columns import located_quantiles, refuse_long_form, with_quantiles
 from conformal_cli.kinds.intervals.task import IntervalTask
 from conformal_cli.kinds.method import AUTO_METHOD
+from conformal_cli.kinds.table import kind_of
 from conformal_cli.layout import Layout, OfNumbers, Predictions, converted
 from conformal_cli.options import CalibrateOptions, flag_name, require
 from conformal_cli.roles import LOWER, PRED, REGRESSION_ROLES, SIGMA, UPPER, Role
@@ -163,9 +164,9 @@ def locate_features(finder: Finder, calibrated: Sequence[str]) -> tuple[str, ...
     return tuple(finder.column(name, "the features that the threshold was made with") for name in calibrated)
 
 
-def layout_for_arrays(threshold: Calibration, given: Collection[Role]) -> Predictions:
+def layout_for_arrays(threshold: Calibration, given: Collection[Role]) -> Layout:
     """For a model's output that comes by role rather than by column."""
-    layout = converted(threshold.columns, Predictions)
+    layout = converted(threshold.columns, kind_of(threshold).spec)
     method = INTERVAL_METHODS[threshold.method]
     if threshold.columns.score_column is not None:
         roles = [
