@@ -24,6 +24,9 @@ def discover(finder: Finder, options: CalibrateOptions, by: tuple[str, ...]) -> 
     width = len(finder.names) - source.joined_columns if source.headerless else None
     shared = replace(source.join, by=by, headerless_width=width).with_key(finder.key())
     shared = replace(shared, weight=finder.role(WEIGHT.name))
+    if finder.flags.fold is not None:
+        require(options.method in (None, "cv+"), f"--fold is for --method cv+, and has no meaning for {options.method}")
+        options = replace(options, method="cv+")
     if (kind := _kind_by_flags(finder, options.method, by)) is not None:
         return kind, kind.find(finder, shared, options)
 
@@ -55,9 +58,6 @@ def require_label(finder: Finder, layout: Layout) -> None:
 
 def _kind_by_flags(finder: Finder, method: str | None, by: tuple[str, ...]) -> Kind | None:
     """Any kind with methods of its own is found here by its --method. The others share their methods."""
-    if finder.flags.fold is not None:
-        method = method or "cv+"
-        require(method == "cv+", f"--fold is for --method cv+, and has no meaning for {method}")
     kind = kind_with(method)
     if kind in (None, INTERVALS) and asks_for_targets(finder):
         if not asks_for_forecasts(finder.flags):
