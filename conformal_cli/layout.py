@@ -43,6 +43,11 @@ class Layout:
         return () if self.label is None else (self.label,)
 
     @property
+    def rows_are_items(self) -> bool:
+        """Whether the rows of an example are judged together, rather than each on its own."""
+        return False
+
+    @property
     def taken(self) -> set[str]:
         """The columns that have a part other than the model's output."""
         return {name for name in (*self.key, self.weight, self.example, *self.truth_columns) if name is not None}

@@ -17,7 +17,6 @@ from conformal_cli.kinds.table import (
     method_of,
     require_offered,
     require_taken,
-    rows_are_items,
     spec_of,
     takes,
 )
@@ -103,7 +102,7 @@ def _check_fit(recipe: Recipe, options: CalibrateOptions, flags: ColumnOptions) 
         "--features": flags.features is not None,
         "--quantile-columns": flags.quantile_columns is not None,
         "--weight": recipe.columns.weight is not None,
-        "--example": recipe.columns.example is not None and not rows_are_items(recipe),
+        "--example": recipe.columns.example is not None and not spec_of(recipe).rows_are_items,
         "--param temperature": "temperature" in recipe.params,
         RANDOM_TIES: recipe.breaks_ties,
         "--method": True,

@@ -103,9 +103,6 @@ class SplitPredictor(Generic[Scorer]):
         return StoredScores(values, weights)
 
 
-Fitted = SplitPredictor[Any]
-
-
 class PlainForm:
     """For adapting limits that a file shows as they are held, and that have no slack for ties."""
 

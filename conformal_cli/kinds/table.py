@@ -77,9 +77,7 @@ def method_of(recipe: Recipe) -> Any:
 
 def task_of(recipe: Recipe) -> Any:
     """A `Scoring`. Its kind's options say what else it can do."""
-    task: Any = kind_of(recipe).task(recipe, method_of(recipe))
-    task.rows_are_items = rows_are_items(recipe)
-    return task
+    return kind_of(recipe).task(recipe, method_of(recipe))
 
 
 def is_ready_made(recipe: Recipe) -> bool:
@@ -94,15 +92,6 @@ def spec_of(recipe: Recipe) -> Layout:
 
         return converted(recipe.columns, GivenScores)
     return converted(recipe.columns, kind_of(recipe).spec)
-
-
-def rows_are_items(recipe: Recipe) -> bool:
-    """Whether the rows of an example are judged together, rather than each on its own."""
-    if recipe.columns.example is None:
-        return False
-    from conformal_cli.kinds.risk.spec import Items
-
-    return issubclass(kind_of(recipe).spec, Items)
 
 
 def options_of(recipe: Recipe) -> Accepted:

@@ -19,7 +19,7 @@ from conformal_cli.kinds.first_pass import WholeInput
 from conformal_cli.kinds.level_columns import INTERVAL_LOWER, INTERVAL_UPPER, QUANTILE, SET_TYPE
 from conformal_cli.kinds.outputs import Job
 from conformal_cli.kinds.reader import Labels
-from conformal_cli.kinds.table import kind_of, predictor_for, reader_of, require_taken, rows_are_items, spec_of
+from conformal_cli.kinds.table import kind_of, predictor_for, reader_of, require_taken, spec_of
 from conformal_cli.layout import ClassScores, Layout, converted
 from conformal_cli.options import ColumnOptions, PredictOptions, require
 from conformal_cli.prediction.hardest import hardest_rows
@@ -63,7 +63,7 @@ class Prediction:
         outputs = kind_of(self.threshold).outputs(fitted, Job(options, layout, source.schema))
         if reader.follows_ids and not layout.key and not flags.id:
             run.warn("no id gives each row its own random draw, so sets are larger than need be. Pass --id COL")
-        self.passed = _passed_columns(self.finder, layout, options, rows_are_items(fitted.threshold))
+        self.passed = _passed_columns(self.finder, layout, options, spec_of(fitted.threshold).rows_are_items)
         if added_only:
             rows_move = options.hardest is not None or run.reject is not None or source.selection is not None
             self.predictor = ChunkPredictor(reader, fitted, outputs, [POSITION] if rows_move else [])

@@ -22,7 +22,7 @@ from conformal_cli.kinds.intervals.bands import Intervals
 from conformal_cli.kinds.intervals.finding import layout_for_arrays
 from conformal_cli.kinds.reader import checks_of
 from conformal_cli.kinds.ready_made.binding import as_intervals, as_sets_of_probabilities
-from conformal_cli.kinds.table import fitted_from, reader_of, require_taken, rows_are_items, spec_of
+from conformal_cli.kinds.table import fitted_from, reader_of, require_taken, spec_of
 from conformal_cli.layout import ClassScores, Layout, converted
 from conformal_cli.listener import LISTENER
 from conformal_cli.options import CalibrateOptions, require, take
@@ -65,7 +65,7 @@ class Applier:
 
     def __init__(self, threshold: Calibration, layout: Layout) -> None:
         self.fitted = fitted_from(threshold)
-        if not rows_are_items(self.fitted.threshold):
+        if not spec_of(self.fitted.threshold).rows_are_items:
             layout = replace(layout, example=None)
         self.reader: Any = reader_of(threshold, layout.with_key(()), "unused")
         self._has_times = "time" in layout.parts

@@ -17,5 +17,9 @@ class Items(ClassScores):
     def truth_columns(self) -> tuple[str, ...]:
         return self.indicators or super().truth_columns
 
+    @property
+    def rows_are_items(self) -> bool:
+        return self.example is not None
+
     def with_label(self, label: str | None) -> Self:
         return replace(self, label=label, indicators=())

@@ -67,7 +67,8 @@ class SetTask:
 
     def watched(self, scores: Scores) -> Array:
         # Ready-made scores are 1 - p whether or not their method was named.
-        return scores[None] + 1 if self.method.complement and self.recipe.columns.score_column else scores[None]
+        ready_made = self.recipe.columns.score_column is not None
+        return scores[None] + 1 if self.method.complement and ready_made else scores[None]
 
 
 def score_draws(recipe: Recipe, rows: Rows, stage: Purpose) -> Array | None:

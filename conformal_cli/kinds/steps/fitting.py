@@ -27,10 +27,9 @@ from conformal_cli.kinds.steps.writing import (
     as_threshold,
     drift_edges,
     score_lists,
-    stops_adapting,
     window_lists,
 )
-from conformal_cli.kinds.table import spec_of
+from conformal_cli.kinds.table import spec_of, takes
 from conformal_cli.schema.calibration import Calibration, Recipe, Reference
 from conformal_cli.threads import in_order
 
@@ -60,7 +59,7 @@ class Fit:
     def with_windows(self) -> "Fit":
         """A sample of each cell's scores, for `adapt` to start from, unless an option rules adapting out."""
         threshold = self.threshold
-        if threshold.half_life is not None or threshold.columns.weight is not None or stops_adapting(threshold):
+        if threshold.half_life is not None or threshold.columns.weight is not None or not takes(threshold, "adapt"):
             return self
         alpha, seed = threshold.alphas[-1], threshold.seed
         return self.with_keys(

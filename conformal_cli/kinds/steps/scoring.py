@@ -45,7 +45,7 @@ def with_scores(recipe: Recipe, rows: Rows, scores: Scores, outputs: Array | Non
     if rows.tie_keys is not None:
         scores[TIE_DRAWS] = uniform(recipe.seed, Purpose.CALIBRATION_TIES, rows.tie_keys)
     # Ready-made scores come without the model's output.
-    extras = {} if outputs is None or recipe.columns.score_column else {"output": to_float32(outputs)}
+    extras = {} if outputs is None or recipe.columns.score_column is not None else {"output": to_float32(outputs)}
     groups = recipe_groups(recipe, rows.by)
     return Scored(rows.count, scores, extras, groups and groups.used(), Counter(rows.unknown_labels))
 

@@ -19,18 +19,6 @@ _WINDOW_BUDGET = 50_000
 _SMALLEST_WINDOW = 19
 
 
-def stops_adapting(recipe: Recipe) -> str | None:
-    """The option, if any, whose limits cannot each follow their own cell's misses."""
-    options = {
-        "--pool-rare": recipe.pool_rare,
-        "--each": recipe.each,
-        "--quantile-columns": bool(recipe.columns.quantiles),
-        "--example": recipe.columns.example is not None,
-        "ties=random": recipe.breaks_ties,
-    }
-    return next((name for name, given in options.items() if given), None)
-
-
 def as_entries(cells: Cells, fits: Sequence[CellFit]) -> list[Entry]:
     entries = []
     for cell, fit in zip(cells.calibrated, fits, strict=True):
