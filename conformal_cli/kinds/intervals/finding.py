@@ -166,15 +166,15 @@ def locate_features(finder: Finder, calibrated: Sequence[str]) -> tuple[str, ...
 
 def layout_for_arrays(threshold: Calibration, given: Collection[Role]) -> Layout:
     """For a model's output that comes by role rather than by column."""
-    layout = converted(threshold.columns, kind_of(threshold).spec)
     method = INTERVAL_METHODS[threshold.method]
+    roles = []
     if threshold.columns.score_column is not None:
         roles = [
             *method.needs,
             *filter(None, [method.learns_unless]),
             *(role for role in method.takes if role in given),
         ]
-        layout = layout.with_roles({role: role.name for role in roles})
+    layout = converted(threshold.columns, kind_of(threshold).spec, **{role.name: role.name for role in roles})
     for role in REGRESSION_ROLES:
         used = role in layout.roles
         require(role in given or not used, f"this {method.name} threshold needs {role.meaning}. Pass {role.name}=")
