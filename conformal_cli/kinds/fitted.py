@@ -127,6 +127,11 @@ def highest_covered(limits: Array) -> Array:
     return np.append(limits, -np.inf)
 
 
+def scores_covered(scores: Array, highest: Array) -> Array:
+    """Whether the region would hold the truth that has this score. No region reaches an infinite score."""
+    return (scores <= highest) & (scores < np.inf)
+
+
 def cells_of_rows(rows: Rows) -> Array:
     """`first_cells`, or one cell that broadcasts over all rows."""
     return np.zeros(1, int) if rows.first_cells is None else rows.first_cells

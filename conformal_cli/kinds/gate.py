@@ -11,7 +11,7 @@ from conformal_cli.errors import UsageError
 from conformal_cli.kinds.accepted import untestable
 
 # A cell is too small to judge if even this much below its target would pass.
-_TELLING_DROP = 0.2
+_DETECTABLE_DROP = 0.2
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def gate(tests: list[Test], level: float) -> dict[str, Any]:
         test
         for test, failing in zip(tests, failed, strict=True)
         if not failing
-        and test.p_value(math.floor(test.rows * max(test.target - _TELLING_DROP, 0))) > level / len(tests)
+        and test.p_value(math.floor(test.rows * max(test.target - _DETECTABLE_DROP, 0))) > level / len(tests)
     ]
     return {
         "applies": True,

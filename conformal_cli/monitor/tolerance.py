@@ -19,7 +19,7 @@ from conformal_cli.core.tracking import StepSizes
 from conformal_cli.errors import DataError, counted
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Source
-from conformal_cli.kinds.fitted import SplitPredictor, highest_covered
+from conformal_cli.kinds.fitted import SplitPredictor, highest_covered, scores_covered
 from conformal_cli.kinds.level_columns import percent
 from conformal_cli.kinds.table import fitted_from
 from conformal_cli.monitor.counting import ID, Ledger
@@ -100,8 +100,8 @@ def _missed(rows: Outcomes, fitted: SplitPredictor[Any]) -> list[Array]:
         highest = {
             side: highest_covered(fitted.task.form.with_slack(fitted.tables[alpha][side]))[cells] for side in sides
         }
-        beyond = [(rows.scores[side] > highest[side]) | np.isposinf(rows.scores[side]) for side in sides]
-        by_level.append(np.logical_or.reduce(beyond))
+        covered = [scores_covered(rows.scores[side], highest[side]) for side in sides]
+        by_level.append(rows.labelled & ~np.logical_and.reduce(covered))
     return by_level
 
 

@@ -16,8 +16,8 @@ def refuse_repeats(ids: Sequence[Keys], source: Source, key: Sequence[str], need
 
 def refuse_dependent_calibration(finder: Finder, threshold: Threshold, needed_by: str) -> None:
     repeats = threshold.provenance.repeated_ids
-    said_to_have_no_key = finder.flags.id and not finder.key()
-    if repeats and not said_to_have_no_key:
+    has_id_none = finder.flags.id and not finder.key()
+    if repeats and not has_id_none:
         raise DataError(
             f"{counted(repeats, 'calibration row')} had the {listed(threshold.columns.key)} of another, and "
             f"{needed_by} needs independent rows. Calibrate on one row for each id or, "

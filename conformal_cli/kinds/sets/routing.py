@@ -12,7 +12,7 @@ from conformal_cli.core.ranks import rows_of_cells
 from conformal_cli.core.rows import Rows
 from conformal_cli.core.ties import below_ties, to_float32
 from conformal_cli.errors import DataError, abridged, quoted
-from conformal_cli.kinds.fitted import Predictor, SplitPredictor, highest_covered
+from conformal_cli.kinds.fitted import Predictor, SplitPredictor, highest_covered, scores_covered
 from conformal_cli.kinds.gate import Test, gate
 from conformal_cli.kinds.level_columns import AUTO, REVIEW
 from conformal_cli.kinds.sets.task import GivesSets
@@ -67,8 +67,7 @@ def covered_rows(fit: "Fit", fitted: SplitPredictor[GivesSets], surely: bool = F
     if surely and fit.threshold.breaks_ties:
         table = below_ties(table, fitted.task.slack_unit)
     limits = table[0] if fitted.cells.known == 1 and fitted.cells.owners is None else table[fit.row_cells]
-    scores = fit.scored.scores[None]
-    return (scores <= limits) & (scores < np.inf)
+    return scores_covered(fit.scored.scores[None], limits)
 
 
 def _rows_by_class(labels: Array, threshold: Calibration) -> Array:

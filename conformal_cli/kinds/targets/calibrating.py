@@ -34,7 +34,7 @@ from conformal_cli.kinds.table import method_of
 from conformal_cli.kinds.targets.rows import TargetRows
 from conformal_cli.kinds.targets.scaling import Scaling
 from conformal_cli.kinds.targets.stored import with_learned
-from conformal_cli.kinds.targets.task import Box, TargetsTask, any_empty
+from conformal_cli.kinds.targets.task import Box, TargetsTask, all_held, any_empty
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration, Recipe
 
@@ -117,7 +117,7 @@ class TargetsComparison:
             held.append(intervals.hold(own.label))
             widths.append(intervals.widths / _mean_error(own))
         costs = self.costs(recipe, region, rows, alpha)
-        return figures_of_intervals(np.all(held, axis=0), np.mean(widths, axis=0), any_empty(region), costs)
+        return figures_of_intervals(all_held(held), np.mean(widths, axis=0), any_empty(region), costs)
 
 
 def _with_all_targets(recipe: Recipe, first: Recipe) -> Recipe:

@@ -33,7 +33,7 @@ from conformal_cli.kinds.table import spec_of
 from conformal_cli.kinds.targets.reader import TargetsReader
 from conformal_cli.kinds.targets.rows import TargetRows
 from conformal_cli.kinds.targets.spec import target_names
-from conformal_cli.kinds.targets.task import Box
+from conformal_cli.kinds.targets.task import Box, all_held
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.values.arrays import texts
 from conformal_cli.values.keys import Categories
@@ -97,7 +97,10 @@ def _warn_of_partly_labelled(level: dict[str, Any], name: str, run: Run) -> None
 
 
 def _joint(outcomes: Sequence[Outcome]) -> Outcome:
-    flags = {name: np.all([own.flags[name] for own in outcomes], axis=0) for name in ("labelled", "covered")}
+    flags = {
+        "labelled": np.all([own.flags["labelled"] for own in outcomes], axis=0),
+        "covered": all_held(own.flags["covered"] for own in outcomes),
+    }
     flags |= {name: np.any([own.flags[name] for own in outcomes], axis=0) for name in ("empty", "unbounded")}
     # Widths in different units have no mean.
     return Outcome(flags, {"width": np.full(len(flags["covered"]), np.nan)})

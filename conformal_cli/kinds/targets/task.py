@@ -1,7 +1,7 @@
 """Several targets: a row scores as its worst target does, and the one limit widens every target's interval."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property, reduce
 from typing import TypeAlias
 
@@ -70,6 +70,11 @@ class TargetsTask:
 
     def watched(self, scores: Scores) -> Array:
         return scores[self.recipe.side]
+
+
+def all_held(held: Iterable[Array]) -> Array:
+    """A box covers a row if each target's interval holds its label."""
+    return reduce(np.logical_and, held)
 
 
 def any_empty(box: Box) -> Array:
