@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from conformal_cli import limits
+from conformal_cli.columns.find_classes import match_classes
 from conformal_cli.columns.find_probs import positions
 from conformal_cli.columns.finder import NO_KEY
 from conformal_cli.columns.numbers import LARGEST
@@ -29,7 +30,6 @@ from conformal_cli.options import CalibrateOptions, require, take
 from conformal_cli.roles import LOWER, PRED, REGRESSION_ROLES
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.threshold.guarantee import unseen_groups_warning
-from conformal_cli.values.keys import keys_of
 
 # What sets and intervals share when a threshold is applied to arrays.
 #
@@ -214,12 +214,12 @@ class SetArrays:
         return not self._single or (series.index.dtype.kind == "O" and series.index.isin(names).any())
 
     def _in_class_order(self, names: list[Any]) -> list[Any]:
-        by_key = dict(zip(keys_of([str(name) for name in names]), names, strict=True))
         layout = self._threshold.columns
         spellings = [self._classes, layout.probs if layout.shape in ("wide", "single") else ()]
-        for spelling in map(keys_of, filter(None, spellings)):
-            if len(by_key) == len(names) and by_key.keys() == set(spelling):
-                return [by_key[key] for key in spelling]
+        for spelling in filter(None, spellings):
+            match = match_classes([str(name) for name in names], spelling)
+            if len(names) == len(spelling) and not match.missing:
+                return [names[place] for place in match.places]
         if not self._classes:
             return names
         raise DataError(
