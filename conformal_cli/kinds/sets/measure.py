@@ -19,6 +19,7 @@ from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.figures import Figures, ratio, share
 from conformal_cli.kinds.fitted import Predictor, SplitPredictor
+from conformal_cli.kinds.gate import Test, gate
 from conformal_cli.kinds.level_columns import AUTO, REVIEW, labels_held, route_columns
 from conformal_cli.kinds.measure import (
     Check,
@@ -43,11 +44,16 @@ from conformal_cli.kinds.sets.probability_figures import (
 )
 from conformal_cli.kinds.sets.promise import never_covered
 from conformal_cli.kinds.sets.reader import ClassReader
-from conformal_cli.kinds.sets.routing import Router, routed_verdict
+from conformal_cli.kinds.sets.routing import Router
 from conformal_cli.kinds.sets.task import TEMPERATURE, SetTask
 from conformal_cli.kinds.sums import Outcome, Sums, by_number, whole
+from conformal_cli.schema.calibration import Calibration
 from conformal_cli.values.arrays import blank, texts
 from conformal_cli.values.keys import Categories, keys_of, loose
+
+_ON_ALL_ROWS = "Report on both of its files together, or on the raw scores"
+# Calibration makes an input with one route only unsurprising if it would come about this often.
+_UNSURPRISING = 0.01
 
 
 class TrueClasses(NamedTuple):
@@ -185,7 +191,7 @@ class SetMeasure:
         # Lists of candidates have no classes.
         by_class = tables["classes"] if "classes" in tables else tables["cells"].total()
         tests, has_routes = coverage_tests(check), self._route_columns is not None
-        return routed_verdict(check.fitted.threshold, tests, by_class, has_routes, check.false_alarm_rate, check.name)
+        return _routed_verdict(check.fitted.threshold, tests, by_class, has_routes, check.false_alarm_rate, check.name)
 
 
 def _calibrated(fitted: Predictor, prepared: ClassRows) -> Array | None:
@@ -249,3 +255,58 @@ def _match_labels_to_members(labels: set[str], members: set[str], name: str, run
     if labels | members <= {"0", "1", "false", "true"} and not all(map(str.isdigit, labels | members)):
         raise DataError(f"{name}: {problem}. If true stands for 1, pass -t FILE, which knows the classes")
     run.warn(f"{problem}. Check --label")
+
+
+def _routed_verdict(
+    threshold: Calibration, coverage: list[Test], by_class: Sums, from_columns: bool, level: float, name: str
+) -> dict[str, Any]:
+    """The gate over coverage and the automatic route. `from_columns` says that the input has a route column."""
+    route_tests = list(_route_tests(threshold, by_class))
+    untested = None
+    if threshold.auto_lane is not None and not route_tests:
+        untested = "the error of the automatic route, since no labelled row is marked as routed auto"
+    if from_columns and (route := _only_route(threshold, by_class.total())):
+        one_file = f"every row is routed {route}, as in one file of predict --review, where coverage is not promised"
+        if not route_tests:
+            _refuse_if_low(name, one_file, coverage, level)
+            return gate(coverage, level)
+        coverage = []
+        untested = f"coverage, since {one_file}. {_ON_ALL_ROWS}"
+    verdict = gate([*coverage, *route_tests], level)
+    return verdict | {"untested": untested} if untested and verdict["applies"] else verdict
+
+
+def _route_tests(threshold: Calibration, by_class: Sums) -> Iterator[Test]:
+    """A test for each bound of --max-auto-error that has labelled auto rows. A right decision counts as covered."""
+    lane = threshold.auto_lane
+    if lane is None or "auto" not in by_class.flags:
+        return
+    rows = by_class.count("labelled", "auto")
+    right = by_class.count("labelled", "auto", "right")
+    naming = {"alpha": lane.max_error, "route": AUTO, "slice": "the rows routed auto"}
+    target = 1 - lane.max_error
+    if rows.any():
+        yield Test(naming, target, int(rows.sum()), int(right.sum()), counts_rows=True)
+    promised = keys_of(threshold.classes or []) if lane.class_cuts else []
+    for name, own_rows, own_right in zip(by_class.keys.to_pylist(), rows.tolist(), right.tolist(), strict=True):
+        if own_rows and name in promised:
+            own_naming = naming | {"class": name, "slice": f"the rows of class {name} routed auto"}
+            yield Test(own_naming, target, own_rows, own_right, counts_rows=True)
+
+
+def _only_route(threshold: Calibration, whole: Sums) -> str | None:
+    """The route of every row, if there is just one and calibration does not explain that."""
+    rows, auto = int(whole.count()[0]), int(whole.count("auto")[0])
+    if 0 < auto < rows:
+        return None
+    if (learned := threshold.auto_lane) is not None:
+        share = learned.passed / learned.n if auto else 1 - learned.passed / learned.n
+        if share**rows >= _UNSURPRISING:
+            return None
+    return AUTO if auto else REVIEW
+
+
+def _refuse_if_low(name: str, one_file: str, coverage: list[Test], level: float) -> None:
+    """A model that has broken can also send all rows one way, and that must not end in exit 0."""
+    if coverage and not gate(coverage, level)["passed"]:
+        raise DataError(f"{name}: coverage is low, but --check cannot judge it: {one_file}. {_ON_ALL_ROWS}")

@@ -1,6 +1,5 @@
 """`--max-auto-error`: the top probability from which rows can pass unseen, and the test of that promise."""
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,13 +12,9 @@ from conformal_cli.core.rows import Rows
 from conformal_cli.core.ties import below_ties, to_float32
 from conformal_cli.errors import DataError, abridged, quoted
 from conformal_cli.kinds.fitted import Predictor, SplitPredictor, highest_covered, scores_covered
-from conformal_cli.kinds.gate import Test, gate
-from conformal_cli.kinds.level_columns import AUTO, REVIEW
 from conformal_cli.kinds.sets.task import GivesSets
-from conformal_cli.kinds.sums import Sums
 from conformal_cli.layout import ClassScores, converted
 from conformal_cli.schema.calibration import AutoLane, Calibration
-from conformal_cli.values.keys import keys_of
 
 if TYPE_CHECKING:
     from conformal_cli.kinds.steps.fitting import Fit
@@ -27,9 +22,6 @@ if TYPE_CHECKING:
 _DEFAULT_DELTA = 0.05
 # Under --per-class, the cuts that are tried aim to pass these shares of each class.
 _SHARES = np.linspace(0.005, 1, 200)
-_ON_ALL_ROWS = "Report on both of its files together, or on the raw scores"
-# Calibration makes an input with one route only unsurprising if it would come about this often.
-_UNSURPRISING = 0.01
 
 
 def learn_auto_lane(fit: "Fit", fitted: SplitPredictor[GivesSets], tuning: Any, error: float) -> AutoLane:
@@ -190,58 +182,3 @@ class Router:
         if rows.first_cells is None or self._pools:
             return True
         return self._calibrated.take(rows.first_cells, mode="clip")
-
-
-def routed_verdict(
-    threshold: Calibration, coverage: list[Test], by_class: Sums, from_columns: bool, level: float, name: str
-) -> dict[str, Any]:
-    """The gate over coverage and the automatic route. `from_columns` says that the input has a route column."""
-    route_tests = list(_route_tests(threshold, by_class))
-    untested = None
-    if threshold.auto_lane is not None and not route_tests:
-        untested = "the error of the automatic route, since no labelled row is marked as routed auto"
-    if from_columns and (route := _only_route(threshold, by_class.total())):
-        one_file = f"every row is routed {route}, as in one file of predict --review, where coverage is not promised"
-        if not route_tests:
-            _refuse_if_low(name, one_file, coverage, level)
-            return gate(coverage, level)
-        coverage = []
-        untested = f"coverage, since {one_file}. {_ON_ALL_ROWS}"
-    verdict = gate([*coverage, *route_tests], level)
-    return verdict | {"untested": untested} if untested and verdict["applies"] else verdict
-
-
-def _route_tests(threshold: Calibration, by_class: Sums) -> Iterator[Test]:
-    """A test for each bound of --max-auto-error that has labelled auto rows. A right decision counts as covered."""
-    lane = threshold.auto_lane
-    if lane is None or "auto" not in by_class.flags:
-        return
-    rows = by_class.count("labelled", "auto")
-    right = by_class.count("labelled", "auto", "right")
-    naming = {"alpha": lane.max_error, "route": AUTO, "slice": "the rows routed auto"}
-    target = 1 - lane.max_error
-    if rows.any():
-        yield Test(naming, target, int(rows.sum()), int(right.sum()), counts_rows=True)
-    promised = keys_of(threshold.classes or []) if lane.class_cuts else []
-    for name, own_rows, own_right in zip(by_class.keys.to_pylist(), rows.tolist(), right.tolist(), strict=True):
-        if own_rows and name in promised:
-            own_naming = naming | {"class": name, "slice": f"the rows of class {name} routed auto"}
-            yield Test(own_naming, target, own_rows, own_right, counts_rows=True)
-
-
-def _only_route(threshold: Calibration, whole: Sums) -> str | None:
-    """The route of every row, if there is just one and calibration does not explain that."""
-    rows, auto = int(whole.count()[0]), int(whole.count("auto")[0])
-    if 0 < auto < rows:
-        return None
-    if (learned := threshold.auto_lane) is not None:
-        share = learned.passed / learned.n if auto else 1 - learned.passed / learned.n
-        if share**rows >= _UNSURPRISING:
-            return None
-    return AUTO if auto else REVIEW
-
-
-def _refuse_if_low(name: str, one_file: str, coverage: list[Test], level: float) -> None:
-    """A model that has broken can also send all rows one way, and that must not end in exit 0."""
-    if coverage and not gate(coverage, level)["passed"]:
-        raise DataError(f"{name}: coverage is low, but --check cannot judge it: {one_file}. {_ON_ALL_ROWS}")
