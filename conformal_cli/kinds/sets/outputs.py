@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,11 +15,13 @@ from conformal_cli.kinds.fitted import Predictor, SplitPredictor, cells_of_rows
 from conformal_cli.kinds.level_columns import AUTO, DECISION, P_VALUE, REVIEW, ROUTE, set_columns, suffixes_for
 from conformal_cli.kinds.outputs import Column, Job
 from conformal_cli.kinds.sets.candidates import BLOCK_ROWS
-from conformal_cli.kinds.sets.routing import Router
 from conformal_cli.kinds.sets.task import SetTask
 from conformal_cli.options import PredictOptions, require
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.values.arrays import coded, texts, to_arrow
+
+if TYPE_CHECKING:
+    from conformal_cli.kinds.sets.routing import Router
 
 CALIBRATED = "calibrated"
 
@@ -54,8 +57,12 @@ class SetOutputs:
         return ease_of_sets(rows, strictest)
 
 
-def router_for(predictor: Predictor, options: PredictOptions) -> Router | None:
-    return Router(predictor) if options.route or predictor.threshold.auto_lane else None
+def router_for(predictor: Predictor, options: PredictOptions) -> "Router | None":
+    if not (options.route or predictor.threshold.auto_lane):
+        return None
+    from conformal_cli.kinds.sets.routing import Router
+
+    return Router(predictor)
 
 
 def route_column(auto: Array) -> Column:
