@@ -1,12 +1,54 @@
-"""Which column plays which part: what all kinds share, and the specs that several kinds build on."""
+"""Which columns play which part: the roles of numbers, and the specs that several kinds share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, Self, TypeVar
 
 import msgspec
+from msgspec import Struct
 
-from conformal_cli.roles import NUMBER_ROLES, Role
+from conformal_cli.core import Array
+
+
+class Check(Struct, frozen=True):
+    """`passes` gives a boolean for each number. `reason` follows a failing value, and ends with the remedy."""
+
+    passes: Callable[[Array], Array]
+    reason: str
+
+
+class Role(Struct, frozen=True):
+    name: str
+    # What the column holds, as in "no column holds ...".
+    meaning: str
+    common_names: tuple[str, ...] = ()
+    check: Check | None = None
+
+
+PRED = Role("pred", "the prediction", ("pred", "prediction", "y_pred", "yhat", ".pred"))
+SIGMA = Role(
+    "sigma",
+    "sigma",
+    ("sigma",),
+    Check(lambda values: values > 0, "is not above 0, as a sigma must be. Give it a small floor"),
+)
+LOWER = Role("lower", "the low quantile prediction", ("pred_lo", ".pred_lower"))
+UPPER = Role("upper", "the high quantile prediction", ("pred_hi", ".pred_upper"))
+SCORE = Role(
+    "score_column",
+    "the scores",
+    ("nonconformity", "nonconformity_score"),
+)
+WEIGHT = Role(
+    "weight",
+    "the weights",
+    check=Check(lambda values: values >= 0, "is a negative weight. Correct it"),
+)
+
+# What a regression model can give.
+REGRESSION_ROLES = (PRED, SIGMA, LOWER, UPPER)
+NUMBER_ROLES = (*REGRESSION_ROLES, SCORE, WEIGHT)
+
 
 Shape = Literal["wide", "single", "vector", "pairs"]
 # Times have no zone, have one, or are plain numbers.
@@ -160,3 +202,15 @@ def converted(layout: Any, to: type[Record], **changes: Any) -> Record:
     values = {field.name: getattr(layout, field.name) for field in fields(layout)} | changes
     given = {name: value for name, value in values.items() if value is not None}
     return msgspec.convert(msgspec.to_builtins(given), to)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GivenScores(ClassScores, Predictions):
+    """In the place of a classifier's or a regression's output, of which it names no column."""
+
+    score_column: str
+    shape: None = None  # type: ignore[assignment]
+
+    @property
+    def parts(self) -> Parts:
+        return super().parts | {"score_column": (self.score_column,)}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from conformal_cli.roles import NUMBER_ROLES
+from conformal_cli.layout import NUMBER_ROLES
 
 ROLES = {
     "label": ("label", "y", "y_true", "true_label", "target", "actual", "truth"),

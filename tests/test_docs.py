@@ -67,7 +67,7 @@ def test_the_nightly_recipe_survives_a_missed_night_a_retrain_and_a_dead_feed():
 def test_the_method_in_the_architecture_page_works_when_added():
     shutil.copytree(ROOT / "conformal_cli", "conformal_cli", ignore=shutil.ignore_patterns("__pycache__"))
     ((_, code),) = blocks(DOCS / "architecture.md", "method")
-    with open("conformal_cli/kinds/intervals/methods.py", "a") as methods:
+    with open("conformal_cli/kinds/intervals/scoring.py", "a") as methods:
         methods.write(code)
     for seed, name in enumerate(["old.csv", "new.csv"]):
         rows = regressed(2000, seed)

@@ -6,18 +6,18 @@ from graphlib import TopologicalSorter
 import pytest
 from support import ROOT
 
-from conformal_cli.kinds.intervals.methods import IntervalMethod
+from conformal_cli.kinds.intervals.scoring import IntervalMethod
 from conformal_cli.kinds.kind import Kind
-from conformal_cli.kinds.risk.methods import RiskMethod
+from conformal_cli.kinds.risk.scoring import RiskMethod
 from conformal_cli.kinds.sets.methods import SetMethod
-from conformal_cli.kinds.table import FOLDERS, kind_named, method_names
+from conformal_cli.kinds.table import MODULES, kind_named, method_names
 
 PACKAGE = ROOT / "conformal_cli"
-MODULES = {
+TREES = {
     ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(file.read_text())
     for file in PACKAGE.rglob("*.py")
 }
-KINDS = {task: kind_named(task) for task in FOLDERS}
+KINDS = {task: kind_named(task) for task in MODULES}
 NAMES = {*KINDS, *method_names(), *(name for kind in KINDS.values() for name in kind.methods)}
 # These are also plain words: a key of a file or report, a column of `predict`, or what `inspect` was given.
 ALSO_WORDS = {"scores", "recall", "precision", "hit", "learned", "ordinal", "outlier"}
@@ -52,20 +52,20 @@ def test_a_comparison_of_names_is_noticed(line):
 
 
 def test_nothing_outside_the_tasks_compares_the_name_of_a_task_or_method():
-    outside = {name: tree for name, tree in MODULES.items() if not name.startswith("conformal_cli.kinds")}
+    outside = {name: tree for name, tree in TREES.items() if not name.startswith("conformal_cli.kinds")}
     assert [f"{name}:{line}" for name, tree in outside.items() for line in comparisons_of_names(tree)] == []
 
 
 def test_no_files_import_each_other_in_a_circle():
     def module_of(name):
-        return name if name in MODULES else name.rpartition(".")[0]
+        return name if name in TREES else name.rpartition(".")[0]
 
-    graph = {name: {*map(module_of, imports_of(tree))} & MODULES.keys() for name, tree in MODULES.items()}
-    assert set(TopologicalSorter(graph).static_order()) == MODULES.keys()
+    graph = {name: {*map(module_of, imports_of(tree))} & TREES.keys() for name, tree in TREES.items()}
+    assert set(TopologicalSorter(graph).static_order()) == TREES.keys()
 
 
 def test_nothing_private_is_imported():
-    names = {name for tree in MODULES.values() for name in imports_of(tree)}
+    names = {name for tree in TREES.values() for name in imports_of(tree)}
     parts = {part for name in names for part in name.split(".")}
     assert {part for part in parts if part.startswith("_") and not part.endswith("__")} == set()
 

@@ -12,7 +12,7 @@ from conformal_cli.core import Array
 from conformal_cli.core.rows import NOT_READ, ClassRows, ItemRows, NumberRows, Rows
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk
-from conformal_cli.roles import PRED
+from conformal_cli.layout import PRED
 
 # In a tally, the first three come before the name of a label column, and the last before a sentence.
 _ROWS, _HAS_ERRORS, _EXPECTED = "compared rows of ", "chunks with errors in ", "expected errors in "

@@ -1,35 +1,91 @@
-"""Which column plays a role: by its flag, by what the threshold remembers, or by a common name.
-
-Only names and types decide. Where they leave no reading or two, the error shows the columns and does not guess.
-"""
+"""Finding one column: by its flag, by what the threshold remembers, or by a common name."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from conformal_cli import limits
 from conformal_cli import names as known
-from conformal_cli.columns.survey import Survey
 from conformal_cli.columns.vectors import holds_name_lists, packed_shape
 from conformal_cli.core import Array
-from conformal_cli.errors import DataError, MissingColumns, pasted, quoted
+from conformal_cli.errors import DataError, MissingColumns, listed, pasted, quoted
+from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.nested import NoPath, Path
-from conformal_cli.io.scan import Run
-from conformal_cli.io.source import Source
-from conformal_cli.layout import Layout
-from conformal_cli.names import plain
-from conformal_cli.options import ColumnOptions, flag_name, require
-from conformal_cli.roles import NUMBER_ROLES
-from conformal_cli.values.arrays import blank, matches
+from conformal_cli.io.scan import Run, scan
+from conformal_cli.io.source import Chunk, Source
+from conformal_cli.layout import NUMBER_ROLES, REGRESSION_ROLES, Layout
+from conformal_cli.names import COVERAGE_IN_NAME, INTERVAL_ENDS, TREC_QRELS, TREC_RUN, plain
+from conformal_cli.options import PROBABILITY_FLAGS, ColumnOptions, flag_name, require
+from conformal_cli.values.arrays import blank, matches, texts
 from conformal_cli.values.keys import Categories
 from conformal_cli.values.text import MARKED_NUMBER, as_text, decoded, parse_numbers
+
+# Questions about a table's values, answered for all of its rows.
+#
+# The first rows are asked first, and settle a question only where no later row could change the answer.
+
+
+Answer = TypeVar("Answer")
+# Takes an array for each column, and gives a boolean for each row.
+RowTest = Callable[..., Array]
+
+
+class Survey:
+    """With no `run`, only the first rows are seen, and the reader must check the answer on each later row."""
+
+    def __init__(self, source: Source, run: Run | None) -> None:
+        self._source = source
+        self._run = run
+        self._distinct: dict[tuple[str, float], list[str]] = {}
+
+    def answers(self, names: Sequence[str], ask: Callable[[Chunk], Answer]) -> Iterator[Answer]:
+        """An answer for each chunk of the source or, with no run, for its first rows."""
+        if self._run is None:
+            return iter([ask(self._source.sample(names))])
+        return scan(self._source, Request(names), ask, self._run.preliminary())
+
+    def _first_then_all(self, names: Sequence[str], ask: Callable[[Chunk], Answer]) -> Iterator[Answer]:
+        yield ask(self._source.sample(names))
+        yield from self.answers(names, ask)
+
+    def distinct(self, name: str, enough: float = np.inf) -> list[str]:
+        """The different non-empty values, as match keys. The search ends once it has `enough`."""
+        if (name, enough) not in self._distinct:
+            self._distinct[name, enough] = self._search(name, enough)
+        return list(self._distinct[name, enough])
+
+    def _search(self, name: str, enough: float) -> list[str]:
+        def count(chunk: Chunk) -> dict[str, int]:
+            return Categories.of(chunk.batch.column(name)).counts()
+
+        seen: dict[str, int] = {}
+        for counts in self._first_then_all([name], count):
+            seen |= counts
+            seen.pop("", None)
+            if len(seen) >= enough:
+                break
+        return list(seen)
+
+    def always(self, names: Sequence[str], test: RowTest) -> bool:
+        """Whether every row passes. `test` takes the columns as they are stored."""
+
+        def passes(chunk: Chunk) -> bool:
+            return bool(test(*(chunk.batch.column(name) for name in names)).all())
+
+        return all(self._first_then_all(names, passes))
+
+
+# Which column plays a role: by its flag, by what the threshold remembers, or by a common name.
+#
+# Only names and types decide. Where they leave no reading or two, the error shows the columns and does not guess.
+
 
 ColumnType = Literal["empty", "number", "time", "text", "vector", "pairs", "list of names", "nested"]
 # What no column was found for, with each flag that could name it.
@@ -381,3 +437,122 @@ class Finder:
             shown.insert(len(shown) // 2, "...")
         header = " (it has no header; if it does, pass --header)" if self.source.headerless else ""
         return f"{self.source.name}: {problem}. Its columns{header} are {', '.join(shown)}"
+
+
+_MOST_NEGATIVES = 100
+
+
+def other_labels(finder: Finder, label: str, positive: str, may_lack_positives: bool) -> tuple[str, ...]:
+    """Anything but the positive label counts as negative, so a misspelt --positive would make every row one."""
+    labels = finder.survey.distinct(label, enough=_MOST_NEGATIVES + 1)
+    if len(labels) > _MOST_NEGATIVES:
+        negatives = []
+        absent = finder.survey.always([label], partial(_differ_from, positive))
+    else:
+        negatives = sorted(set(labels) - {positive})
+        absent = positive not in labels
+    only_normal_rows = may_lack_positives and len(labels) == 1
+    if absent and labels and not only_normal_rows:
+        raise finder.error(
+            f"no row has the label {quoted(positive)}; {quoted(label)} holds {listed(sorted(labels))}. "
+            f"Pass {choices('--positive', sorted(labels)[:3])}"
+        )
+    return tuple(negatives)
+
+
+def _differ_from(key: str, labels: pa.Array) -> Array:
+    return Categories.of(labels).places_in(texts([key])) < 0
+
+
+# Flags that only forecasts take. One of the first three makes the rows forecasts.
+FORECAST_FLAGS = ("series", "origin", "step", "origin_at")
+
+
+def asks_for_forecasts(flags: ColumnOptions) -> bool:
+    return any(getattr(flags, name) is not None for name in FORECAST_FLAGS)
+
+
+def refuse_forecast_flags(flags: ColumnOptions) -> None:
+    for name in FORECAST_FLAGS:
+        require(getattr(flags, name) is None, f"{flag_name(name)} needs a threshold that was made with --series")
+
+
+def refuse_unasked_forecasts(finder: Finder, by: Collection[str]) -> None:
+    """Rows that are named as forecasts depend on each other, so the promise for exchangeable rows is not theirs."""
+    series = finder.named(known.SERIES)
+    places = {*series, *finder.named(known.ORIGINS)} - set(by)
+    if places and finder.named(known.TIMES) and finder.flags.example is None:
+        raise finder.error(
+            "its columns are those of forecasts. For intervals by series and step, calibrate with "
+            f"--series {pasted(series[0]) if series else NO_KEY}"
+        )
+
+
+def listed_columns(finder: Finder, role: str) -> list[str]:
+    """The columns of a role's flag, in its order and with any repeats. A column with the very name wins over a list."""
+    choice = getattr(finder.flags, role)
+    if choice is None:
+        return []
+    items = [choice] if finder.lookup(choice) is not None else split_list(choice)
+    # For a flag, a look-alike would be advised in the place of the whole list.
+    purpose = flag_name(role) if len(items) == 1 else f"the list of {flag_name(role)}"
+    return [column for item in items for column in finder.matching(item, purpose)]
+
+
+def names_several(finder: Finder, role: str) -> bool:
+    choice = getattr(finder.flags, role) or ""
+    return ("," in choice or "*" in choice) and len(listed_columns(finder, role)) > 1
+
+
+def asks_for_targets(finder: Finder) -> bool:
+    flags = finder.flags
+    if any(names_several(finder, role.name) for role in REGRESSION_ROLES):
+        return True
+    # Beside probabilities, or alone, a pattern of labels means a 0/1 column for each class.
+    is_pattern = "*" in (flags.label or "") and not any(getattr(flags, role.name) for role in REGRESSION_ROLES)
+    if is_pattern or any(getattr(flags, name) for name in PROBABILITY_FLAGS):
+        return False
+    return names_several(finder, "label")
+
+
+def interval_suffixes(finder: Finder) -> list[str]:
+    """What follows `interval_lower_` in the file's names: a level, a target, or both."""
+    prefix = f"{INTERVAL_ENDS[0]}_"
+    return [plain(name).removeprefix(prefix) for name in finder.names if plain(name).startswith(prefix)]
+
+
+def names_with_intervals(finder: Finder) -> list[str]:
+    """The plain names that the targets of the file's intervals could have."""
+    names = []
+    for suffix in interval_suffixes(finder):
+        names += [suffix, re.sub(rf"_{COVERAGE_IN_NAME}$", "", suffix)]
+    return list(dict.fromkeys(names))
+
+
+_KEY = ("query", "doc")
+
+
+def _is_run(source: Source) -> bool:
+    """Also what `split` and `predict` make of one."""
+    return tuple(source.schema.names[: len(TREC_RUN)]) == TREC_RUN
+
+
+def with_trec_defaults(source: Source, flags: ColumnOptions) -> ColumnOptions:
+    return replace(flags, example=flags.example or "query") if _is_run(source) else flags
+
+
+def document_key(source: Source) -> tuple[str, ...]:
+    return _KEY if _is_run(source) else ()
+
+
+def is_qrels(truth: Source) -> bool:
+    return tuple(truth.schema.names) == TREC_QRELS
+
+
+def with_qrels_defaults(source: Source, truth: Source, flags: ColumnOptions) -> ColumnOptions:
+    """Qrels judge a query's documents, and one that they leave out is not relevant."""
+    if not is_qrels(truth):
+        return flags
+    if not flags.id and set(_KEY) <= set(source.schema.names):
+        flags = replace(flags, id=_KEY)
+    return flags if flags.missing_label is not None else replace(flags, missing_label="0")

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from msgspec import Struct
 
 from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.numbers import finite_numbers
+from conformal_cli.columns.probabilities import finite_numbers
 from conformal_cli.core import Array
 from conformal_cli.core.ranks import numbered
 from conformal_cli.errors import pasted, quoted

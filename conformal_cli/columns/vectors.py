@@ -1,5 +1,8 @@
-"""Probabilities packed into one column: lists, Spark ML vectors, label/score pairs, and objects keyed by class."""
+"""Log-probabilities, as language models give them."""
 
+import ast
+import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -7,8 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from conformal_cli.columns import packed_text
-from conformal_cli.columns.log_probabilities import from_logs
 from conformal_cli.core import Array
 from conformal_cli.core.lazy import lazy
 from conformal_cli.layout import Shape
@@ -22,6 +23,7 @@ from conformal_cli.values.arrays import (
     list_parts,
     matches,
     nulls,
+    replaced,
     texts,
     to_arrow,
     to_numpy,
@@ -30,6 +32,146 @@ from conformal_cli.values.keys import Categories
 from conformal_cli.values.set_text import split_sets
 from conformal_cli.values.stored_types import SPARK_SCHEMA_KEY, notes_of
 from conformal_cli.values.text import as_text, decoded, parse_numbers
+
+
+def from_logs(logs: Array) -> Array:
+    """By way of float32, since exp would widen the gap between a float32 and its text past the slack for ties."""
+    with np.errstate(over="ignore"):
+        return np.exp(logs.astype(np.float32, copy=False), dtype=np.float64)
+
+
+NAME_FIELDS = ("label", "class", "name", "key", "token")
+SCORE_FIELDS = ("score", "prob", "probability", "value")
+LOG_FIELD = "logprob"
+
+# In brackets as JSON and NumPy print it, or in braces as PostgreSQL does.
+_NUMBER_LIST = re.compile(r"[\[{]\s*[-.0-9].*[\]}]", re.DOTALL)
+_AROUND_NUMBER = " \t\r\n'\""
+_QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+_NUMBER = r"[-+.0-9][-+.0-9eE]*|null|None|NaN|nan"
+# One `"cat": 0.7` of an object that is keyed by class. Python also has keys with no quotes, such as 0 and True.
+_ENTRY = rf"({_QUOTED}|[-.\w]+)\s*:\s*({_NUMBER})\s*"
+_KEYED_BY_CLASS = rf"^\s*\{{\s*{_ENTRY}(?:,\s*{_ENTRY})*\}}\s*$"
+
+
+def _field(names: str, value: str) -> str:
+    """The pattern of an object's field that has one of `names`."""
+    return rf"""['"](?:{names})['"]\s*:\s*{value}"""
+
+
+_PAIR_NAME = _field("|".join(NAME_FIELDS), rf"(?P<text>{_QUOTED}|[^,}}]+)")
+_PAIR_SCORE = _field("|".join(SCORE_FIELDS), r"(?P<text>[^,}]+)")
+_PAIR_LOG = _field(LOG_FIELD, r"(?P<text>[^,}]+)")
+_TO_CLOSING_BRACE = rf"""((?:{_QUOTED}|[^'"}}])*\}})"""
+# A noncharacter.
+_PAIR_END = "\ufdd0"
+# pandas prints the lists in a Spark vector as array([...]).
+_LIST_FIELD = r"(?:array\()?\[\s*(?P<text>[^\]]*)\]"
+_SPARK_TYPE = _field("type", r"(?P<text>[01])")
+_SPARK_SIZE = _field("size", r"(?P<text>[0-9]{1,9})\b")
+_SPARK_INDICES = _field("indices", _LIST_FIELD)
+_SPARK_VALUES = _field("values", _LIST_FIELD)
+
+
+def cell_shape(cell: str) -> Shape | None:
+    if is_keyed_cell(cell):
+        return "pairs"
+    if is_spark_cell(cell) or _NUMBER_LIST.fullmatch(cell):
+        return "vector"
+    if cell.startswith("[") and cell.endswith("]") and "{" in cell:
+        return "pairs"
+    return None
+
+
+def is_keyed_cell(cell: str) -> bool:
+    return cell.startswith("{") and bool(matches(texts([cell]), _KEYED_BY_CLASS)[0])
+
+
+def is_spark_cell(cell: str) -> bool:
+    return cell.startswith("{") and all(re.search(field, cell) for field in (_SPARK_TYPE, _SPARK_VALUES))
+
+
+def split_numbers(cells: pa.Array) -> pa.Array:
+    """A list of texts for each cell."""
+    inner = pc.ascii_trim(cells, "[]{}" + _AROUND_NUMBER)
+    # Splitting an empty text would give one item rather than none.
+    inner = _null_where(blank(inner), inner)
+    if not holds_any(inner, b","):
+        return pc.ascii_split_whitespace(inner)
+    parts = pc.split_pattern(inner, ",")
+    return pa.ListArray.from_arrays(parts.offsets, pc.ascii_trim(parts.values, _AROUND_NUMBER))
+
+
+def _null_where(where: Array, cells: pa.Array) -> pa.Array:
+    return pc.if_else(to_arrow(where), pa.nulls(len(cells), pa.string()), cells) if where.any() else cells
+
+
+def are_number_lists(cells: pa.Array) -> bool:
+    """Whether every cell that is not empty is such as [3, 14]."""
+    return bool((matches(cells, r"^\s*\[[-.,\d\s]*\]\s*$") | blank(cells)).all())
+
+
+def spark_vectors(cells: pa.Array) -> pa.Array:
+    """The struct that Spark stores. Any other cell is taken for a dense list, so that it spoils no row but its own."""
+    values = pc.coalesce(_extracted(cells, _SPARK_VALUES), cells)
+    fields = {
+        "type": pc.cast(_extracted(cells, _SPARK_TYPE), pa.int64()),
+        "size": pc.cast(_extracted(cells, _SPARK_SIZE), pa.int64()),
+        "indices": split_numbers(_extracted(cells, _SPARK_INDICES)),
+        "values": split_numbers(values),
+    }
+    return pa.StructArray.from_arrays(list(fields.values()), names=list(fields))
+
+
+def split_pairs(cells: pa.Array) -> tuple[Array, pa.Array, Array, bool]:
+    """The number of pairs in each cell, the names and scores of them all, and whether those stood as logarithms."""
+    cells = _null_where(matches(cells, r"^\s*(\[\s*\]|\{\s*\})\s*$"), cells)
+    cells = _keyed_as_pairs(cells)
+    counts, pairs = list_parts(pc.split_pattern(cells, "},"))
+    scores, were_logs = _pair_scores(pairs)
+    if np.isnan(scores).any():
+        # That quick cut also falls inside a token such as "},", and leaves a part with no score.
+        marked = pc.replace_substring_regex(cells, _TO_CLOSING_BRACE, rf"\1{_PAIR_END}")
+        counts, pairs = list_parts(pc.split_pattern(marked, f"{_PAIR_END},"))
+        scores, were_logs = _pair_scores(pairs)
+    names = pc.dictionary_encode(_extracted(pairs, _PAIR_NAME))
+    spellings = texts([_unquoted(name) for name in names.dictionary.to_pylist()])
+    return counts, pa.DictionaryArray.from_arrays(names.indices, spellings), scores, were_logs
+
+
+def _pair_scores(pairs: pa.Array) -> tuple[Array, bool]:
+    scores, _ = parse_numbers(_extracted(pairs, _PAIR_SCORE))
+    unscored = np.isnan(scores)
+    if not unscored.any():
+        return scores, False
+    logs, _ = parse_numbers(_extracted(pairs, _PAIR_LOG))
+    return np.where(unscored, from_logs(logs), scores), not np.isnan(logs[unscored]).all()
+
+
+def _keyed_as_pairs(cells: pa.Array) -> pa.Array:
+    """Rewrites each `"cat": 0.7` as `{"label": "cat", "score": 0.7}`."""
+    keyed = matches(cells, _KEYED_BY_CLASS)
+    if not keyed.any():
+        return cells
+    pairs = pc.replace_substring_regex(pc.filter(cells, to_arrow(keyed)), _ENTRY, r'{"label":\1,"score":\2}')
+    return replaced(cells, keyed, pairs)
+
+
+def _extracted(cells: pa.Array, pattern: str) -> pa.Array:
+    """The group `text` of the pattern; null where a cell does not match."""
+    return pc.struct_field(pc.extract_regex(cells, pattern), "text")
+
+
+def _unquoted(name: str) -> str:
+    if not re.fullmatch(_QUOTED, name):
+        return name
+    read = json.loads if name.startswith('"') else ast.literal_eval
+    try:
+        return str(read(name))
+    except (ValueError, SyntaxError):
+        # A backslash that starts no escape is part of the name.
+        return name[1:-1]
+
 
 _SPARK_FIELDS = {"type", "size", "indices", "values"}
 _SPARK_SPARSE = 0
@@ -69,8 +211,8 @@ def _pair_fields(kind: pa.DataType) -> tuple[str, str] | None:
     if not (is_list(kind) and pa.types.is_struct(kind.value_type)):
         return None
     fields = {field.name.lower(): field.name for field in kind.value_type}
-    names = [fields[name] for name in packed_text.NAME_FIELDS if name in fields]
-    scores = [fields[name] for name in (*packed_text.SCORE_FIELDS, packed_text.LOG_FIELD) if name in fields]
+    names = [fields[name] for name in NAME_FIELDS if name in fields]
+    scores = [fields[name] for name in (*SCORE_FIELDS, LOG_FIELD) if name in fields]
     if not names or not scores:
         return None
     return names[0], scores[0]
@@ -91,7 +233,7 @@ def is_spark_vector(kind: pa.DataType) -> bool:
 
 
 def holds_spark_vectors(sample: pa.Array) -> bool:
-    return is_spark_vector(sample.type) or packed_text.is_spark_cell(_first_text(sample))
+    return is_spark_vector(sample.type) or is_spark_cell(_first_text(sample))
 
 
 def _is_struct_of_numbers(kind: pa.DataType) -> bool:
@@ -100,7 +242,7 @@ def _is_struct_of_numbers(kind: pa.DataType) -> bool:
 
 def holds_keyed_numbers(sample: pa.Array) -> bool:
     """Whether the cells are objects such as {"cat": 0.7, "dog": 0.3}."""
-    return _is_struct_of_numbers(sample.type) or packed_text.is_keyed_cell(_first_text(sample))
+    return _is_struct_of_numbers(sample.type) or is_keyed_cell(_first_text(sample))
 
 
 def packed_shape(sample: pa.Array) -> Shape | None:
@@ -109,7 +251,7 @@ def packed_shape(sample: pa.Array) -> Shape | None:
         return "pairs"
     if is_spark_vector(kind) or (is_list(kind) and is_number(kind.value_type)):
         return "vector"
-    return packed_text.cell_shape(_first_text(sample))
+    return cell_shape(_first_text(sample))
 
 
 def holds_quoted_numbers(sample: pa.Array) -> bool:
@@ -141,8 +283,8 @@ def unpack_sample(sample: pa.Array) -> Packed:
 def split_names(names: pa.Array) -> tuple[Array, pa.Array]:
     """The length of each row's list of names, and the names of them all."""
     names = decoded(names)
-    if is_text(names.type) and packed_text.are_number_lists(names):
-        names = packed_text.split_numbers(names)
+    if is_text(names.type) and are_number_lists(names):
+        names = split_numbers(names)
         # Numbers of any other kind stay text, and are matched as such.
         with suppress(pa.ArrowInvalid):
             names = pc.cast(names, pa.list_(pa.int64()))
@@ -181,22 +323,22 @@ def _unpack_vectors(column: pa.Array) -> Packed:
     if is_text(column.type):
         # A plain list of numbers has no colon.
         if holds_any(column, b":"):
-            return _unpack_spark(packed_text.spark_vectors(column))
-        column = packed_text.split_numbers(column)
+            return _unpack_spark(spark_vectors(column))
+        column = split_numbers(column)
     counts, items = list_parts(column)
     return Packed(counts, parse_numbers(items)[0], counts)
 
 
 def _unpack_pairs(column: pa.Array) -> Packed:
     if is_text(column.type):
-        counts, names, scores, were_logs = packed_text.split_pairs(column)
+        counts, names, scores, were_logs = split_pairs(column)
         return Packed(counts, scores, counts, spellings=names, were_logs=were_logs)
     fields = _pair_fields(column.type)
     assert fields is not None
     counts, pairs = list_parts(column)
     names, scores = (pc.struct_field(pairs, field) for field in fields)
     values = parse_numbers(scores)[0]
-    were_logs = fields[1].lower() == packed_text.LOG_FIELD
+    were_logs = fields[1].lower() == LOG_FIELD
     return Packed(counts, from_logs(values) if were_logs else values, counts, spellings=names, were_logs=were_logs)
 
 

@@ -5,6 +5,7 @@ from dataclasses import Field, dataclass, fields
 from typing import Any, Literal
 
 from conformal_cli.errors import UsageError, listed
+from conformal_cli.layout import REGRESSION_ROLES, SCORE
 from conformal_cli.options import (
     ACTING,
     ONLINE,
@@ -21,7 +22,6 @@ from conformal_cli.options import (
     SplitOptions,
     flag,
 )
-from conformal_cli.roles import REGRESSION_ROLES, SCORE
 
 RowFormat = Literal["csv", "tsv", "parquet", "jsonl", "arrow"]
 ReportFormat = Literal["table", "json", "csv", "markdown", "html", "prometheus"]

@@ -1,7 +1,7 @@
 from functools import partial
 from typing import Any, get_args
 
-from conformal_cli.columns.series import asks_for_forecasts
+from conformal_cli.columns.finder import asks_for_forecasts
 from conformal_cli.commands.keywords import REPORT, ReportFiles, ReportFormat
 from conformal_cli.commands.results import result_format, write_json, write_metrics, write_text, write_view
 from conformal_cli.commands.session import Data, Path, Session

@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import pyarrow as pa
 
-from conformal_cli.columns.finder import Finder, split_list
-from conformal_cli.columns.models import KnownModels
-from conformal_cli.columns.selection import RowSelection
-from conformal_cli.columns.series import asks_for_forecasts, refuse_forecast_flags
-from conformal_cli.columns.trec import with_trec_defaults
-from conformal_cli.columns.window import Window
+from conformal_cli.columns.finder import (
+    Finder,
+    asks_for_forecasts,
+    refuse_forecast_flags,
+    split_list,
+    with_trec_defaults,
+)
+from conformal_cli.columns.selection import KnownModels, RowSelection, Window
 from conformal_cli.commands.keywords import CALIBRATE, COMPARE, INSPECT, PREDICT, REPORT, Keywords
 from conformal_cli.errors import DataError, command_line, quoted
 from conformal_cli.io.files import FileSource
@@ -44,7 +46,7 @@ from conformal_cli.options import (
 )
 from conformal_cli.threads import default_threads
 from conformal_cli.threshold import Threshold
-from conformal_cli.threshold.digest import calibration_digest
+from conformal_cli.threshold.guarantee import calibration_digest
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -145,7 +147,7 @@ class Session(ExitStack):
         source = with_paths(source, names)
         flags = with_trec_defaults(source, flags)
         if has_forecasts:
-            from conformal_cli.kinds.forecasts.finding import with_forecast_flags
+            from conformal_cli.kinds.forecasts.columns import with_forecast_flags
 
             flags = with_forecast_flags(Finder(source, flags, remembered))
         if self._truth is None:

@@ -7,12 +7,12 @@ from conformal_cli.commands.keywords import SQL, SqlOptions
 from conformal_cli.commands.results import write_text
 from conformal_cli.commands.session import Path, Session
 from conformal_cli.errors import listed, require_extra
-from conformal_cli.kinds.accepted import given_flags
+from conformal_cli.kinds.options import given_flags
 from conformal_cli.kinds.table import fitted_from, require_taken
 from conformal_cli.options import PredictOptions, require
 from conformal_cli.render.view import printable
 from conformal_cli.threshold import Threshold
-from conformal_cli.threshold.digest import calibration_digest
+from conformal_cli.threshold.guarantee import calibration_digest
 
 _HEADING_WIDTH = 110
 
@@ -30,10 +30,10 @@ def sql(threshold: Threshold | Path, **options: Any) -> str:
     >>> database.close()
     """
     require_extra("sql", "conformal sql")
-    from conformal_cli.kinds.sql.form import Translation
-    from conformal_cli.kinds.sql.support import form_for
     from conformal_cli.queries.engines import ENGINES, query_text, source_table
+    from conformal_cli.queries.form import Translation
     from conformal_cli.queries.query import Query
+    from conformal_cli.queries.support import form_for
 
     with Session(SQL, None, options) as session:
         chosen, predicting = session.take(SqlOptions), session.take(PredictOptions)

@@ -9,8 +9,14 @@ from msgspec import Struct
 
 from conformal_cli import names as known
 from conformal_cli.columns.find_probs import family, find_probabilities
-from conformal_cli.columns.finder import Finder, joined_list, split_list
-from conformal_cli.columns.target_lists import listed_columns, names_several, names_with_intervals
+from conformal_cli.columns.finder import (
+    Finder,
+    joined_list,
+    listed_columns,
+    names_several,
+    names_with_intervals,
+    split_list,
+)
 from conformal_cli.errors import DataError, command_line, listed, pasted, quoted
 from conformal_cli.io.locations import same_file
 from conformal_cli.io.source import Source

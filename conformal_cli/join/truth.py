@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from conformal_cli import checks
-from conformal_cli.columns.finder import Finder
-from conformal_cli.columns.trec import with_qrels_defaults
+from conformal_cli.columns.finder import Finder, with_qrels_defaults
 from conformal_cli.core import Array
 from conformal_cli.errors import DataError, counted, listed, quoted
 from conformal_cli.io.formats.pieces import SAMPLE_ROWS, Piece, Request

@@ -1,15 +1,25 @@
-"""Finding, in a later file, the columns that a threshold needs."""
+"""Finding, in a later file, the columns that a threshold needs or the predictions that it made."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from conformal_cli import names as known
 from conformal_cli.columns.finder import Finder
-from conformal_cli.errors import listed
-from conformal_cli.kinds.accepted import OUTPUT_COLUMNS, given_flags
-from conformal_cli.kinds.table import is_ready_made, kind_of, require_taken
-from conformal_cli.layout import Layout, converted
-from conformal_cli.roles import WEIGHT
+from conformal_cli.columns.ids import Keys, count_repeats, dependent_rows, if_independent
+from conformal_cli.core import Array, Side
+from conformal_cli.core.draws import combine, value_keys
+from conformal_cli.errors import DataError, counted, listed
+from conformal_cli.io.source import Chunk, Source
+from conformal_cli.kinds.intervals.bands import Intervals
+from conformal_cli.kinds.level_columns import SET, LevelColumns, labels_held
+from conformal_cli.kinds.options import OUTPUT_COLUMNS, given_flags
+from conformal_cli.kinds.table import is_offered, is_ready_made, kind_of, require_taken
+from conformal_cli.layout import WEIGHT, Layout, converted
 from conformal_cli.schema.calibration import Calibrated, Calibration
+from conformal_cli.values.keys import category_keys
 
 
 def bind(threshold: Calibrated, finder: Finder, labelled: bool) -> tuple[Calibrated, Layout]:
@@ -30,7 +40,7 @@ def bind(threshold: Calibrated, finder: Finder, labelled: bool) -> tuple[Calibra
             finder.needed("example", "the example, which the draws for ties follow")
     layout = replace(layout, by=group_columns(finder, threshold))
     if ready_made:
-        from conformal_cli.kinds.ready_made.binding import bind_ready_made
+        from conformal_cli.kinds.ready_made import bind_ready_made
 
         threshold, layout = bind_ready_made(threshold, finder, layout)
     else:
@@ -64,3 +74,58 @@ def _key_for_draws(finder: Finder, calibrated: Layout) -> tuple[str, ...]:
             "with --id COL, or pass --id none for larger sets with no draws"
         )
     return key
+
+
+def read_back(finder: Finder, threshold: Calibrated) -> tuple[Calibrated, list[LevelColumns]]:
+    """The threshold as `predict` used it, and the columns of each level; none in a file of raw scores."""
+    levels = kind_of(threshold).written(finder, threshold)
+    if not levels or is_offered(threshold):
+        return threshold, levels
+    # Ready-made scores with no method left it to the predicted file whether they make sets or intervals.
+    from conformal_cli.kinds.ready_made import as_intervals, as_sets
+
+    return as_sets(threshold) if levels[0].kind == SET else as_intervals(threshold), levels
+
+
+class Misses(NamedTuple):
+    by_side: dict[Side | None, Array]
+    # A key for each row's result, which tells rows apart where the model's output does not pass through.
+    result_keys: Callable[[], Array]
+    set_sizes: Array | None = None
+
+
+def set_misses(chunk: Chunk, level: LevelColumns, reader: Any) -> Misses:
+    sets, members = level.sets(chunk, reader)
+    missed = ~labels_held(sets, members, reader.label_names(chunk))
+
+    def result_keys() -> Array:
+        keys = np.zeros(len(missed), np.uint64)
+        np.add.at(keys, sets.rows, category_keys(members))
+        return keys
+
+    return Misses({None: missed}, result_keys, sets.sizes)
+
+
+def interval_misses(chunk: Chunk, level: LevelColumns, labels: Array, sides: Sequence[Side | None]) -> Misses:
+    intervals = Intervals(*level.ends(chunk))
+
+    def result_keys() -> Array:
+        return combine(value_keys(np.nan_to_num(intervals.lower)), value_keys(np.nan_to_num(intervals.upper)))
+
+    return Misses({side: ~intervals.hold(labels, side) for side in sides}, result_keys)
+
+
+def refuse_repeats(ids: Sequence[Keys], source: Source, key: Sequence[str], needed_by: str) -> None:
+    if repeats := count_repeats(ids):
+        raise dependent_rows(source.name, key, repeats, needed_by, joined=bool(source.join.key))
+
+
+def refuse_dependent_calibration(finder: Finder, threshold: Calibration, needed_by: str) -> None:
+    repeats = threshold.provenance.repeated_ids
+    has_id_none = finder.flags.id and not finder.key()
+    if repeats and not has_id_none:
+        raise DataError(
+            f"{counted(repeats, 'calibration row')} had the {listed(threshold.columns.key)} of another, and "
+            f"{needed_by} needs independent rows. Calibrate on one row for each id or, "
+            + if_independent(joined=bool(finder.source.join.key))
+        )

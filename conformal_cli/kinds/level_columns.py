@@ -10,10 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from conformal_cli.columns.finder import Finder
+from conformal_cli.columns.finder import Finder, interval_suffixes, names_several, names_with_intervals
 from conformal_cli.columns.labels import yes_or_no
-from conformal_cli.columns.numbers import finite_numbers, raw_numbers
-from conformal_cli.columns.target_lists import interval_suffixes, names_several, names_with_intervals
+from conformal_cli.columns.probabilities import finite_numbers, raw_numbers
 from conformal_cli.core import Array
 from conformal_cli.core.membership import Sets, SmallSets
 from conformal_cli.errors import listed

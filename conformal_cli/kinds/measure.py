@@ -18,12 +18,10 @@ from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.cells import describe, group_order, groups_of, promised_values
-from conformal_cli.kinds.figures import Figures, records, share
-from conformal_cli.kinds.fitted import Predictor
-from conformal_cli.kinds.gate import Test
 from conformal_cli.kinds.level_columns import LevelColumns
+from conformal_cli.kinds.predictor import Predictor
 from conformal_cli.kinds.reader import Reader, group_column
-from conformal_cli.kinds.sums import ExampleCounts, Outcome, Sums, by_number, whole
+from conformal_cli.kinds.sums import ExampleCounts, Figures, Outcome, Sums, Test, by_number, records, share, whole
 from conformal_cli.schema.calibration import Calibration, Entry
 from conformal_cli.values.arrays import texts
 from conformal_cli.values.keys import Categories, keys_of, places_in, split_key

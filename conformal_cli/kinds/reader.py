@@ -13,7 +13,7 @@ import numpy as np
 from conformal_cli.columns.evidence import note_agreement
 from conformal_cli.columns.ids import keys_in, keys_or_places
 from conformal_cli.columns.labels import MISSING_REASON
-from conformal_cli.columns.numbers import finite_numbers
+from conformal_cli.columns.probabilities import finite_numbers
 from conformal_cli.core import Array
 from conformal_cli.core.draws import combine, value_keys
 from conformal_cli.core.rows import Rows
@@ -22,8 +22,7 @@ from conformal_cli.errors import DataError, counted, listed
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.method import AUTO_METHOD, Method
-from conformal_cli.layout import Layout
-from conformal_cli.roles import SCORE, WEIGHT, Check, Role
+from conformal_cli.layout import SCORE, WEIGHT, Check, Layout, Role
 from conformal_cli.schema.calibration import Recipe
 from conformal_cli.values.keys import Categories
 

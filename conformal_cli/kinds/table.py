@@ -7,38 +7,40 @@ from importlib import import_module
 from typing import Any
 
 from conformal_cli.errors import UsageError, quoted
-from conformal_cli.kinds.accepted import Accepted, enforce, general_refusals
-from conformal_cli.kinds.first_pass import FirstPass, WholeInput
-from conformal_cli.kinds.fitted import Predictor
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.method import AUTO_METHOD
+from conformal_cli.kinds.options import Accepted, enforce, general_refusals
+from conformal_cli.kinds.predictor import FirstPass, Predictor, WholeInput
 from conformal_cli.kinds.reader import Labels, Reader
 from conformal_cli.layout import ClassScores, Layout, Predictions, converted
 from conformal_cli.options import PredictOptions
 from conformal_cli.schema.calibration import Calibration, Recipe
 from conformal_cli.schema.strict import must
 
-# The folder of each task whose methods --method can name. Its kind.py holds the kind, under the folder's name in
-# capitals. A kind is loaded when it is first asked for, so the common ones come first.
+# The module of each kind whose methods --method can name, by the `task` of its threshold files. It holds the kind under
+# its `short_name` in capitals. A kind is loaded when it is first asked for, so the common ones come first.
 _OFFERED = {
-    "classification": "sets",
-    "regression": "intervals",
-    "candidate_lists": "lists",
+    "classification": "sets.kind",
+    "regression": "intervals.kind",
+    "candidate_lists": "lists.kind",
     "binary_probabilities": "venn_abers",
     "cross_validation": "folds",
-    "multi_target": "targets",
-    "forecast": "forecasts",
-    "risk": "risk",
+    "multi_target": "targets.kind",
+    "forecast": "forecasts.kind",
+    "risk": "risk.kind",
     "retrieval": "retrieval",
     "outlier": "outliers",
 }
-FOLDERS = _OFFERED | {"scores": "ready_made"}
+MODULES = _OFFERED | {"scores": "ready_made"}
+
+
+def short_name(task: str) -> str:
+    return MODULES[task].partition(".")[0]
 
 
 @cache
 def kind_named(task: str) -> Kind:
-    folder = FOLDERS[task]
-    return getattr(import_module(f"conformal_cli.kinds.{folder}.kind"), folder.upper())
+    return getattr(import_module(f"{__package__}.{MODULES[task]}"), short_name(task).upper())
 
 
 def offered_kinds() -> Iterator[Kind]:
@@ -88,7 +90,7 @@ def is_ready_made(recipe: Recipe) -> bool:
 def spec_of(recipe: Recipe) -> Layout:
     """The columns of the calibration file."""
     if is_ready_made(recipe):
-        from conformal_cli.kinds.ready_made.spec import GivenScores
+        from conformal_cli.layout import GivenScores
 
         return converted(recipe.columns, GivenScores)
     return converted(recipe.columns, kind_of(recipe).spec)
@@ -130,8 +132,8 @@ def predictor_for(threshold: Calibration, options: PredictOptions, whole: WholeI
 
 def check_listed(file: Recipe) -> None:
     """Raise ValueError unless the table has the file's task, method and parameters."""
-    must(file.task in FOLDERS, f"the task {file.task!r} is not known")
-    kinds = map(kind_named, (file.task, *FOLDERS))
+    must(file.task in MODULES, f"the task {file.task!r} is not known")
+    kinds = map(kind_named, (file.task, *MODULES))
     must(any(file.method in kind.methods for kind in kinds), f"the method {file.method!r} is not known")
     kind = kind_of(file)
     must(file.method in kind.methods, f"the method {file.method} is not for {file.task}")

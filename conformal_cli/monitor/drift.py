@@ -24,11 +24,10 @@ from conformal_cli.core.ties import to_float32
 from conformal_cli.errors import DataError, UsageError
 from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
-from conformal_cli.kinds.binding import bind
+from conformal_cli.kinds.binding import bind, refuse_dependent_calibration
 from conformal_cli.kinds.cells import recipe_groups
-from conformal_cli.kinds.ready_made.spec import GivenScores
 from conformal_cli.kinds.table import is_ready_made, reader_of, require_taken, spec_of, task_of
-from conformal_cli.layout import Layout
+from conformal_cli.layout import SCORE, GivenScores, Layout
 from conformal_cli.monitor.counting import Fingerprints, LabelledKeys, Ledger
 from conformal_cli.monitor.outcomes import NewClasses
 from conformal_cli.monitor.sequence import Series, in_sequence
@@ -36,8 +35,6 @@ from conformal_cli.monitor.tolerance import watch_losses
 from conformal_cli.monitor.trackers import Trackers
 from conformal_cli.monitor.verdict import HISTORY_POINTS, Drift, Finding
 from conformal_cli.options import ColumnOptions, DriftOptions, require
-from conformal_cli.reporting.independence import refuse_dependent_calibration
-from conformal_cli.roles import SCORE
 from conformal_cli.schema.calibration import Edges
 from conformal_cli.schema.document import FORMAT_VERSION
 from conformal_cli.schema.drift_state import Alarm, Bet, DriftState, Moment, Monitor, Point

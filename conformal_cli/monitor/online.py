@@ -25,7 +25,7 @@ from conformal_cli.monitor.counting import ID, Fingerprints, LabelledKeys, Ledge
 from conformal_cli.monitor.outcomes import NewClasses
 from conformal_cli.monitor.trackers import Track, Trackers, refuse_replayed
 from conformal_cli.options import PredictOptions, require
-from conformal_cli.prediction.plan import Encoded, Prediction
+from conformal_cli.prediction import Encoded, Prediction
 from conformal_cli.threshold import Threshold
 from conformal_cli.values.keys import Categories
 

@@ -19,10 +19,9 @@ from conformal_cli.errors import DataError, counted, listed
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
-from conformal_cli.kinds.binding import bind, bind_labels, group_columns
+from conformal_cli.kinds.binding import Misses, bind, bind_labels, group_columns, interval_misses, read_back, set_misses
 from conformal_cli.kinds.cells import recipe_groups
 from conformal_cli.kinds.level_columns import SET, LevelColumns
-from conformal_cli.kinds.read_back import Misses, interval_misses, read_back, set_misses
 from conformal_cli.kinds.reader import Reader
 from conformal_cli.kinds.steps.checking import note_written_intervals
 from conformal_cli.kinds.table import is_ready_made, reader_of, require_taken, takes, task_of

@@ -19,8 +19,8 @@ from conformal_cli.core.tracking import StepSizes
 from conformal_cli.errors import DataError, counted
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Source
-from conformal_cli.kinds.fitted import SplitPredictor, highest_covered, scores_covered
 from conformal_cli.kinds.level_columns import percent
+from conformal_cli.kinds.predictor import SplitPredictor, highest_covered, scores_covered
 from conformal_cli.kinds.table import fitted_from
 from conformal_cli.monitor.counting import ID, Ledger
 from conformal_cli.monitor.outcomes import OutcomeReader, Outcomes, read_history

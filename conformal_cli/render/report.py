@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 from conformal_cli.errors import abridged, counted
 from conformal_cli.kinds.level_columns import AUTO
 from conformal_cli.kinds.measure import Slice
-from conformal_cli.kinds.risk.left_out import LEFT_OUT, left_out_phrase
+from conformal_cli.kinds.risk.columns import LEFT_OUT, left_out_phrase
 from conformal_cli.render.view import Note, Row, Table, View, group_name, number, percentage, printable
 
 _FIGURES = {"Brier": "brier", "log-loss": "log_loss", "calibration error": "calibration_error"}

@@ -8,10 +8,9 @@ from typing import Any
 from conformal_cli.errors import abridged, counted
 from conformal_cli.kinds.cells import describe
 from conformal_cli.kinds.table import kind_of
-from conformal_cli.layout import ClassScores, converted
+from conformal_cli.layout import NUMBER_ROLES, ClassScores, converted
 from conformal_cli.render.report import auto_errors_by_class
 from conformal_cli.render.view import Note, Row, Table, View, number, percentage
-from conformal_cli.roles import NUMBER_ROLES
 from conformal_cli.schema.calibration import AutoLane
 from conformal_cli.threshold import Threshold
 

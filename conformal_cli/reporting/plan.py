@@ -1,34 +1,208 @@
-"""Working out what a file given to `report` holds, and how to judge it."""
+"""Working out what a file given to `report` holds, and how to judge each chunk of it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from conformal_cli.columns.finder import Finder
+from conformal_cli import names as known
+from conformal_cli.columns.find_probs import family
+from conformal_cli.columns.finder import Finder, asks_for_forecasts
+from conformal_cli.columns.ids import Keys, keys_to_count
 from conformal_cli.columns.times import TimeColumn
 from conformal_cli.core import Array
 from conformal_cli.core.ranks import bin_edges
-from conformal_cli.errors import abridged, listed
+from conformal_cli.errors import DataError, abridged, listed, quoted
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk
-from conformal_cli.kinds.accepted import REPORT_EACH
-from conformal_cli.kinds.binding import bind, bind_labels, group_columns
-from conformal_cli.kinds.first_pass import WholeInput
-from conformal_cli.kinds.gate import no_test
-from conformal_cli.kinds.measure import Measure, Measured, Slicing
-from conformal_cli.kinds.read_back import read_back
+from conformal_cli.kinds.binding import bind, bind_labels, group_columns, read_back, refuse_dependent_calibration
+from conformal_cli.kinds.intervals.columns import NumberReader
+from conformal_cli.kinds.intervals.kind import INTERVALS
+from conformal_cli.kinds.kind import Kind
+from conformal_cli.kinds.level_columns import (
+    INTERVAL_LOWER,
+    KEEP,
+    OUTLIER,
+    SET,
+    LevelColumns,
+    find_levels,
+    is_about_targets,
+)
+from conformal_cli.kinds.measure import Keyed, Measure, Measured, Slicing
+from conformal_cli.kinds.options import NO_TABLE_FOR_EACH, REPORT_EACH, Accepted, enforce
+from conformal_cli.kinds.outliers import NOT_WITH_OUTLIERS, OUTLIERS, AnomalyScores, ScoreReader, anomaly_labels
+from conformal_cli.kinds.predictor import WholeInput
+from conformal_cli.kinds.risk.columns import ItemReader
+from conformal_cli.kinds.risk.kind import RISK
+from conformal_cli.kinds.risk.report import sizes_beside
+from conformal_cli.kinds.risk.scoring import Items
+from conformal_cli.kinds.sets.columns import ClassReader
+from conformal_cli.kinds.sets.kind import SETS
+from conformal_cli.kinds.sets.report import raw_probabilities
+from conformal_cli.kinds.steps.checking import note_written_intervals
+from conformal_cli.kinds.steps.provenance import Digester
+from conformal_cli.kinds.sums import no_test
 from conformal_cli.kinds.table import fitted_from, kind_of, predictor_for, reader_of, require_taken
+from conformal_cli.kinds.targets.columns import NOT_WITH_TARGETS, written_targets_alone
+from conformal_cli.kinds.targets.kind import TARGETS
+from conformal_cli.layout import LOWER, NUMBER_ROLES, REGRESSION_ROLES, SCORE, UPPER, ClassScores, Predictions
 from conformal_cli.options import PredictOptions, ReportOptions, flag_name, require
-from conformal_cli.reporting.evaluator import Evaluator
-from conformal_cli.reporting.independence import refuse_dependent_calibration
-from conformal_cli.roles import NUMBER_ROLES
 from conformal_cli.threshold import Threshold
-from conformal_cli.values.arrays import value_type
+from conformal_cli.values.arrays import is_list, value_type
+from conformal_cli.values.keys import keys_of
 from conformal_cli.values.text import parse_numbers
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    """Holds nothing of the source, so that it can be sent to another machine."""
+
+    measure: Measure[Any]
+    slicing: Slicing
+    # The key that must not repeat, if the gate needs independent rows.
+    key: tuple[str, ...] = ()
+    # Sums the first `digested_rows` into the tally; a longer input is not the calibration file.
+    digester: Digester | None = None
+    digested_rows: int = 0
+
+    def request(self) -> Request:
+        reader, time = self.measure.measured.reader, self.slicing.time
+        by, each = self.slicing.by, self.slicing.each
+        for_rows = reader.request(*by, *each, time.name if time else None)
+        for_measure = self.measure.request()
+        names = {*(for_rows.columns or ()), *(for_measure.columns or ()), *reader.layout.truth_columns, *self.key}
+        if self.digester is not None:
+            names.update(self.digester.columns)
+        numeric = {*for_rows.numeric, *for_measure.numeric} - {*by, *each}
+        grouping = [name for name, edges in (by | each).items() if edges is None]
+        return Request(names, numeric, {*for_rows.repetitive, *for_measure.repetitive, *grouping})
+
+    def __call__(self, chunk: Chunk) -> Keyed[Any, Keys]:
+        totals = chunk.checked(self._totals)
+        ids = [keys_to_count(chunk, self.key)] if self.key else []
+        if self.digester is not None and chunk.selected_before_in_file < self.digested_rows:
+            chunk.tally["digest"] += self.digester(chunk)
+        return Keyed(totals, ids)
+
+    def _totals(self, chunk: Chunk) -> Any:
+        measured = self.measure.measured
+        rows = measured.reader.extract(chunk)
+        predicts = not measured.written
+        if chunk.faulty and predicts:
+            # The chunk is refused, or comes again without its bad rows.
+            return None
+        slices = self.slicing.of(chunk)
+        if measured.fitted is not None and (predicts or measured.gated):
+            measured.fitted.cells.placed(rows)
+            # Not added to, since a chunk with bad rows comes through here again.
+            chunk.tally["unseen"] = measured.fitted.cells.unseen_rows(rows.first_cells)
+        totals = self.measure.add(chunk, rows, slices)
+        if measured.written:
+            note_written_intervals(chunk, measured.reader.layout, rows, measured.written[0], measured.threshold)
+        return totals
+
+
+# What a kind refuses whatever its threshold.
+_REFUSED: dict[str, Accepted] = {
+    TARGETS.name: NOT_WITH_TARGETS,
+    RISK.name: NO_TABLE_FOR_EACH,
+    OUTLIERS.name: NOT_WITH_OUTLIERS,
+}
+_Found: TypeAlias = tuple[Kind, Measured[Any]]
+
+
+def measure_by_flags(finder: Finder, alpha: float | None, wanted: Sequence[str], run: Run) -> Measure[Any]:
+    """`wanted` has the options that not every kind takes."""
+    flags = finder.flags
+    measured: Measured[Any]
+    if is_about_targets(finder):
+        kind, measured = TARGETS, written_targets_alone(finder)
+    elif flags.lower is not None or flags.upper is not None:
+        kind, measured = INTERVALS, _foreign_intervals(finder)
+    else:
+        kind, measured = _by_written_columns(finder)
+    reader, written = measured.reader, measured.written
+    if flags.example is not None and kind not in (RISK, OUTLIERS):
+        reader = replace(reader, layout=replace(reader.layout, example=finder.role("example")))
+    if alpha is not None and written:
+        level, *others = written
+        require(
+            not others and level.alpha in (None, alpha),
+            f"the levels stand in the columns' names, as in {quoted(level.columns[0])}. Leave --alpha out",
+        )
+        written = [replace(level, alpha=alpha)]
+    if asks_for_forecasts(flags):
+        require(kind is INTERVALS, "--series, --origin and --step are for intervals")
+        from conformal_cli.kinds.forecasts.report import ForecastMeasure, reader_without_threshold
+
+        return ForecastMeasure(finder, Measured(reader_without_threshold(finder, reader.layout, run), written))
+    enforce(_REFUSED.get(kind.name, {}), wanted)
+    return kind.measure(finder, Measured(reader, written))
+
+
+def _foreign_intervals(finder: Finder) -> Measured[NumberReader]:
+    flags = finder.flags
+    require(flags.lower and flags.upper, "to judge another tool's intervals, name both ends: --lower COL --upper COL")
+    ends = (finder.needed(LOWER.name, LOWER.meaning), finder.needed(UPPER.name, UPPER.meaning))
+    label = finder.role("label")
+    require(len({*ends, label}) == 3, "--lower, --upper and the label must be three different columns")
+    reader = NumberReader(Predictions(label=label), labels="optional")
+    return Measured(reader, [LevelColumns(INTERVAL_LOWER, None, ends, foreign=True)])
+
+
+def _by_written_columns(finder: Finder) -> _Found:
+    levels = find_levels(finder)
+    if not levels:
+        return SETS, _raw_probabilities(finder)
+    written = levels[0].kind
+    keeps = find_levels(finder, (KEEP,))
+    if written == OUTLIER:
+        label, positive = anomaly_labels(finder)
+        return OUTLIERS, Measured(ScoreReader(AnomalyScores(label=label, positive=positive), labels="optional"), levels)
+    if written == KEEP or (len(keeps) == len(levels) and sizes_beside(finder, keeps)):
+        return RISK, _kept_items(finder, keeps, is_long=written == KEEP)
+    chosen = finder.flags.label
+    if chosen is not None and "*" in chosen and finder.lookup(chosen) is None:
+        label, patterns = None, [chosen]
+    else:
+        label = finder.role("label")
+        patterns = list(known.INDICATORS) if label is None and written == SET else []
+    for pattern in patterns:
+        if (found := family(finder.names, pattern)).count > 1:
+            items = Items(indicators=tuple(found.columns))
+            return RISK, Measured(ItemReader(items, found.names or (), "optional"), levels)
+    if written == INTERVAL_LOWER:
+        return INTERVALS, Measured(NumberReader(Predictions(label=label), labels="optional"), levels)
+    if label is not None and is_list(finder.source.schema.field(label).type):
+        return RISK, Measured(ItemReader(Items(label=label)), levels)
+    return SETS, Measured(ClassReader(ClassScores(label=label)), levels)
+
+
+def no_predictions(finder: Finder) -> DataError:
+    return finder.error("there are no predictions. Give report what `conformal predict` wrote, or pass -t FILE")
+
+
+def _raw_probabilities(finder: Finder) -> Measured[ClassReader]:
+    flags = finder.flags
+    names_other_output = any(getattr(flags, role.name) for role in (*REGRESSION_ROLES, SCORE))
+    if names_other_output or asks_for_forecasts(flags) or (measured := raw_probabilities(finder)) is None:
+        raise no_predictions(finder)
+    return measured
+
+
+def _kept_items(finder: Finder, keeps: list[LevelColumns], is_long: bool) -> Measured[ItemReader]:
+    require(
+        not is_long or finder.flags.example,
+        "a long table is judged by example, not by row. Pass -t FILE, or name the column with --example COL",
+    )
+    label = finder.role("label", known.ROLES["label"] + known.TRUTH_MARKS)
+    positive = keys_of([finder.flags.positive or "1"])[0]
+    items = Items(label=label, positive=positive, example=finder.role("example"))
+    return Measured(ItemReader(items, labels="optional"), keeps)
+
 
 _MODEL_OUTPUT = ("probs", "logits", *(role.name for role in NUMBER_ROLES))
 
@@ -39,8 +213,6 @@ def plan_report(finder: Finder, threshold: Threshold | None, options: ReportOpti
     require(threshold is None or options.alpha is None, "the threshold sets the target. Leave --alpha out")
     wanted = [name for name, given in _limited_options(options).items() if given]
     if threshold is None:
-        from conformal_cli.kinds.unthresholded import measure_by_flags, no_predictions
-
         measure = measure_by_flags(finder, options.alpha, wanted, run)
         if not measure.measured.written and (options.alpha, options.fail_under, options.max_size) != (None, None, None):
             raise no_predictions(finder)

@@ -11,8 +11,7 @@ from msgspec import Meta, field
 
 from conformal_cli.core import Array, Side
 from conformal_cli.errors import DataError
-from conformal_cli.layout import Clock, Shape
-from conformal_cli.roles import NUMBER_ROLES, Role
+from conformal_cli.layout import NUMBER_ROLES, Clock, Role, Shape
 from conformal_cli.schema.strict import Count, Finite, Number, Positive, Share, Strict
 
 Step = Annotated[int, Meta(ge=1)]

@@ -11,8 +11,7 @@ from conformal_cli import limits
 from conformal_cli.columns.find_classes import match_classes
 from conformal_cli.columns.find_probs import positions
 from conformal_cli.columns.finder import NO_KEY
-from conformal_cli.columns.numbers import LARGEST
-from conformal_cli.columns.probabilities import sums_to_one
+from conformal_cli.columns.probabilities import LARGEST, sums_to_one
 from conformal_cli.core import Array
 from conformal_cli.core.rows import NumberRows, Rows
 from conformal_cli.core.ties import to_float64
@@ -20,14 +19,13 @@ from conformal_cli.errors import DataError, UsageError, counted, listed, quoted
 from conformal_cli.io.frames import batch_of, refuse_unlike_indexes
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.intervals.bands import Intervals
-from conformal_cli.kinds.intervals.finding import layout_for_arrays
+from conformal_cli.kinds.intervals.columns import layout_for_arrays
 from conformal_cli.kinds.reader import checks_of
-from conformal_cli.kinds.ready_made.binding import as_intervals, as_sets_of_probabilities
+from conformal_cli.kinds.ready_made import as_intervals, as_sets_of_probabilities
 from conformal_cli.kinds.table import fitted_from, reader_of, require_taken, spec_of
-from conformal_cli.layout import ClassScores, Layout, converted
+from conformal_cli.layout import LOWER, PRED, REGRESSION_ROLES, ClassScores, Layout, converted
 from conformal_cli.listener import LISTENER
 from conformal_cli.options import CalibrateOptions, require, take
-from conformal_cli.roles import LOWER, PRED, REGRESSION_ROLES
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.threshold.guarantee import unseen_groups_warning
 
@@ -91,7 +89,7 @@ class Applier:
         key = self._key(ids)
         layout = self.reader.layout.with_key(tuple(key))
         if self._has_times:
-            from conformal_cli.kinds.forecasts.finding import with_given_columns
+            from conformal_cli.kinds.forecasts.columns import with_given_columns
 
             layout = with_given_columns(threshold, layout, _names(columns))
         others = key | {name: _given(columns, name) for name in _other_columns(layout) if name not in outputs}

@@ -8,7 +8,7 @@ import pytest
 from support import calibrate, regressed, save
 
 from conformal_cli import limits
-from conformal_cli.calibration import compared_rows
+from conformal_cli.commands import compare
 
 
 def test_the_command_that_compare_prints_works(conformal):
@@ -21,7 +21,7 @@ def test_the_command_that_compare_prints_works(conformal):
 
 def test_one_zero_prediction_outside_the_sample_rules_out_relative(conformal, monkeypatch):
     frame = regressed(3000)[["id", "y", "pred"]]
-    monkeypatch.setattr(compared_rows, "_MOST_ROWS", 300)
+    monkeypatch.setattr(compare, "_MOST_ROWS", 300)
     assert "relative" in calibrate(frame, method="auto").provenance.choice
     for row in range(4):
         zero = frame.assign(pred=frame.pred.where(frame.id != row, 0))

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from support import classified, regressed, save
 
-from conformal_cli.calibration.contest import halves
+from conformal_cli.commands.compare import halves
 
 
 def visits(frame):

@@ -12,7 +12,7 @@ from support import PETS, SHAPES, classified, probabilities, read_json, regresse
 
 from conformal_cli import limits
 from conformal_cli.columns.find_classes import match_classes
-from conformal_cli.kinds.table import FOLDERS, kind_named
+from conformal_cli.kinds.table import MODULES, kind_named
 from conformal_cli.schema.calibration import StoredLayout
 
 FRAME = classified(120).drop(columns="site")
@@ -275,7 +275,7 @@ def test_grouping_by_an_id_gets_one_useful_message(conformal, monkeypatch):
     conformal("report a.csv -t t.json --by id", 3, "If a column is an id")
 
 
-@pytest.mark.parametrize("task", FOLDERS)
+@pytest.mark.parametrize("task", MODULES)
 def test_the_threshold_file_has_a_key_for_each_field_of_a_spec(task):
     """Any other would be lost without a word when the threshold is saved."""
     assert {field.name for field in fields(kind_named(task).spec)} <= {field.name for field in fields(StoredLayout)}

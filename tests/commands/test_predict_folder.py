@@ -19,7 +19,7 @@ from support import COMMAND, classified, leftovers, regressed, save, write
 import conformal_cli
 from conformal_cli.io import part_scan
 from conformal_cli.io.outputs import FolderOutput, Output
-from conformal_cli.prediction.predictor import Predictor
+from conformal_cli.prediction import Predictor
 
 FRAME = classified(300)
 

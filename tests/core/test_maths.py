@@ -14,9 +14,7 @@ from conformal_cli.core.membership import softmax
 from conformal_cli.core.ranks import conformal_rank, rows_needed
 from conformal_cli.core.stored import StoredScores
 from conformal_cli.core.ties import to_float32, to_float64, with_tie_slack
-from conformal_cli.kinds.sets.learning import fit_temperature
-from conformal_cli.kinds.sets.methods import SET_METHODS, Settings
-from conformal_cli.kinds.sets.regions import Grid, all_scores, prediction_sets
+from conformal_cli.kinds.sets.methods import SET_METHODS, Grid, Settings, all_scores, fit_temperature, prediction_sets
 
 TENTH = Fraction(1, 10)
 

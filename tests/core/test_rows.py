@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 
 from conformal_cli.core.rows import ClassRows, ItemRows, NumberRows, Rows, ScoreRows
-from conformal_cli.kinds.folds.reader import FoldRows
-from conformal_cli.kinds.targets.rows import joined
+from conformal_cli.kinds.folds import FoldRows
+from conformal_cli.kinds.targets.spec import joined
 from conformal_cli.values.keys import Categories
 
 

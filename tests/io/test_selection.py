@@ -18,7 +18,7 @@ from conformal_cli.commands.keywords import CALIBRATE
 from conformal_cli.commands.session import Session
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import scan
-from conformal_cli.threshold.digest import calibration_digest
+from conformal_cli.threshold.guarantee import calibration_digest
 
 SINCE = {"time": "ts", "since": "2024-01-02"}
 

@@ -498,7 +498,7 @@ def phrases(function):
 
 def test_every_sentence_has_a_case():
     wording = {*phrases(guarantee), *phrases(promise_of_run)}
-    for kind in map(table.kind_named, table.FOLDERS):
+    for kind in map(table.kind_named, table.MODULES):
         wording.update(phrases(kind.guarantee))
         for method in kind.methods.values():
             for name in ("claim", "claim_for_rows"):

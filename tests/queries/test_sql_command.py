@@ -31,10 +31,10 @@ import conformal_cli
 from conformal_cli import DataError, UsageError
 from conformal_cli.commands.keywords import Dialect
 from conformal_cli.core.ties import lowest_passing
-from conformal_cli.kinds.sql.support import sql_of
 from conformal_cli.kinds.table import kind_named, offered_kinds
 from conformal_cli.queries import query as queries
 from conformal_cli.queries.engines import ENGINES
+from conformal_cli.queries.support import sql_of
 from conformal_cli.schema.calibration import Entry
 
 

@@ -1,4 +1,4 @@
-"""Past forecasts with their errors, gathered in one pass and held in few bytes for each row."""
+"""Past forecasts, gathered compactly from chunks, each of them once."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,19 +11,48 @@ import pyarrow.compute as pc
 
 from conformal_cli.core import Array
 from conformal_cli.core.calibrators import Scores
+from conformal_cli.core.codes import Codes, KeyIndex
 from conformal_cli.core.lazy import lazy
+from conformal_cli.core.ranks import numbered
+from conformal_cli.errors import DataError, listed
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.cells import group_order, recipe_groups
-from conformal_cli.kinds.forecasts.dates import Dates
-from conformal_cli.kinds.forecasts.placed import Placed
-from conformal_cli.kinds.forecasts.reader import ForecastRows
-from conformal_cli.kinds.forecasts.series import SeriesNumbers
-from conformal_cli.kinds.forecasts.task import ForecastTask
+from conformal_cli.kinds.forecasts.periods import Dates
+from conformal_cli.kinds.forecasts.reader import ForecastRows, Forecasts, SeriesNumbers, time_column
+from conformal_cli.kinds.forecasts.scoring import ForecastTask
 from conformal_cli.threads import in_order
 from conformal_cli.values.arrays import to_arrow
-from conformal_cli.values.keys import Categories
+from conformal_cli.values.keys import Categories, split_key
+
+
+@dataclass(frozen=True)
+class Placed:
+    # A code for each row, and the series or date that each code stands for.
+    series_codes: Codes
+    series_of_code: Array
+    date_codes: Codes
+    date_of_code: Array
+
+    @property
+    def series(self) -> Array:
+        return self.series_codes.spread(self.series_of_code)
+
+    @property
+    def dates(self) -> Array:
+        return self.date_codes.spread(self.date_of_code)
+
+    def of_dates(self, by_date: Array) -> Array:
+        """For each row, its date's entry."""
+        return self.date_codes.spread(by_date.take(self.date_of_code))
+
+    def summed(self, by_series: Array, by_date: Array) -> Array:
+        """For each row, its series' entry plus its date's."""
+        total = self.series_codes.spread(by_series.take(self.series_of_code))
+        total += self.of_dates(by_date)
+        return total
+
 
 Result = TypeVar("Result")
 
@@ -155,3 +184,75 @@ class Past:
             return [""]
         keys = [part.groups.used().keys for part in self.parts if part.groups is not None]
         return sorted(pc.unique(pa.concat_arrays(keys)).to_pylist(), key=group_order)
+
+
+def refuse_repeated_forecasts(past: Past, layout: Forecasts, name: str) -> None:
+    repeated_series, repeated_dates = _repeats(past.parts, past.dates, past.threads)
+    if not len(repeated_series):
+        return
+    series, date = int(repeated_series[0]), int(repeated_dates[0])
+    show = time_column(layout, "").show
+    names = split_key(past.names[series].as_py(), len(layout.series))
+    of_series = f" of the series {listed(names)}" if layout.series else ""
+    raise DataError(
+        f"{name} has more than one forecast{of_series} for {show(past.dates.times[date])} from "
+        f"{show(past.dates.origins[date])}. Name every column that tells series apart, as in --series store,item, or "
+        "keep one model's rows, each once"
+    )
+
+
+@dataclass(frozen=True)
+class SeenForecasts:
+    """A chunk's rows, with keys for their series, and dates of their own."""
+
+    placed: Placed
+    dates: Dates
+
+    @classmethod
+    def of(cls, rows: ForecastRows) -> "SeenForecasts":
+        placed = Placed(rows.series_codes.narrowed(), rows.series.keys, rows.date_codes.narrowed(), np.empty(0, int))
+        return cls(placed, replace(rows.dates, steps=np.zeros_like(rows.dates.steps)))
+
+
+def count_repeated_forecasts(chunks: Sequence[SeenForecasts], threads: int) -> int:
+    if not chunks:
+        return 0
+    places, dates = Dates.merged([chunk.dates for chunk in chunks])
+    parts = [replace(chunk.placed, date_of_code=own) for chunk, own in zip(chunks, places, strict=True)]
+    return len(_repeats(parts, dates, threads)[0])
+
+
+def _repeats(parts: Sequence[Placed], dates: Dates, threads: int) -> tuple[Array, Array]:
+    """The series and date of each row that has those of another."""
+    met = np.concatenate([part.series_of_code for part in parts])
+    as_keys = met.astype(np.uint64, copy=False)
+    numbers, first_met = numbered(KeyIndex(as_keys).find(as_keys))
+    ends = np.cumsum([len(part.series_of_code) for part in parts])
+    parts = [replace(part, series_of_code=own) for part, own in zip(parts, np.split(numbers, ends[:-1]), strict=True)]
+
+    width = len(dates.times)
+    span = len(first_met) * width
+    by_series, by_date = np.arange(len(first_met)) * width, np.arange(width)
+    by_origin_first = numbered(dates.origins)[0] * span + by_date
+    # Libraries write a series at a time, or an origin at a time. Either order shows without a sort that none repeats.
+    if any(_keys_rise(parts, by_series, of_dates, threads) for of_dates in (by_date, by_origin_first)):
+        return met[:0], by_date[:0]
+
+    by_series, by_date = (keys.astype(np.min_scalar_type(span)) for keys in (by_series, by_date))
+    keys = np.concatenate(list(in_order((partial(part.summed, by_series, by_date) for part in parts), threads)))
+    keys.sort()
+    series, repeated_dates = np.divmod(keys[1:][keys[1:] == keys[:-1]].astype(np.int64), width)
+    return met[first_met[series]], repeated_dates
+
+
+def _keys_rise(parts: Sequence[Placed], by_series: Array, by_date: Array, threads: int) -> bool:
+    def ends(part: Placed) -> Array | None:
+        keys = part.summed(by_series, by_date)
+        return np.append(keys[:1], keys[-1:]) if (keys[1:] > keys[:-1]).all() else None
+
+    last = -1
+    for own in in_order((partial(ends, part) for part in parts), threads):
+        if own is None or (own <= last).any():
+            return False
+        last = own.max(initial=last)
+    return True

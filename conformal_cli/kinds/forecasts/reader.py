@@ -1,4 +1,4 @@
-"""A chunk of forecasts as rows that know their series, time, origin and step."""
+"""A chunk as forecasts: each row's series, origin, time and step."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -11,28 +11,156 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from conformal_cli import limits
-from conformal_cli.columns.numbers import finite_numbers
+from conformal_cli.columns.probabilities import finite_numbers
 from conformal_cli.columns.times import TimeColumn
 from conformal_cli.core import Array
-from conformal_cli.core.codes import Codes
+from conformal_cli.core.codes import Codes, KeyIndex
+from conformal_cli.core.draws import text_keys
 from conformal_cli.core.lazy import lazy
 from conformal_cli.core.rows import NumberRows, as_type
 from conformal_cli.errors import DataError, quoted
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
-from conformal_cli.kinds.forecasts.dates import Dates, distinct_rows
-from conformal_cli.kinds.forecasts.known_series import ChunkSeries, KnownSeries
-from conformal_cli.kinds.forecasts.periods import origins_before, steps_between
-from conformal_cli.kinds.forecasts.spec import Forecasts
-from conformal_cli.kinds.forecasts.step_order import rows_out_of_step
-from conformal_cli.kinds.intervals.reader import NumberSettings, number_request, read_numbers
+from conformal_cli.kinds.forecasts.periods import Dates, distinct_rows, origins_before, rows_out_of_step, steps_between
+from conformal_cli.kinds.intervals.columns import NumberSettings, number_request, read_numbers
 from conformal_cli.kinds.reader import shared_request
 from conformal_cli.kinds.sums import whole
-from conformal_cli.layout import converted
-from conformal_cli.schema.calibration import Period, Recipe
-from conformal_cli.values.arrays import coded, text_parts, to_arrow, to_numpy
-from conformal_cli.values.keys import Categories
+from conformal_cli.layout import Clock, Parts, Predictions, as_parts, converted
+from conformal_cli.schema.calibration import ForecastHistory, Period, Recipe
+from conformal_cli.values.arrays import coded, text_parts, texts, to_arrow, to_numpy
+from conformal_cli.values.keys import Categories, with_plain_numbers, with_plain_spaces, without_case_and_zeros
 from conformal_cli.values.text import EXACT_WHOLE, decoded
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forecasts(Predictions):
+    time: str
+    # With none, there is only one series.
+    series: tuple[str, ...] = ()
+    origin: str | None = None
+    step: str | None = None
+    # The step of every row.
+    fixed_step: int | None = None
+    # What --origin-at says of the file at hand.
+    origin_at: int | None = None
+    time_format: str | None = None
+    clock: Clock = "local"
+
+    @property
+    def forecast_columns(self) -> tuple[str, ...]:
+        return (*self.series, *(name for name in (self.time, self.origin, self.step) if name is not None))
+
+    @property
+    def taken(self) -> set[str]:
+        return super().taken | set(self.forecast_columns)
+
+    @property
+    def is_told_steps(self) -> bool:
+        return self.step is not None or self.fixed_step is not None
+
+    @property
+    def parts(self) -> Parts:
+        single = {"time": self.time, "origin": self.origin, "step": self.step}
+        return super().parts | as_parts(single) | {"series": self.series}
+
+
+def keys_of_series(names: pa.Array) -> Array:
+    return text_keys(*text_parts(with_plain_numbers(with_plain_spaces(names))))
+
+
+class SeriesNumbers:
+    """In order of first appearance. New series get theirs only when the series have grown by half, or on `settle`."""
+
+    def __init__(self, names: pa.Array) -> None:
+        self.names = names
+        self._keys = keys_of_series(names)
+        self._index = KeyIndex(self._keys)
+        self._waiting: list[tuple[pa.Array, Array]] = []
+        self._waiting_count = 0
+
+    def find(self, keys: Array) -> Array:
+        """-1 for a series that has no number yet. A number never changes, so other threads may ask at any time."""
+        return self._index.find(keys)
+
+    def add(self, names: pa.Array, keys: Array) -> None:
+        self._waiting.append((names, keys))
+        self._waiting_count += len(keys)
+        if self._waiting_count > len(self.names) / 2:
+            self.settle()
+
+    def settle(self) -> None:
+        if not self._waiting_count:
+            return
+        names, keys = zip(*self._waiting, strict=True)
+        waiting = np.concatenate(keys)
+        is_first = KeyIndex(waiting).find(waiting) == np.arange(len(waiting))
+        is_new = is_first & (self.find(waiting) < 0)
+        self.names = pa.concat_arrays([self.names, pc.filter(pa.concat_arrays(names), to_arrow(is_new))])
+        if len(self.names) > limits.SERIES:
+            raise DataError(f"there are more than {limits.SERIES:,} series, which is the limit. Check --series")
+        self._keys = np.append(self._keys, waiting[is_new])
+        self._index = KeyIndex(self._keys)
+        self._waiting = []
+        self._waiting_count = 0
+
+
+class KnownSeries:
+    """A series has a place in the threshold's list. A new one has -1."""
+
+    def __init__(self, history: ForecastHistory) -> None:
+        self._names = texts(history.series.names)
+        self._index = KeyIndex(keys_of_series(self._names))
+        self.last_times = last_label_times(history)
+
+    def places(self, keys: Array) -> Array:
+        return self._index.find(keys)
+
+    def are_respelt(self, names: pa.Array, places: Array) -> Array:
+        """Which names are new, but differ from a known one only in letter case or leading zeros."""
+        respelt = np.zeros(len(names), bool)
+        if (is_new := places < 0).any():
+            respelt[is_new] = self._loose_index.find(_loose_keys(pc.filter(names, to_arrow(is_new)))) >= 0
+        return respelt
+
+    @lazy
+    def _loose_index(self) -> KeyIndex:
+        keys = _loose_keys(self._names)
+        # Where the history itself has such pairs, case and zeros do tell series apart.
+        has_pairs = len(np.unique(keys)) < len(keys)
+        return KeyIndex(keys[:0] if has_pairs else keys)
+
+
+@dataclass(frozen=True)
+class ChunkSeries:
+    """The series that a chunk's rows name, each once. Nothing is `known` at calibration."""
+
+    names: pa.Array
+    known: KnownSeries | None
+
+    @lazy
+    def keys(self) -> Array:
+        return keys_of_series(self.names)
+
+    @lazy
+    def places(self) -> Array:
+        assert self.known is not None
+        return self.known.places(self.keys)
+
+    @lazy
+    def last_times(self) -> Array:
+        assert self.known is not None
+        return self.known.last_times.take(self.places)
+
+
+def last_label_times(history: ForecastHistory) -> Array:
+    """Where a forecast with no origin starts: at its series' last label or, for a new series, at the last of all."""
+    times = np.array(history.times)[history.series.last_time]
+    return np.append(times, times.max())
+
+
+def _loose_keys(names: pa.Array) -> Array:
+    return keys_of_series(without_case_and_zeros(names))
+
 
 # Errors are held in float32.
 LARGEST_FORECAST = 1e30

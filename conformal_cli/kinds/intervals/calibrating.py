@@ -13,26 +13,28 @@ from conformal_cli.core.draws import Purpose
 from conformal_cli.core.rows import NumberRows
 from conformal_cli.errors import has_extra
 from conformal_cli.io.scan import Run
-from conformal_cli.kinds.fitted import SplitPredictor
 from conformal_cli.kinds.intervals.bands import Intervals
-from conformal_cli.kinds.intervals.boosting import fit_tables
-from conformal_cli.kinds.intervals.features import feature_numbers, with_categories
-from conformal_cli.kinds.intervals.methods import INTERVAL_METHODS
-from conformal_cli.kinds.intervals.task import IntervalTask
+from conformal_cli.kinds.intervals.learned import feature_numbers, fit_tables, with_categories
+from conformal_cli.kinds.intervals.scoring import INTERVAL_METHODS, IntervalTask
+from conformal_cli.kinds.kind import Candidate, Plan, Sample
 from conformal_cli.kinds.method import AUTO_METHOD, TUNING
-from conformal_cli.kinds.plan import Plan
+from conformal_cli.kinds.predictor import SplitPredictor
 from conformal_cli.kinds.promise import units_of
-from conformal_cli.kinds.sample import Candidate, Sample
-from conformal_cli.kinds.scored import Scored
-from conformal_cli.kinds.steps.choosing import tune
-from conformal_cli.kinds.steps.fitting import Fit, Partition, by_rank, finish, split_conformal
-from conformal_cli.kinds.steps.review import require_enough_rows
-from conformal_cli.kinds.steps.scoring import score_rows, with_scores
-from conformal_cli.kinds.steps.tuning import tuning_share
-from conformal_cli.kinds.steps.writing import as_entries, residual_lists
+from conformal_cli.kinds.steps.fitting import (
+    Fit,
+    Partition,
+    as_entries,
+    by_rank,
+    finish,
+    require_enough_rows,
+    residual_lists,
+    split_conformal,
+)
+from conformal_cli.kinds.steps.scoring import Scored, score_rows, with_scores
+from conformal_cli.kinds.steps.tuning import tune, tuning_share
 from conformal_cli.kinds.table import method_of
+from conformal_cli.layout import PRED, REGRESSION_ROLES, SCORE
 from conformal_cli.options import CalibrateOptions, require
-from conformal_cli.roles import PRED, REGRESSION_ROLES, SCORE
 from conformal_cli.schema.calibration import Calibration, Recipe
 
 TOO_FEW_ROWS_EFFECT = "Their intervals are unbounded"

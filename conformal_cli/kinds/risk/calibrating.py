@@ -15,19 +15,20 @@ from conformal_cli.core.rows import ItemRows
 from conformal_cli.errors import DataError, abridged, counted, listed
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.cells import Cells, describe
-from conformal_cli.kinds.fitted import SplitPredictor
-from conformal_cli.kinds.plan import Plan
-from conformal_cli.kinds.risk.cuts import example_keys, item_arrays
-from conformal_cli.kinds.risk.left_out import LEFT_OUT, warn_of_left_out
-from conformal_cli.kinds.risk.promise import risk_units
-from conformal_cli.kinds.risk.reader import ItemReader
-from conformal_cli.kinds.risk.repeats import item_key, refuse_repeated_items, repeats_remedy
-from conformal_cli.kinds.risk.task import RiskTask, has_single_items
-from conformal_cli.kinds.risk.unlisted import unlisted_positives
-from conformal_cli.kinds.scored import Scored
-from conformal_cli.kinds.steps.fitting import Fit, finish, split_conformal
-from conformal_cli.kinds.steps.review import OutOfReach, require_enough_rows
-from conformal_cli.kinds.steps.scoring import require_rows, score_rows, with_scores
+from conformal_cli.kinds.kind import Plan
+from conformal_cli.kinds.predictor import SplitPredictor
+from conformal_cli.kinds.risk.columns import (
+    LEFT_OUT,
+    ItemReader,
+    item_key,
+    refuse_repeated_items,
+    repeats_remedy,
+    unlisted_positives,
+    warn_of_left_out,
+)
+from conformal_cli.kinds.risk.scoring import RiskTask, example_keys, has_single_items, item_arrays, risk_units
+from conformal_cli.kinds.steps.fitting import Fit, OutOfReach, finish, require_enough_rows, split_conformal
+from conformal_cli.kinds.steps.scoring import Scored, require_rows, score_rows, with_scores
 from conformal_cli.kinds.steps.tuning import Tuned, set_aside, tuning_share
 from conformal_cli.kinds.table import method_of
 from conformal_cli.options import CalibrateOptions

@@ -1,38 +1,52 @@
-"""Risk control, as the table of kinds lists it."""
+"""The columns that `predict` adds for kept items, and the kind as the table lists it."""
 
-from typing import TYPE_CHECKING
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
+from conformal_cli.core import Array
+from conformal_cli.core.membership import Sets
+from conformal_cli.core.rows import Rows
 from conformal_cli.io.scan import Run
-from conformal_cli.kinds.finding import check_class_scores
-from conformal_cli.kinds.kind import Kind
+from conformal_cli.kinds.kind import Kind, Plan, check_class_scores
+from conformal_cli.kinds.level_columns import KEEP, set_columns, suffixes_for
 from conformal_cli.kinds.method import TIES, TUNING
-from conformal_cli.kinds.plan import Plan
-from conformal_cli.kinds.risk.finding import find_risk, locate_items, locate_marks
-from conformal_cli.kinds.risk.measure import RiskMeasure, written_items
-from conformal_cli.kinds.risk.methods import RISK_METHODS
-from conformal_cli.kinds.risk.options import risk_options
-from conformal_cli.kinds.risk.outputs import RiskOutputs
-from conformal_cli.kinds.risk.promise import risk_guarantee, risk_summary, risk_unseen_effect
-from conformal_cli.kinds.risk.reader import ItemReader
-from conformal_cli.kinds.risk.spec import Items
-from conformal_cli.kinds.risk.task import RiskTask
+from conformal_cli.kinds.predictor import Column, Job, Predictor
+from conformal_cli.kinds.risk.columns import ItemReader, find_risk, locate_items, locate_marks, risk_options
+from conformal_cli.kinds.risk.report import RiskMeasure, written_items
+from conformal_cli.kinds.risk.scoring import (
+    RISK_METHODS,
+    Items,
+    RiskTask,
+    risk_guarantee,
+    risk_summary,
+    risk_unseen_effect,
+)
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration
+from conformal_cli.values.arrays import texts, to_arrow
 
-if TYPE_CHECKING:
-    from conformal_cli.kinds.sql.form import Sql
+
+class RiskOutputs:
+    def __init__(self, predictor: Predictor, job: Job) -> None:
+        self._layout = predictor.threshold.columns
+        self._suffixes = suffixes_for(predictor.alphas)
+        self._classes = texts(predictor.threshold.classes or [])
+
+    def columns(self, rows: Rows, regions: Sequence[Array], tally: Counter[str]) -> Iterator[Column]:
+        for suffix, kept in zip(self._suffixes, regions, strict=True):
+            if self._layout.example is None:
+                yield from set_columns(Sets.of_marks(kept), self._classes, suffix)
+            if self._layout.positive is not None:
+                yield KEEP + suffix, to_arrow(kept[0])
+
+    def warn(self, tally: Counter[str], run: Run) -> None:
+        """Keeping nothing can be within the risk."""
 
 
 def _calibrate(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     from conformal_cli.kinds.risk.calibrating import calibrate_risk
 
     return calibrate_risk(plan, options, run)
-
-
-def _sql() -> "Sql":
-    from conformal_cli.kinds.risk.sql import RISK_SQL
-
-    return RISK_SQL
 
 
 RISK = Kind(
@@ -48,7 +62,6 @@ RISK = Kind(
     check_file=check_class_scores,
     reader=ItemReader.of,
     outputs=RiskOutputs,
-    sql=_sql,
     calibrate=_calibrate,
     guarantee=risk_guarantee,
     unseen_effect=risk_unseen_effect,

@@ -17,21 +17,30 @@ from conformal_cli.core.ranks import exact, rows_needed
 from conformal_cli.core.rows import ClassRows, Rows
 from conformal_cli.errors import abridged, quoted
 from conformal_cli.io.scan import Run
-from conformal_cli.kinds.fitted import SplitPredictor
-from conformal_cli.kinds.plan import Plan
+from conformal_cli.kinds.kind import Candidate, Plan, Sample
+from conformal_cli.kinds.predictor import SplitPredictor
 from conformal_cli.kinds.promise import units_of
-from conformal_cli.kinds.sample import Candidate, Sample
-from conformal_cli.kinds.scored import Scored
-from conformal_cli.kinds.sets.learning import cluster_classes, fit_temperature
-from conformal_cli.kinds.sets.methods import SET_METHODS, SetMethod, for_pooled_classes
-from conformal_cli.kinds.sets.promise import never_covered
-from conformal_cli.kinds.sets.routing import covered_rows, learn_auto_lane
-from conformal_cli.kinds.sets.task import CLUSTERS, TEMPERATURE, GivesSets, SetForm, SetTask, load_sets
-from conformal_cli.kinds.steps.choosing import tune
-from conformal_cli.kinds.steps.fitting import Fit, by_rank, finish, split_conformal
-from conformal_cli.kinds.steps.review import OutOfReach, require_enough_rows
-from conformal_cli.kinds.steps.scoring import scan_scores, score_rows, with_scores
-from conformal_cli.kinds.steps.tuning import Tuned, tuning_share
+from conformal_cli.kinds.sets.methods import (
+    SET_METHODS,
+    SetMethod,
+    cluster_classes,
+    fit_temperature,
+    for_pooled_classes,
+)
+from conformal_cli.kinds.sets.scoring import (
+    CLUSTERS,
+    TEMPERATURE,
+    GivesSets,
+    SetForm,
+    SetTask,
+    covered_rows,
+    learn_auto_lane,
+    load_sets,
+    never_covered,
+)
+from conformal_cli.kinds.steps.fitting import Fit, OutOfReach, by_rank, finish, require_enough_rows, split_conformal
+from conformal_cli.kinds.steps.scoring import Scored, scan_scores, score_rows, with_scores
+from conformal_cli.kinds.steps.tuning import Tuned, tune, tuning_share
 from conformal_cli.kinds.table import method_of
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration, Recipe

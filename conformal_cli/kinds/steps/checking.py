@@ -22,7 +22,7 @@ from conformal_cli.columns.evidence import (
     spelling_problems,
     without_errors,
 )
-from conformal_cli.columns.numbers import raw_numbers
+from conformal_cli.columns.probabilities import raw_numbers
 from conformal_cli.core import Array
 from conformal_cli.core.ranks import numbered
 from conformal_cli.core.rows import NOT_READ, ClassRows, ItemRows, NumberRows, Rows, as_type, summary
@@ -31,14 +31,12 @@ from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.level_columns import INTERVAL_LOWER, LevelColumns
 from conformal_cli.kinds.table import spec_of
-from conformal_cli.kinds.targets.rows import TargetRows
-from conformal_cli.kinds.targets.spec import Targets
-from conformal_cli.layout import ClassScores, Layout, Predictions, converted
-from conformal_cli.roles import LOWER, PRED, UPPER
+from conformal_cli.kinds.targets.spec import TargetRows, Targets
+from conformal_cli.layout import LOWER, PRED, UPPER, ClassScores, Layout, Predictions, converted
 from conformal_cli.schema.calibration import Calibration, Recipe
 
 # The name of a check, and what it saw.
-Findings = Iterator[tuple[str, str]]
+Failures = Iterator[tuple[str, str]]
 
 _SAMPLE_ROWS, _SAMPLE_VALUES = 5000, 2_000_000
 _MOST_CROSSED = 0.9
@@ -78,7 +76,7 @@ def check_groups(name: str, groups: Iterable[dict[str, str | None] | None], run:
         checks.refuse(NEAR_MATCH, problem, run.allowed)
 
 
-def _findings(recipe: Recipe, rows: Rows, run: Run) -> Findings:
+def _findings(recipe: Recipe, rows: Rows, run: Run) -> Failures:
     for problem in spelling_problems(run.tally):
         yield NEAR_MATCH, problem
     for label in spec_of(recipe).truth_columns:
@@ -90,7 +88,7 @@ def _findings(recipe: Recipe, rows: Rows, run: Run) -> Findings:
 
 
 @singledispatch
-def findings_of(rows: Rows, recipe: Recipe) -> Findings:
+def findings_of(rows: Rows, recipe: Recipe) -> Failures:
     """What the checks see in a sample of labelled rows."""
     yield from ()
 
@@ -107,14 +105,14 @@ def backwards(outputs: Sequence[str | None], labels: Sequence[str], remedy: str)
     return WORSE_THAN_NOTHING, f"the ranks of {listed(outputs, 3)} run against {listed(labels, 3)}. {remedy}"
 
 
-def _other_order(moved: Mapping[int, int], outputs: Sequence[str], truths: Sequence[str], remedy: str) -> Findings:
+def _other_order(moved: Mapping[int, int], outputs: Sequence[str], truths: Sequence[str], remedy: str) -> Failures:
     if moved:
         pairs = [f"that of {quoted(outputs[own])} fits {quoted(truths[other])}" for own, other in moved.items()]
         yield CLASS_ORDER, f"the model's output shows little skill as it is paired, but {abridged(pairs, 3)}. {remedy}"
 
 
 @findings_of.register
-def _classes(rows: ClassRows, recipe: Recipe) -> Findings:
+def _classes(rows: ClassRows, recipe: Recipe) -> Failures:
     if rows.probs is NOT_READ:
         return
     layout, classes = converted(recipe.columns, ClassScores), recipe.classes or []
@@ -134,7 +132,7 @@ def _classes(rows: ClassRows, recipe: Recipe) -> Findings:
 
 
 @findings_of.register
-def _items(rows: ItemRows, recipe: Recipe) -> Findings:
+def _items(rows: ItemRows, recipe: Recipe) -> Failures:
     layout, classes, marks = spec_of(recipe), recipe.classes or [], rows.marks
     if len(marks) > 1 and marks.all():
         yield ONE_CLASS_TRUTH, f"every row has every label in {listed(layout.truth_columns, 3)}. Check --label"
@@ -151,7 +149,7 @@ def _items(rows: ItemRows, recipe: Recipe) -> Findings:
 
 @findings_of.register(NumberRows)
 @findings_of.register(TargetRows)
-def _targets(rows: NumberRows | TargetRows, recipe: Recipe) -> Findings:
+def _targets(rows: NumberRows | TargetRows, recipe: Recipe) -> Failures:
     layout, targets = recipe.columns, _each_target(rows)
     if layout.score_column is not None:
         return
@@ -168,7 +166,7 @@ def _each_target(rows: NumberRows | TargetRows) -> list[NumberRows]:
     return rows.each if isinstance(rows, TargetRows) else [rows]
 
 
-def _numbers(layouts: Sequence[Predictions], targets: Sequence[NumberRows]) -> Findings:
+def _numbers(layouts: Sequence[Predictions], targets: Sequence[NumberRows]) -> Failures:
     names = [layout.truth_columns[0] for layout in layouts]
     truths = np.stack([rows.label for rows in targets])
     roles = targets[0].numbers.keys() & {PRED.name, LOWER.name, UPPER.name}
@@ -189,7 +187,7 @@ def _numbers(layouts: Sequence[Predictions], targets: Sequence[NumberRows]) -> F
             yield from _predictions([layout.lower, layout.upper], layout, middles, outside, labels)
 
 
-def _features(names: Sequence[str], rows: NumberRows) -> Findings:
+def _features(names: Sequence[str], rows: NumberRows) -> Failures:
     """One that gives the label away would make tiny intervals, and not be there when it is needed."""
     # While methods are compared, the rows hold features that the chosen one may not have.
     for name, values in zip(names, rows.features, strict=False):
@@ -198,7 +196,7 @@ def _features(names: Sequence[str], rows: NumberRows) -> Findings:
             yield TOO_GOOD, f"{problem}. Leave it out of --features"
 
 
-def _predictions(outputs: Sequence[str | None], layout: Layout, preds: Array, errors: Array, labels: Array) -> Findings:
+def _predictions(outputs: Sequence[str | None], layout: Layout, preds: Array, errors: Array, labels: Array) -> Failures:
     remedy = "Check that this output is for this target, and in its unit"
     if checks.is_far_off(errors, labels):
         problem = (

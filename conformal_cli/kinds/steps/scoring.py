@@ -1,15 +1,16 @@
-"""The pass that scores the calibration rows."""
+"""The pass that scores the calibration rows, and what it keeps of them."""
 
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import replace
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from conformal_cli import limits
+from conformal_cli.checks import Agreement
 from conformal_cli.columns.ids import count_repeats, dependent_rows, keys_to_count
-from conformal_cli.columns.models import model_column
+from conformal_cli.columns.selection import model_column
 from conformal_cli.core import Array
 from conformal_cli.core.calibrators import EXAMPLES, TIE_DRAWS, WEIGHTS, Scores
 from conformal_cli.core.draws import Purpose, uniform
@@ -18,15 +19,77 @@ from conformal_cli.core.ties import to_float32
 from conformal_cli.errors import DataError, counted, listed
 from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
-from conformal_cli.kinds.cells import recipe_groups
-from conformal_cli.kinds.scored import Scored
+from conformal_cli.kinds.cells import recipe_groups, too_many_cells
 from conformal_cli.kinds.steps.checking import check_calibration, sample_of
-from conformal_cli.kinds.steps.digests import Digester
-from conformal_cli.kinds.steps.models import count_models
+from conformal_cli.kinds.steps.provenance import Digester, count_models
 from conformal_cli.kinds.steps.tuning import Tuned
 from conformal_cli.kinds.table import spec_of
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Recipe
+from conformal_cli.values.keys import Categories, Vocabulary
+
+# Past this many different unknown labels, only the commonest of each chunk are counted.
+_MOST_UNKNOWN_LABELS = 10_000
+
+
+@dataclass(frozen=True)
+class Scored:
+    """`scores` and `extras` have a row on their last axis; the other fields are about the rows as they were read."""
+
+    count: int
+    scores: Scores
+    extras: dict[str, Array]
+    groups: Categories | None
+    unknown_labels: Counter[str] = field(default_factory=Counter)
+    # A few whole rows, on which to try the finished threshold.
+    preview: Rows | None = None
+    # A chunk at a time: the rows' keys, and a sample of them for the checks.
+    ids: list[Array | range] = field(default_factory=list)
+    samples: list[Rows] = field(default_factory=list)
+    has_negative_labels: bool = False
+    # Once the pass is over: the input's name, how many rows repeat an id, and how the sample agrees with the model.
+    name: str = ""
+    repeated_ids: int = 0
+    agreement: Agreement | None = None
+
+    def take(self, chosen: Array) -> "Scored":
+        return replace(
+            self,
+            count=len(chosen),
+            scores={name: array[..., chosen] for name, array in self.scores.items()},
+            extras={name: array[chosen] for name, array in self.extras.items()},
+            groups=self.groups and self.groups[chosen],
+        )
+
+    @classmethod
+    def gathered(cls, parts: Iterable["Scored"], by: Sequence[str]) -> "Scored":
+        scores: dict[str | None, list[Array]] = defaultdict(list)
+        extras: dict[str, list[Array]] = defaultdict(list)
+        vocabulary, codes = Vocabulary(), []
+        whole = cls(0, {}, {}, None)
+        for part in parts:
+            for name, array in part.scores.items():
+                scores[name].append(array)
+            for name, array in part.extras.items():
+                extras[name].append(array)
+            if part.groups is not None:
+                codes.append(vocabulary.add(part.groups.keys)[part.groups.codes])
+            if len(vocabulary.keys) > limits.CELLS:
+                raise too_many_cells(by, len(vocabulary.keys))
+            crowded = len(whole.unknown_labels) > _MOST_UNKNOWN_LABELS
+            whole.unknown_labels.update(dict(part.unknown_labels.most_common(100 if crowded else None)))
+            whole.ids.extend(part.ids)
+            whole.samples.extend(part.samples)
+            whole = replace(whole, has_negative_labels=whole.has_negative_labels or part.has_negative_labels)
+            whole = replace(whole, count=whole.count + part.count, preview=whole.preview or part.preview)
+        groups = Categories(np.concatenate(codes), vocabulary.keys) if codes else None
+        return replace(whole, scores=_joined(scores), extras=_joined(extras), groups=groups)
+
+
+def _joined(columns: dict[Any, list[Array]]) -> dict[Any, Array]:
+    # Each list is let go as it is joined, so that only one column is held twice.
+    return {name: np.concatenate(columns.pop(name), axis=-1) for name in list(columns)}
+
 
 # It is given a chunk's rows, with and without labels. It may run in another process, so it must hold no source.
 Scorer = Callable[[Any], Scored]

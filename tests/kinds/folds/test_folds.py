@@ -12,7 +12,7 @@ from support import calibrate, covered, read_json, save, write
 
 import conformal_cli
 from conformal_cli import limits
-from conformal_cli.kinds.folds.selection import FoldErrors
+from conformal_cli.kinds.folds import FoldErrors
 
 
 def tables(rows=200, folds=4, new_rows=60, seed=0):

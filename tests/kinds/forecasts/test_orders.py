@@ -7,7 +7,7 @@ from support import calibrate, forecast_panel
 
 import conformal_cli
 from conformal_cli import DataError
-from conformal_cli.kinds.forecasts.scales import Scales, SeriesErrors
+from conformal_cli.kinds.forecasts.scoring import Scales, SeriesErrors
 
 pytestmark = pytest.mark.filterwarnings("ignore::conformal_cli.ConformalWarning")
 ORDERS = {

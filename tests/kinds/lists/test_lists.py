@@ -13,8 +13,8 @@ from support import advice, calibrate, classified, covered, probabilities, read_
 
 import conformal_cli
 from conformal_cli import DataError, Threshold, UsageError
-from conformal_cli.kinds.lists import regions
-from conformal_cli.kinds.lists.task import LIST_METHODS
+from conformal_cli.kinds.lists import kind as regions
+from conformal_cli.kinds.lists.kind import LIST_METHODS
 
 pytestmark = pytest.mark.filterwarnings("ignore::conformal_cli.ConformalWarning")
 

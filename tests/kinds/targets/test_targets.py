@@ -11,7 +11,7 @@ from support import SAMPLES, advice, calibrate, read_json, save, text_table
 import conformal_cli
 from conformal_cli import DataError, Threshold, UsageError
 from conformal_cli.kinds.intervals.bands import Band
-from conformal_cli.kinds.intervals.methods import INTERVAL_METHODS, IntervalMethod
+from conformal_cli.kinds.intervals.scoring import INTERVAL_METHODS, IntervalMethod
 
 UNITS = {"cost": 1000.0, "days": 1.0, "rate": 0.001}
 LISTS = {"label": list(UNITS), "pred": [f"pred_{name}" for name in UNITS]}

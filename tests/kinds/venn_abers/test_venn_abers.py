@@ -7,7 +7,7 @@ from scipy.optimize import isotonic_regression
 from support import calibrate, classified, read_json, save, write
 
 import conformal_cli
-from conformal_cli.kinds.venn_abers.isotonic import fit_steps
+from conformal_cli.kinds.venn_abers import fit_steps
 
 PAIR = ["calibrated_low", "calibrated_high"]
 

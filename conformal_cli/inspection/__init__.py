@@ -1,1 +1,0 @@
-"""How scores are read, and what a threshold holds."""

@@ -1,1 +1,0 @@
-"""Outliers: the rows whose anomaly score is past the limit."""

@@ -1,1 +1,0 @@
-"""Ready-made scores with no method, which become sets or intervals once a file shows which."""

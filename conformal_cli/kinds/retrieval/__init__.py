@@ -1,1 +1,0 @@
-"""Keeping the fewest items of each example that hold a positive one. It builds on the long tables of `risk`."""

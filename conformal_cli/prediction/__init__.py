@@ -1,1 +1,0 @@
-"""From a threshold and new scores to output rows."""
