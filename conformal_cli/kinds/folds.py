@@ -46,7 +46,7 @@ from conformal_cli.kinds.intervals.kind import (
     end_columns,
     warn_of_intervals,
 )
-from conformal_cli.kinds.intervals.scoring import INTERVAL_METHODS, SUBJECTS, UNBOUNDED, IntervalTask
+from conformal_cli.kinds.intervals.scoring import INTERVAL_METHODS, SUBJECTS, UNBOUNDED, IntervalScoring
 from conformal_cli.kinds.kind import Discovery, Kind, Plan
 from conformal_cli.kinds.level_columns import suffixes_for, written_intervals
 from conformal_cli.kinds.method import by_name
@@ -266,18 +266,18 @@ class FoldReader(NumberSettings[Folds]):
 
 def calibrate_folds(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     tuned = set_aside(plan, run)
-    task = interval_task(tuned.recipe)
-    scored = score_rows(tuned, partial(_score_with_folds, task), options, run)
-    fit = fit_intervals(task, scored, options.alpha, tuned.rows)
-    require_enough_rows(fit, units_of(task.recipe), TOO_FEW_ROWS_EFFECT, run)
-    threshold = with_hint_at_min(finish(tuned, fit, None, run), task, scored, tuned.rows)
+    scoring = interval_task(tuned.recipe)
+    scored = score_rows(tuned, partial(_score_with_folds, scoring), options, run)
+    fit = fit_intervals(scoring, scored, options.alpha, tuned.rows)
+    require_enough_rows(fit, units_of(scoring.recipe), TOO_FEW_ROWS_EFFECT, run)
+    threshold = with_hint_at_min(finish(tuned, fit, None, run), scoring, scored, tuned.rows)
     errors = _errors_by_fold(fit)
     return threshold.changed(scores=errors, columns=replace(threshold.columns, folds=_used_folds(fit)))
 
 
-def _score_with_folds(task: IntervalTask, rows: FoldRows) -> Scored:
+def _score_with_folds(scoring: IntervalScoring, rows: FoldRows) -> Scored:
     rows = rows.with_labels()
-    scored = with_scores(task.recipe, rows, task.scores(rows, Purpose.CALIBRATION))
+    scored = with_scores(scoring.recipe, rows, scoring.scores(rows, Purpose.CALIBRATION))
     extras = {FOLD: rows.fold.astype(np.int16)}
     return replace(scored, extras=extras, has_negative_labels=has_negative_labels(rows))
 
@@ -420,8 +420,8 @@ def _places_of_largest(values: Array) -> Array:
 
 
 class FoldPredictor:
-    def __init__(self, threshold: Calibration, task: IntervalTask) -> None:
-        self.threshold, self.alphas, self.task = threshold, threshold.alphas, task
+    def __init__(self, threshold: Calibration, scoring: IntervalScoring) -> None:
+        self.threshold, self.alphas, self.scoring = threshold, threshold.alphas, scoring
         self.cells = Cells.of(threshold)
         by_cell: dict[int, dict[str | None, list[float]]] = {}
         for stored in threshold.scores:
@@ -438,7 +438,7 @@ class FoldPredictor:
         mirrored, below = self._end("lower", -preds, cells, alpha)
         high, above = self._end("upper", preds, cells, alpha)
         band = Band(-mirrored, high, was_float32=rows.was_float32)
-        return self.task.ends(band, Reach(below), Reach(above))
+        return self.scoring.ends(band, Reach(below), Reach(above))
 
     def predict(self, rows: FoldRows) -> list[Intervals]:
         return [self.region(rows, alpha) for alpha in self.alphas]
@@ -479,7 +479,7 @@ FOLDS = Kind(
     title="The method for cross-validation",
     methods=FOLD_METHODS,
     options=fold_options,
-    task=IntervalTask,
+    scoring=IntervalScoring,
     spec=Folds,
     find=find_folds,
     locate=locate_folds,

@@ -175,7 +175,7 @@ class Kind:
     methods: dict[str, Any]
     options: Callable[[Recipe], Accepted]
     # Its arithmetic, from the recipe and its method.
-    task: Callable[[Recipe, Any], Scoring[Any]]
+    scoring: Callable[[Recipe, Any], Scoring[Any]]
     spec: type[Layout]
     # Its columns in a calibration file. It is given those that all kinds share: the key, groups and weights.
     find: Callable[[Finder, Layout, CalibrateOptions], Discovery]

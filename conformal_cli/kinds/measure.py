@@ -351,7 +351,7 @@ def coverage_tests(check: Check, count_covered: CountCovered = covered_counts) -
 
 def _row_tests(fitted: Predictor, alpha: float | None, by_cell: Sums, count_covered: CountCovered) -> Iterator[Test]:
     """One for each finite threshold that has labelled rows."""
-    sides = fitted.task.sides
+    sides = fitted.scoring.sides
     places = {int(key): place for place, key in enumerate(by_cell.keys.to_pylist())}
     counts = {side: count_covered(by_cell, side) for side in sides}
     for promise, entries in _promises(fitted.threshold, alpha, len(sides)):
@@ -365,7 +365,7 @@ def _row_tests(fitted: Predictor, alpha: float | None, by_cell: Sums, count_cove
 
 def _example_tests(fitted: Predictor, alpha: float | None, by_cell: Sums) -> Iterator[Test]:
     """The rows of an example are not independent, so each example counts once. Two sides are tested together."""
-    sides = fitted.task.sides
+    sides = fitted.scoring.sides
     places = {int(key): place for place, key in enumerate(by_cell.keys.to_pylist())}
     for entry in fitted.threshold.thresholds:
         place = places.get(fitted.cells.index(entry))

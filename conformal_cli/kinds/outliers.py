@@ -99,7 +99,7 @@ OUTLIER_METHODS = by_name(
 )
 
 
-class OutlierTask:
+class OutlierScoring:
     """The region is a flag for each row."""
 
     sides: tuple[Side | None, ...] = (None,)
@@ -228,19 +228,19 @@ def _anomaly_findings(rows: ScoreRows, recipe: Recipe) -> Failures:
 
 def calibrate_outliers(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     tuned = set_aside(plan, run)
-    task = OutlierTask(tuned.recipe, method_of(tuned.recipe))
-    scored = score_rows(tuned, partial(_score_normal_rows, task), options, run)
-    calibrator = by_rank(task.recipe, scored, task.sides, keep_scores=True)
-    fit = split_conformal(task.recipe, scored, task.sides, calibrator, options.alpha, tuned.rows)
-    require_enough_rows(fit, units_of(task.recipe, "normal rows"), "Nothing is kept or flagged there", run)
+    scoring = OutlierScoring(tuned.recipe, method_of(tuned.recipe))
+    scored = score_rows(tuned, partial(_score_normal_rows, scoring), options, run)
+    calibrator = by_rank(scoring.recipe, scored, scoring.sides, keep_scores=True)
+    fit = split_conformal(scoring.recipe, scored, scoring.sides, calibrator, options.alpha, tuned.rows)
+    require_enough_rows(fit, units_of(scoring.recipe, "normal rows"), "Nothing is kept or flagged there", run)
     return finish(tuned, fit.with_stored_scores(), scored.scores[None], run)
 
 
-def _score_normal_rows(task: OutlierTask, rows: ScoreRows) -> Scored:
+def _score_normal_rows(scoring: OutlierScoring, rows: ScoreRows) -> Scored:
     rows = rows.with_labels()
     if rows.has_labels:
         rows = rows.take(~rows.marks[0])
-    return with_scores(task.recipe, rows, task.scores(rows, Purpose.CALIBRATION))
+    return with_scores(scoring.recipe, rows, scoring.scores(rows, Purpose.CALIBRATION))
 
 
 def outliers_guarantee(threshold: Calibration, adapting: bool) -> str:
@@ -267,7 +267,7 @@ Counted: TypeAlias = tuple[Array, Array]
 
 
 class OutlierOutputs:
-    def __init__(self, predictor: SplitPredictor[OutlierTask], job: Job) -> None:
+    def __init__(self, predictor: SplitPredictor[OutlierScoring], job: Job) -> None:
         self._predictor = predictor
         self._suffixes = suffixes_for(predictor.alphas)
 
@@ -280,17 +280,17 @@ class OutlierOutputs:
         """Any share of the rows may be outliers."""
 
 
-def _p_values(predictor: SplitPredictor[OutlierTask], rows: ScoreRows) -> Array:
+def _p_values(predictor: SplitPredictor[OutlierScoring], rows: ScoreRows) -> Array:
     cells = np.broadcast_to(cells_of_rows(rows), rows.count)
-    return predictor.scores(None).p_values(cells, predictor.task.least_oddness(rows), 1.0)
+    return predictor.scores(None).p_values(cells, predictor.scoring.least_oddness(rows), 1.0)
 
 
 class Discoveries:
     """Under --fdr, both the predictor and its outputs: one cut on the p-values, which follows from them all."""
 
-    def __init__(self, predictor: SplitPredictor[OutlierTask], whole: WholeInput, fdr: float) -> None:
+    def __init__(self, predictor: SplitPredictor[OutlierScoring], whole: WholeInput, fdr: float) -> None:
         self.threshold, self.alphas = predictor.threshold, predictor.alphas
-        self.cells, self.task = predictor.cells, predictor.task
+        self.cells, self.scoring = predictor.cells, predictor.scoring
         self._predictor = predictor
 
         def counted(rows: ScoreRows) -> Counted:
@@ -320,7 +320,7 @@ def outlier_first_pass(threshold: Calibration, options: PredictOptions) -> First
     return partial(Discoveries, fdr=options.fdr) if options.fdr else None
 
 
-def outlier_outputs(predictor: SplitPredictor[OutlierTask] | Discoveries, job: Job) -> Outputs:
+def outlier_outputs(predictor: SplitPredictor[OutlierScoring] | Discoveries, job: Job) -> Outputs:
     return predictor if isinstance(predictor, Discoveries) else OutlierOutputs(predictor, job)
 
 
@@ -398,7 +398,7 @@ OUTLIERS = Kind(
     title="The method for anomalies",
     methods=OUTLIER_METHODS,
     options=outlier_options,
-    task=OutlierTask,
+    scoring=OutlierScoring,
     spec=AnomalyScores,
     find=find_outliers,
     locate=locate_outliers,

@@ -36,7 +36,7 @@ class Predictor(Protocol):
     cells: Cells
 
     @property
-    def task(self) -> Any:
+    def scoring(self) -> Any:
         """The kind's arithmetic."""
 
     def predict(self, rows: Any) -> Sequence[Any]:
@@ -46,12 +46,12 @@ class Predictor(Protocol):
 class SplitPredictor(Generic[Scorer]):
     """Split conformal prediction. `tables[alpha][side]` has each cell's limit."""
 
-    def __init__(self, threshold: Calibration, task: Scorer, limits: Sequence[float] = ()) -> None:
+    def __init__(self, threshold: Calibration, scoring: Scorer, limits: Sequence[float] = ()) -> None:
         """`limits` stand in for the entries' thresholds, where scores are held in another form than the file shows."""
-        self.threshold, self.alphas, self.task = threshold, threshold.alphas, task
+        self.threshold, self.alphas, self.scoring = threshold, threshold.alphas, scoring
         self.cells = Cells.of(threshold)
         entries = threshold.thresholds
-        tables = self._tables(limits or [entry.threshold for entry in entries], task.unseen_limit)
+        tables = self._tables(limits or [entry.threshold for entry in entries], scoring.unseen_limit)
         if threshold.breaks_ties:
             self._highest_draws = self._tables((1 if entry.draw is None else entry.draw for entry in entries), 1.0)
         # The levels of an adapted file may have crossed, each following its own misses.
@@ -69,24 +69,26 @@ class SplitPredictor(Generic[Scorer]):
         return {alpha: {side: table[owners] for side, table in level.items()} for alpha, level in tables.items()}
 
     def predict(self, rows: Rows) -> Sequence[Any]:
-        return self.task.regions(rows, {alpha: self.limits(rows, alpha) for alpha in self.tables})
+        return self.scoring.regions(rows, {alpha: self.limits(rows, alpha) for alpha in self.tables})
 
     def region(self, rows: Rows, alpha: float) -> Any:
         """One level alone. Where each level has a score of its own, only `predict` makes them nest."""
-        return self.task.regions(rows, {alpha: self.limits(rows, alpha)})[0]
+        return self.scoring.regions(rows, {alpha: self.limits(rows, alpha)})[0]
 
     def limits(self, rows: Rows, alpha: float) -> LevelLimits:
         if rows.tie_keys is not None:
             return self._drawn_limits(rows.tie_keys, alpha)
         if rows.weights is None:
             return self._fixed[alpha]
-        share = alpha / len(self.task.sides)
-        return {side: WeightedLimits.of(self.scores(side), share, rows.weights) for side in self.task.sides}
+        share = alpha / len(self.scoring.sides)
+        return {side: WeightedLimits.of(self.scores(side), share, rows.weights) for side in self.scoring.sides}
 
     def _drawn_limits(self, tie_keys: Array, alpha: float) -> LevelLimits:
         draws = uniform(self.threshold.seed, Purpose.PREDICTION_TIES, tie_keys)
         return {
-            side: DrawnLimits(table, below_ties(table, self.task.slack_unit), self._highest_draws[alpha][side], draws)
+            side: DrawnLimits(
+                table, below_ties(table, self.scoring.slack_unit), self._highest_draws[alpha][side], draws
+            )
             for side, table in self.tables[alpha].items()
         }
 
@@ -259,7 +261,7 @@ def _beyond_chance(predictor: Predictor, alpha: float, pool: int, empty: int, ro
         if entry.alpha == alpha and cells.index(entry) // cells.width % _POOLS == pool
     )
     # With a threshold for each side, one of the two has half of the misses or more.
-    covered = rows - math.ceil(empty / len(predictor.task.sides))
+    covered = rows - math.ceil(empty / len(predictor.scoring.sides))
     p_value = 0.0
     for (n, rank), count in ranks.items():
         if rank is not None and rank <= n:

@@ -41,7 +41,7 @@ from conformal_cli.schema.strict import must
 from conformal_cli.values.keys import keys_of, natural_order
 
 
-class UndecidedTask:
+class UndecidedScoring:
     sides: tuple[Side | None, ...] = (None,)
     unseen_limit = math.inf
     slack_unit = 0.0
@@ -192,21 +192,21 @@ def check_ready_made(file: Calibration) -> None:
 
 def calibrate_ready_made(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     tuned = set_aside(plan, run)
-    task = UndecidedTask(tuned.recipe, method_of(tuned.recipe))
-    scored = score_rows(tuned, partial(_take_scores, task), options, run)
-    calibrator = by_rank(task.recipe, scored, task.sides, options.keep_scores)
-    fit = split_conformal(task.recipe, scored, task.sides, calibrator, options.alpha, tuned.rows).with_windows()
+    scoring = UndecidedScoring(tuned.recipe, method_of(tuned.recipe))
+    scored = score_rows(tuned, partial(_take_scores, scoring), options, run)
+    calibrator = by_rank(scoring.recipe, scored, scoring.sides, options.keep_scores)
+    fit = split_conformal(scoring.recipe, scored, scoring.sides, calibrator, options.alpha, tuned.rows).with_windows()
     if options.keep_scores:
         fit = fit.with_stored_scores()
-    covered = review_sets(fit, SplitPredictor[Any](fit.threshold, task), run)
+    covered = review_sets(fit, SplitPredictor[Any](fit.threshold, scoring), run)
     scores = scored.scores[None]
     threshold = with_covered(finish(tuned, fit, scores, run), tuned, covered)
     return threshold.changed(score_range=(float(scores.min()), float(scores.max())))
 
 
-def _take_scores(task: UndecidedTask, rows: ClassRows) -> Scored:
+def _take_scores(scoring: UndecidedScoring, rows: ClassRows) -> Scored:
     rows = rows.with_labels()
-    return scored_classes(task.recipe, rows, task.scores(rows, Purpose.CALIBRATION))
+    return scored_classes(scoring.recipe, rows, scoring.scores(rows, Purpose.CALIBRATION))
 
 
 def _written_sets_or_intervals(finder: Finder, threshold: Calibration) -> list[LevelColumns]:
@@ -229,7 +229,7 @@ READY_MADE = Kind(
         )
     ),
     options=undecided_options,
-    task=UndecidedTask,
+    scoring=UndecidedScoring,
     spec=ClassScores,
     find=find_ready_made,
     locate=locate_class_scores,

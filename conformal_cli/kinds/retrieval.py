@@ -52,7 +52,7 @@ from conformal_cli.kinds.risk.scoring import (
     Items,
     ItemScores,
     RiskMethod,
-    RiskTask,
+    RiskScoring,
     at_least_the_cut,
     item_arrays,
     risk_claim,
@@ -208,9 +208,9 @@ def merit_of(recipe: Recipe) -> Merit | None:
     return MERITS.get(str(recipe.params[SCORE.name]))
 
 
-def hit_task(recipe: Recipe, method: RiskMethod) -> RiskTask:
+def hit_scoring(recipe: Recipe, method: RiskMethod) -> RiskScoring:
     """A repeated item changes the ranks of the others."""
-    return RiskTask(recipe, method, counts_items=recipe.params[SCORE.name] == "rank")
+    return RiskScoring(recipe, method, counts_items=recipe.params[SCORE.name] == "rank")
 
 
 def hit_options(recipe: Recipe) -> Accepted:
@@ -306,7 +306,7 @@ class AmongLeaders:
 
     def __init__(self, predictor: SplitPredictor[Any], whole: WholeInput, merit: Merit) -> None:
         self.threshold, self.alphas = predictor.threshold, predictor.alphas
-        self.cells, self.task = predictor.cells, predictor.task
+        self.cells, self.scoring = predictor.cells, predictor.scoring
         self._predictor, self._merit = predictor, merit
         cuts = np.concatenate([table[None] for table in predictor.tables.values()])
         depth = max(merit.depth(float(cuts[np.isfinite(cuts)].min(initial=0))), 1)
@@ -368,7 +368,7 @@ RETRIEVAL = Kind(
     title="A method for retrieval (a long table, with --example)",
     methods=HIT_METHODS,
     options=hit_options,
-    task=hit_task,
+    scoring=hit_scoring,
     highest_usual_alpha=1.0,
     spec=Items,
     find=find_hits,

@@ -77,9 +77,9 @@ def method_of(recipe: Recipe) -> Any:
     return kind.methods[kind.default_method if still_to_choose else recipe.method]
 
 
-def task_of(recipe: Recipe) -> Any:
+def scoring_of(recipe: Recipe) -> Any:
     """A `Scoring`. Its kind's options say what else it can do."""
-    return kind_of(recipe).task(recipe, method_of(recipe))
+    return kind_of(recipe).scoring(recipe, method_of(recipe))
 
 
 def is_ready_made(recipe: Recipe) -> bool:
@@ -116,7 +116,7 @@ def reader_of(recipe: Recipe, layout: Layout, labels: Labels, keyed: bool = Fals
 
 
 def fitted_from(threshold: Calibration) -> Any:
-    return kind_of(threshold).load(threshold, task_of(threshold))
+    return kind_of(threshold).load(threshold, scoring_of(threshold))
 
 
 def first_pass_of(threshold: Calibration, options: PredictOptions) -> FirstPass | None:

@@ -32,7 +32,7 @@ from conformal_cli.kinds.sets.columns import ClassReader, set_options
 from conformal_cli.kinds.sets.kind import CALIBRATED, SETS, SetOutputs, probability_columns
 from conformal_cli.kinds.sets.methods import SET_METHODS
 from conformal_cli.kinds.sets.report import positive_place
-from conformal_cli.kinds.sets.scoring import EACH_CLASS, SetTask, automatic_error, guarantee_of_sets, load_sets
+from conformal_cli.kinds.sets.scoring import EACH_CLASS, SetScoring, automatic_error, guarantee_of_sets, load_sets
 from conformal_cli.kinds.steps.fitting import Fit
 from conformal_cli.kinds.steps.scoring import Scored, score_rows
 from conformal_cli.kinds.steps.tuning import set_aside, tuning_share
@@ -150,9 +150,9 @@ def venn_abers_options(recipe: Recipe) -> Accepted:
 
 
 class VennAbersPredictor:
-    def __init__(self, threshold: Calibration, task: SetTask) -> None:
-        self.sets = sets = load_sets(threshold, task)
-        self.threshold, self.alphas, self.cells, self.task = threshold, sets.alphas, sets.cells, task
+    def __init__(self, threshold: Calibration, scoring: SetScoring) -> None:
+        self.sets = sets = load_sets(threshold, scoring)
+        self.threshold, self.alphas, self.cells, self.scoring = threshold, sets.alphas, sets.cells, scoring
         self.predict, self.region, self.limits = sets.predict, sets.region, sets.limits
         # By the first cell of their group.
         self._steps: dict[int, Steps] = {}
@@ -243,18 +243,18 @@ def check_venn_abers(file: Calibration) -> None:
 
 def calibrate_venn_abers(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     tuned = set_aside(plan, run, tuning_share(plan.recipe, options.max_auto_error is not None))
-    task = set_task(tuned.recipe)
-    scored = score_rows(tuned, partial(_score_with_probability, task, options), options, run)
-    fit = fit_sets(task, scored, options.alpha, tuned.rows, options.keep_scores)
-    fitted = load_sets(fit.threshold, task)
+    scoring = set_task(tuned.recipe)
+    scored = score_rows(tuned, partial(_score_with_probability, scoring, options), options, run)
+    fit = fit_sets(scoring, scored, options.alpha, tuned.rows, options.keep_scores)
+    fitted = load_sets(fit.threshold, scoring)
     threshold = finish_sets(tuned, fit, fitted, review_sets(fit, fitted, run), options, run)
     return threshold.changed(probability_steps=_probability_steps(fit))
 
 
-def _score_with_probability(task: SetTask, options: CalibrateOptions, rows: ClassRows) -> Scored:
+def _score_with_probability(scoring: SetScoring, options: CalibrateOptions, rows: ClassRows) -> Scored:
     rows = rows.with_labels()
-    scored = score_sets(task, options, rows)
-    scored.extras["probability"] = positive_probability(task.recipe, rows)
+    scored = score_sets(scoring, options, rows)
+    scored.extras["probability"] = positive_probability(scoring.recipe, rows)
     return scored
 
 
@@ -295,7 +295,7 @@ VENN_ABERS = Kind(
     title="The method for binary probabilities",
     methods=VENN_ABERS_METHODS,
     options=venn_abers_options,
-    task=SetTask,
+    scoring=SetScoring,
     spec=ClassScores,
     find=find_venn_abers,
     locate=locate_class_scores,

@@ -50,7 +50,7 @@ def adapt_to(source: Source, threshold: Threshold, flags: ColumnOptions, options
     reader = OutcomeReader.find(finder, threshold, calendar=replaying)
     threshold = reader.threshold
     trackers = Trackers(threshold)
-    if replaying and trackers.task.tracks_logarithm and not reader.scored:
+    if replaying and trackers.scoring.tracks_logarithm and not reader.scored:
         raise _needs_output(source.name, "a replay")
     ledger = None if replaying else Ledger(threshold.remembered, threshold.counted, threshold.reference.outputs)
     history = read_history(source, reader, options.every, ledger, run)
@@ -84,7 +84,7 @@ class _Stepper:
             self._rows, self._steps = self._rows[fresh], self._steps[fresh]
         first_cells = trackers.first_cells(self._rows.groups)
         self._cells = trackers.cells.of_truth(first_cells, self._rows.labels, len(self._rows))
-        self._judged = {side: trackers.task.form.as_compared(scores) for side, scores in self._rows.scores.items()}
+        self._judged = {side: trackers.scoring.form.as_compared(scores) for side, scores in self._rows.scores.items()}
         self._awaiting = self._count_awaiting(history)
 
     def _count_awaiting(self, history: History) -> dict[int, Counter[int]]:

@@ -26,7 +26,7 @@ from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.binding import bind, refuse_dependent_calibration
 from conformal_cli.kinds.cells import recipe_groups
-from conformal_cli.kinds.table import is_ready_made, reader_of, require_taken, spec_of, task_of
+from conformal_cli.kinds.table import is_ready_made, reader_of, require_taken, scoring_of, spec_of
 from conformal_cli.layout import SCORE, GivenScores, Layout
 from conformal_cli.monitor.counting import Fingerprints, LabelledKeys, Ledger
 from conformal_cli.monitor.outcomes import NewClasses
@@ -92,7 +92,7 @@ def watch_for_drift(
     after = {name: monitor for name, monitor in after.items() if monitor.rows}
     watched = {"scores": "the scores"}
     if "outputs" in after:
-        watched["outputs"] = task_of(threshold).output_name
+        watched["outputs"] = scoring_of(threshold).output_name
     findings = [_finding(name, watched[name], monitor, before.get(name)) for name, monitor in after.items()]
     if not run.tally["rows"]:
         run.warn(f"{source.name} has no rows to watch, so nothing new was tested")
@@ -287,7 +287,7 @@ def _read_series(
     bound, layout = _layout(finder, threshold)
     if not threshold.reference.outputs and SCORE not in layout.roles:
         finder.needed("label", "the labels, which a threshold made from ready-made scores needs to see drift")
-    task = task_of(bound)
+    scoring = scoring_of(bound)
     reader = reader_of(bound, layout, "optional", keyed=True)
     needs_old_keys = any(ledger.first_release for ledger in ledgers.values())
 
@@ -304,7 +304,7 @@ def _read_series(
             # With no id, predict makes no draws. But calibration's scores had them, so comparable ones need them too.
             rows.draw_keys = row_keys if times is None else combine(row_keys, times.view(np.uint64))
         # By a hash, so that an export sorted by score or by label raises no alarm.
-        series = Series(shuffled(bound.seed, Purpose.ORDER, row_keys), times, _values(threshold, task, rows))
+        series = Series(shuffled(bound.seed, Purpose.ORDER, row_keys), times, _values(threshold, scoring, rows))
         ids = rows.keys if layout.key else None
         countable = None if ids is None else compacted(ids)
         if not ledgers:
@@ -345,10 +345,10 @@ class Watchable(Scoring[Any], Protocol):
         """One score for each row, as the reference has them."""
 
 
-def _values(threshold: Threshold, task: Watchable, rows: Rows) -> dict[str, Array]:
+def _values(threshold: Threshold, scoring: Watchable, rows: Rows) -> dict[str, Array]:
     values = {}
     if threshold.reference.scores and (usable := _with_scores(rows)) is not None:
-        scores = task.watched(task.scores(rows, Purpose.PREDICTION))
+        scores = scoring.watched(scoring.scores(rows, Purpose.PREDICTION))
         values["scores"] = np.where(usable, to_float32(scores), np.float32(np.nan))
     if threshold.reference.outputs:
         values["outputs"] = to_float32(rows.output)

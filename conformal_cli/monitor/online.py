@@ -68,7 +68,7 @@ class Online:
             groups = recipe_groups(threshold, rows.by)
             usable = self._fresh(chunk, rows, ids, groups) if remembering else rows.labelled
             rows.first_cells = self._trackers.first_cells(groups)
-            regions = self._trackers.task.regions(rows, self._limits(rows, usable))
+            regions = self._trackers.scoring.regions(rows, self._limits(rows, usable))
             yield encode(predictor.batch(chunk, rows, regions, tally))
         self._ledger.end_file()
         self._ledger.warn(self._run)
@@ -85,7 +85,7 @@ class Online:
         grid = self._trackers.cells
         cells = grid.of_truth(rows.first_cells, rows.label, rows.count)
         cells = np.where(usable & (cells < grid.known), cells, np.int64(NO_LABEL))
-        scores = self._trackers.task.scores(rows, Purpose.PREDICTION)
+        scores = self._trackers.scoring.scores(rows, Purpose.PREDICTION)
         levels: dict[float, LevelLimits] = defaultdict(dict)
         looser: LevelLimits = {}
         for (alpha, side), stream in self._streams.items():
@@ -143,7 +143,7 @@ class LabelStream:
         """Take these rows in turn, and return the limits that each was issued."""
         first = self._trackers.table(self._track)
         earlier = len(self._cells)
-        judged = self._trackers.task.form.as_compared(scores)
+        judged = self._trackers.scoring.form.as_compared(scores)
         # A label that has no column is missed even by the full set.
         self._judged = np.append(self._judged, np.where(scores == np.inf, _MISS, judged))
         self._cells, self._scores = np.append(self._cells, cells), np.append(self._scores, scores)

@@ -24,7 +24,7 @@ from conformal_cli.kinds.cells import recipe_groups
 from conformal_cli.kinds.level_columns import SET, LevelColumns
 from conformal_cli.kinds.reader import Reader
 from conformal_cli.kinds.steps.checking import note_written_intervals
-from conformal_cli.kinds.table import is_ready_made, reader_of, require_taken, takes, task_of
+from conformal_cli.kinds.table import is_ready_made, reader_of, require_taken, scoring_of, takes
 from conformal_cli.layout import Layout
 from conformal_cli.monitor.counting import (
     Fingerprints,
@@ -168,7 +168,7 @@ class OutcomeReader:
     def _misses(self, chunk: Chunk, rows: Rows, level: LevelColumns) -> Misses:
         if level.kind == SET:
             return set_misses(chunk, level, self.reader)
-        return interval_misses(chunk, level, rows.label, task_of(self.threshold).sides)
+        return interval_misses(chunk, level, rows.label, scoring_of(self.threshold).sides)
 
     def _read(self, chunk: Chunk) -> JudgedChunk:
         rows, ids, times, by_level = chunk.checked(self._extract)
@@ -198,7 +198,7 @@ class OutcomeReader:
     def _scores(self, rows: Rows) -> Scores:
         """NaN for a row with no label."""
         labelled = rows.with_labels()
-        scores = task_of(self.threshold).scores(labelled, Purpose.PREDICTION)
+        scores = scoring_of(self.threshold).scores(labelled, Purpose.PREDICTION)
         if labelled.count == rows.count:
             return scores
         filled = {side: np.full(rows.count, np.nan, values.dtype) for side, values in scores.items()}

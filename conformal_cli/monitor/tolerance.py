@@ -91,14 +91,14 @@ def watch_losses(
 
 def _missed(rows: Outcomes, fitted: SplitPredictor[Any]) -> list[Array]:
     """For each level. Raw scores are judged as the threshold would have predicted them."""
-    sides = fitted.task.sides
+    sides = fitted.scoring.sides
     if rows.misses:
         return [np.logical_or.reduce([rows.misses[alpha, side] for side in sides]) for alpha in fitted.alphas]
     cells = fitted.cells.of_truth(fitted.cells.first_cells(rows.groups), rows.labels, len(rows))
     by_level = []
     for alpha in fitted.alphas:
         highest = {
-            side: highest_covered(fitted.task.form.with_slack(fitted.tables[alpha][side]))[cells] for side in sides
+            side: highest_covered(fitted.scoring.form.with_slack(fitted.tables[alpha][side]))[cells] for side in sides
         }
         covered = [scores_covered(rows.scores[side], highest[side]) for side in sides]
         by_level.append(rows.labelled & ~np.logical_and.reduce(covered))

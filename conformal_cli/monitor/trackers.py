@@ -13,7 +13,7 @@ from conformal_cli.core.ranks import exact, rows_needed
 from conformal_cli.core.tracking import ZERO, LevelTracker, LogTracker, Step, StepSizes, Tracker, window_size
 from conformal_cli.kinds.cells import Cells, group_order
 from conformal_cli.kinds.steps.provenance import now
-from conformal_cli.kinds.table import require_taken, task_of
+from conformal_cli.kinds.table import require_taken, scoring_of
 from conformal_cli.monitor.counting import Ledger
 from conformal_cli.options import require
 from conformal_cli.schema.calibration import Entry, OpenStep, ScoreList, Tracking
@@ -48,7 +48,7 @@ class Trackers:
     """One track for each level and side. A group that calibration never saw gets cells of its own."""
 
     def __init__(self, threshold: Threshold) -> None:
-        self.task: Adapts = task_of(threshold)
+        self.scoring: Adapts = scoring_of(threshold)
         require_taken(threshold, "adapt")
         require(
             threshold.columns.weight is None and threshold.half_life is None,
@@ -57,13 +57,13 @@ class Trackers:
         self.threshold = threshold
         self.cells = Cells.of(threshold)
         self._strictest = min(threshold.alphas)
-        self.tracks: list[Track] = [(alpha, side) for alpha in threshold.alphas for side in self.task.sides]
+        self.tracks: list[Track] = [(alpha, side) for alpha in threshold.alphas for side in self.scoring.sides]
         self._entries = {(entry.alpha, entry.side, self.cells.index(entry)): entry for entry in threshold.thresholds}
         self._windows = {(window.side, self.cells.index(window)): window.values for window in threshold.windows}
         self._trackers: dict[Track, dict[int, Tracker]] = {track: {} for track in self.tracks}
         self._tables = {track: np.full(self.cells.count, np.inf) for track in self.tracks}
         for (alpha, side, cell), entry in self._entries.items():
-            self._tables[alpha, side][cell] = self.task.form.limit(entry)
+            self._tables[alpha, side][cell] = self.scoring.form.limit(entry)
 
     def first_cells(self, groups: Categories | None) -> Array | None:
         first_cells = self.cells.first_cells(groups)
@@ -92,7 +92,7 @@ class Trackers:
         return trackers
 
     def _restored(self, track: Track, cell: int) -> Tracker:
-        alpha = track[0] / len(self.task.sides)
+        alpha = track[0] / len(self.scoring.sides)
         entry = self._entries.get((*track, cell))
         state = entry.tracking if entry else None
         counts: dict[str, Any] = {}
@@ -102,8 +102,8 @@ class Trackers:
             counts["sizes"] = StepSizes(
                 state.steps, state.largest, state.second, state.earlier_largest, state.earlier_second
             )
-        if not self.task.tracks_logarithm:
-            size = window_size(self._strictest / len(self.task.sides))
+        if not self.scoring.tracks_logarithm:
+            size = window_size(self._strictest / len(self.scoring.sides))
             window = deque(self._windows.get((track[1], cell), ()), size)
             tracker = LevelTracker(alpha, state.position if state else alpha, **counts, window=window)
             if state is None:
@@ -119,7 +119,7 @@ class Trackers:
 
     def nest(self, cells: Collection[int]) -> None:
         """Keep each level of these cells at least as wide as the looser one before it."""
-        sides = len(self.task.sides)
+        sides = len(self.scoring.sides)
         for looser, stricter in zip(self.tracks, self.tracks[sides:], strict=False):
             for cell in cells:
                 self._trackers[stricter][cell].at_least_as_wide_as(self._trackers[looser][cell])
@@ -139,7 +139,7 @@ class Trackers:
                     entry = Entry(alpha=alpha, side=side, n=0, rank=1, threshold=math.inf, **self.cells.naming(cell))
                 tracker = self._trackers[alpha, side].get(cell)
                 if tracker is not None and tracker.labels:
-                    entry = entry.changed(tracking=_state(tracker), **self.task.form.shown(tracker.limit))
+                    entry = entry.changed(tracking=_state(tracker), **self.scoring.form.shown(tracker.limit))
                     if isinstance(tracker, LevelTracker):
                         windows[side, cell] = list(tracker.window)
                 entries.append(entry)

@@ -88,7 +88,7 @@ def checked_numbers(translation: Translation) -> dict[str, Term]:
         if role not in roles:
             continue
         numbers[role.name] = number = finite_number(query, role.name, roles[role])
-        for check in filter(None, (role.check, translation.fitted.task.method.checks.get(role))):
+        for check in filter(None, (role.check, translation.fitted.scoring.method.checks.get(role))):
             passes: Any = check.passes
             query.require(passes(number))
     return numbers
@@ -105,12 +105,12 @@ class BandTerms:
     def __init__(self, translation: Translation, numbers: dict[str, Term]) -> None:
         self.query, self.threshold, self.layout = translation.query, translation.threshold, translation.layout
         self.numbers = numbers
-        task = translation.fitted.task
-        self._has_features = task.method.has_features
+        scoring = translation.fitted.scoring
+        self._has_features = scoring.method.has_features
         if self._has_features:
             low, high, scale = additive_terms(self.query, self.threshold, numbers[PRED.name])
         else:
-            band = task.method.formula(numbers, task.learned)
+            band = scoring.method.formula(numbers, scoring.learned)
             low, high, scale = band.low, band.high, band.scale
         self._low = self.query.step("low", low)
         self._high = self._low if high is low else self.query.step("high", high)

@@ -9,7 +9,7 @@ from conformal_cli.core import Array
 from conformal_cli.core.rows import ScoreRows
 from conformal_cli.core.ties import to_float64
 from conformal_cli.kinds.level_columns import OUTLIER, P_VALUE
-from conformal_cli.kinds.outliers import DIRECTION, OutlierTask
+from conformal_cli.kinds.outliers import DIRECTION, OutlierScoring
 from conformal_cli.kinds.predictor import SplitPredictor
 from conformal_cli.layout import SCORE
 from conformal_cli.queries.form import Added, Cuts, Sql, Translation, finite_number
@@ -29,12 +29,12 @@ class _OutlierTerms:
     def __init__(self, translation: Translation) -> None:
         self.query, self.threshold, self.levels = translation.query, translation.threshold, translation.levels
         self.first_cells, self.of_group = translation.first_cells, translation.of_group
-        self.fitted: SplitPredictor[OutlierTask] = translation.fitted
-        self._task, self._column = self.fitted.task, translation.layout.roles[SCORE]
+        self.fitted: SplitPredictor[OutlierScoring] = translation.fitted
+        self._scoring, self._column = self.fitted.scoring, translation.layout.roles[SCORE]
 
     def columns(self) -> Iterator[tuple[str, Term]]:
         score = finite_number(self.query, "score", self._column)
-        oddness = self.query.step("oddness", -score if self._task.low_is_odd else score)
+        oddness = self.query.step("oddness", -score if self._scoring.low_is_odd else score)
         yield P_VALUE, self._p_value(oddness)
         for alpha, suffix in self.levels:
             cuts = self._cuts_past(self.fitted.tables[alpha][None][self.first_cells])
@@ -44,8 +44,8 @@ class _OutlierTerms:
         """The least oddness that is above each score, and no tie with it."""
 
         def is_past(oddness: Array) -> Array:
-            numbers = to_float64(-oddness if self._task.low_is_odd else oddness)
-            return self._task.least_oddness(ScoreRows(len(scores), score=numbers)) > scores
+            numbers = to_float64(-oddness if self._scoring.low_is_odd else oddness)
+            return self._scoring.least_oddness(ScoreRows(len(scores), score=numbers)) > scores
 
         return Cuts.of(is_past, scores.shape)
 

@@ -6,7 +6,7 @@ from conformal_cli.core import Array
 from conformal_cli.core.ties import lowest_twin
 from conformal_cli.kinds.level_columns import KEEP
 from conformal_cli.kinds.predictor import SplitPredictor
-from conformal_cli.kinds.risk.scoring import RiskTask
+from conformal_cli.kinds.risk.scoring import RiskScoring
 from conformal_cli.queries.form import CLASS_KEYS, Added, ClassTerms, Sql, Translation
 from conformal_cli.queries.terms import Term
 
@@ -24,7 +24,7 @@ def _added(translation: Translation) -> Added:
     return Added(columns, terms.dropped if layout.example is None else ())
 
 
-def _kept(terms: ClassTerms, predictor: SplitPredictor[RiskTask], alpha: float) -> list[Term]:
+def _kept(terms: ClassTerms, predictor: SplitPredictor[RiskScoring], alpha: float) -> list[Term]:
     def keeps(scores: Array) -> Array:
         return predictor.region(terms.rows(scores), alpha)
 

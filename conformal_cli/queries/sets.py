@@ -10,7 +10,7 @@ from conformal_cli.core.membership import top_classes
 from conformal_cli.kinds.level_columns import AUTO, DECISION, REVIEW, ROUTE
 from conformal_cli.kinds.predictor import SplitPredictor
 from conformal_cli.kinds.sets.methods import least_probability
-from conformal_cli.kinds.sets.scoring import CLUSTERS, TEMPERATURE, Router, SetTask
+from conformal_cli.kinds.sets.scoring import CLUSTERS, TEMPERATURE, Router, SetScoring
 from conformal_cli.queries.form import CLASS_KEYS, Added, ClassTerms, Cuts, Sql, Translation
 from conformal_cli.queries.terms import Term, call, case, clipped, count_true, greatest, total
 
@@ -27,7 +27,7 @@ class _SetTerms:
     def __init__(self, translation: Translation, terms: ClassTerms) -> None:
         self.query, self.threshold, self.layout = translation.query, translation.threshold, terms.layout
         self.levels, self.route = translation.levels, translation.route
-        self.fitted: SplitPredictor[SetTask] = translation.fitted
+        self.fitted: SplitPredictor[SetScoring] = translation.fitted
         self.terms = terms
 
     def columns(self) -> Iterator[tuple[str, Term]]:
@@ -45,11 +45,11 @@ class _SetTerms:
         yield DECISION, decision
 
     def _inside(self, alpha: float) -> list[Term]:
-        task = self.fitted.task
+        scoring = self.fitted.scoring
 
         def marks(probs: Array, prepare: bool) -> Array:
-            rows = task.prepared(self.terms.rows(probs)) if prepare else self.terms.rows(probs)
-            return task.region(rows, self.fitted.limits(rows, alpha)).marks(len(self.terms.classes))
+            rows = scoring.prepared(self.terms.rows(probs)) if prepare else self.terms.rows(probs)
+            return scoring.region(rows, self.fitted.limits(rows, alpha)).marks(len(self.terms.classes))
 
         if self._is_single or self._temperature == 1:
             return self._passing(lambda probs: marks(probs, prepare=True))

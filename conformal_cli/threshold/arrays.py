@@ -169,7 +169,7 @@ class SetArrays:
             refuse_unlike_indexes(_indexed(probs, one_row, ids, columns))
             rows = applier.read(self._outputs(values), ids, columns)
         region = applier.fitted.region(rows, applier.level(alpha))
-        marks = applier.fitted.task.as_marks(region)
+        marks = applier.fitted.scoring.as_marks(region)
         return marks[:, 0] if one_row else marks.T
 
     def _as_matrix(self, values: Array) -> Array:

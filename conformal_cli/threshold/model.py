@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from conformal_cli.core import Array
 from conformal_cli.kinds.cells import Cells, class_slots
-from conformal_cli.kinds.table import check_listed, kind_of, spec_of, task_of
+from conformal_cli.kinds.table import check_listed, kind_of, scoring_of, spec_of
 from conformal_cli.schema.calibration import NAMING_KEYS, Calibration, Cell, StoredLayout
 from conformal_cli.schema.document import Document
 from conformal_cli.schema.strict import must
@@ -67,7 +67,7 @@ def _check_learned(file: Calibration) -> None:
 def _check_cells(file: Calibration) -> None:
     classes = set(file.classes or ())
     by = file.columns.by
-    sides = task_of(file).sides
+    sides = scoring_of(file).sides
     clusters = max(file.clusters or [-1]) + 1
 
     def checked_group(cell: Cell) -> tuple[str | None, ...]:

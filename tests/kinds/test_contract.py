@@ -13,7 +13,7 @@ import pytest
 from support import covered, save
 
 import conformal_cli
-from conformal_cli.kinds.table import kind_of, offered_kinds, task_of
+from conformal_cli.kinds.table import kind_of, offered_kinds, scoring_of
 from conformal_cli.options import CalibrateOptions, flag_name
 
 ALPHA = 0.2
@@ -153,7 +153,7 @@ def kept_promise(result, suffix, threshold):
         "precision": examples.hit / examples.kept,
         "coverage": examples.hit == examples.kept,
     }
-    return examples.assign(good=figures[task_of(threshold).method.controlled]).dropna()
+    return examples.assign(good=figures[scoring_of(threshold).method.controlled]).dropna()
 
 
 @dataclass

@@ -7,7 +7,7 @@ from support import calibrate, classified, covered, regressed
 
 import conformal_cli
 from conformal_cli import Threshold
-from conformal_cli.kinds.table import offered_kinds, task_of
+from conformal_cli.kinds.table import offered_kinds, scoring_of
 
 # Not in alphabetical order, which ordinal would doubt.
 CLASSES = tuple("abced")
@@ -54,7 +54,7 @@ def test_coverage_lies_within_its_bounds(task, options, kind):
         threshold = calibrate(pool[start : start + size], alpha=alpha, **options)
         coverages.append(covered(conformal_cli.predict(pool[start + size : start + size + 300], threshold)).mean())
         fewest = min(entry.n for entry in threshold.thresholds)
-        ceilings.append(1 - alpha + len(task_of(threshold).sides) / (fewest + 1))
+        ceilings.append(1 - alpha + len(scoring_of(threshold).sides) / (fewest + 1))
     error = 3.5 * np.std(coverages, ddof=1) / np.sqrt(repeats)
     assert np.mean(coverages) >= 1 - alpha - error
     # Ties raise coverage, and a deterministic rank or mass is full of them.

@@ -35,7 +35,7 @@ from conformal_cli.kinds.forecasts.scoring import (
     HISTORIES,
     SUMS,
     ZERO_BIN,
-    ForecastTask,
+    ForecastScoring,
     Pool,
     Scales,
     SeriesErrors,
@@ -45,7 +45,7 @@ from conformal_cli.kinds.forecasts.scoring import (
     histories_of,
     scale_from_level,
 )
-from conformal_cli.kinds.intervals.scoring import SUBJECTS, IntervalTask
+from conformal_cli.kinds.intervals.scoring import SUBJECTS, IntervalScoring
 from conformal_cli.kinds.kind import Plan
 from conformal_cli.kinds.promise import (
     population,
@@ -102,15 +102,15 @@ class History:
         return cls(errors, scales, typical, pools)
 
     def limits(
-        self, task: IntervalTask, cells: Array, times: Array, alphas: Sequence[float]
+        self, scoring: IntervalScoring, cells: Array, times: Array, alphas: Sequence[float]
     ) -> tuple[Array, LimitTables]:
         """How many scores each cell had at each time, and its limits. The sides share alpha equally."""
         tables: LimitTables = {alpha: {} for alpha in alphas}
-        for side in task.sides:
-            for name, same_scores in groupby(alphas, partial(task.score_name, side=side)):
+        for side in scoring.sides:
+            for name, same_scores in groupby(alphas, partial(scoring.score_name, side=side)):
                 levels = list(same_scores)
                 sizes, lines = self.pools[name].limits(
-                    cells, times, [exact(alpha) / len(task.sides) for alpha in levels]
+                    cells, times, [exact(alpha) / len(scoring.sides) for alpha in levels]
                 )
                 for alpha, line in zip(levels, lines, strict=True):
                     tables[alpha][side] = line
@@ -306,8 +306,11 @@ _MOST_ROWS_APART = 250_000
 
 def calibrate_forecasts(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     source, recipe = plan.finder.source, _with_bins(plan, run)
-    task, layout = ForecastTask(recipe, method_of(recipe)), converted(converted(recipe.columns, Forecasts), Forecasts)
-    everything, samples = _read_history(plan, task, options.alpha, run)
+    scoring, layout = (
+        ForecastScoring(recipe, method_of(recipe)),
+        converted(converted(recipe.columns, Forecasts), Forecasts),
+    )
+    everything, samples = _read_history(plan, scoring, options.alpha, run)
     if not everything.rows:
         raise _no_labels(source.name)
     everything, period, period_gives_steps = _with_steps_and_origins(everything, layout)
@@ -331,12 +334,12 @@ def calibrate_forecasts(plan: Plan, options: CalibrateOptions, run: Run) -> Cali
     counted = Counted.of(past)
     # The rows take most of the memory, and are done with.
     del past
-    entries = _entries(task.intervals, history, grid, last_time, options.alpha)
-    _check_enough_rows(entries, len(task.sides), source.name, _about_the_period(period, layout), run)
-    bounds = [_entries(own, history, grid, last_time, alphas) for own, alphas in task.intervals.quantile_tasks()]
+    entries = _entries(scoring.intervals, history, grid, last_time, options.alpha)
+    _check_enough_rows(entries, len(scoring.sides), source.name, _about_the_period(period, layout), run)
+    bounds = [_entries(own, history, grid, last_time, alphas) for own, alphas in scoring.intervals.quantile_tasks()]
 
     # A backtest gives no quantiles, so their scores need not be kept.
-    history = replace(history, pools={name: history.pools[name] for name in task.score_names(options.alpha)})
+    history = replace(history, pools={name: history.pools[name] for name in scoring.score_names(options.alpha)})
     stored = stored_history(history, counted, grid, period, summed_until).changed(period_gives_steps=period_gives_steps)
     check_calibration(source.name, recipe, samples, run)
     origin = provenance(plan.finder, layout, run.tally).changed(first_rows=None, digests={})
@@ -356,7 +359,7 @@ def _with_bins(plan: Plan, run: Run) -> Recipe:
     return learned_bins(recipe, plan.bins, sample.rows)
 
 
-def _read_history(plan: Plan, task: ForecastTask, alphas: Sequence[float], run: Run) -> tuple[Past, list[Rows]]:
+def _read_history(plan: Plan, scoring: ForecastScoring, alphas: Sequence[float], run: Run) -> tuple[Past, list[Rows]]:
     """Also a sample of each chunk for the checks. The models are counted on the way."""
     reader = replace(calibration_reader(plan), labels="optional")
     assert isinstance(reader, ForecastReader)
@@ -370,7 +373,7 @@ def _read_history(plan: Plan, task: ForecastTask, alphas: Sequence[float], run: 
             count_models(chunk, model, rows.labelled)
         return rows
 
-    past = Past.read(plan.finder.source, reader.request(model), extract, task, alphas, run, texts([]))
+    past = Past.read(plan.finder.source, reader.request(model), extract, scoring, alphas, run, texts([]))
     return past, [samples[start] for start in sorted(samples)]
 
 
@@ -405,10 +408,12 @@ def _times_of_one_series(past: Past) -> tuple[Array, Array]:
     return times[earlier[earlier < later]], times[later[earlier < later]]
 
 
-def _entries(task: IntervalTask, history: History, grid: StepGrid, time: int, alphas: Sequence[float]) -> list[Entry]:
+def _entries(
+    scoring: IntervalScoring, history: History, grid: StepGrid, time: int, alphas: Sequence[float]
+) -> list[Entry]:
     """For the cells that have scores."""
     cells = np.unique(next(iter(history.pools.values())).cells)
-    sizes, tables = history.limits(task, cells, np.full(len(cells), time), sorted(alphas, reverse=True))
+    sizes, tables = history.limits(scoring, cells, np.full(len(cells), time), sorted(alphas, reverse=True))
     return [
         Entry(alpha=alpha, side=side, n=size, rank=None, threshold=limit, **grid.naming(cell))
         for alpha in tables

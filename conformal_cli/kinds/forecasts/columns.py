@@ -23,7 +23,7 @@ from conformal_cli.kinds.intervals.columns import (
 )
 from conformal_cli.kinds.kind import Discovery, locate_label, quantiles_note
 from conformal_cli.kinds.options import Accepted, refusing, untestable
-from conformal_cli.kinds.table import task_of
+from conformal_cli.kinds.table import scoring_of
 from conformal_cli.layout import LOWER, PRED, SCORE, SIGMA, Clock, Layout, converted
 from conformal_cli.options import PROBABILITY_FLAGS, CalibrateOptions, ColumnOptions, flag_name, require
 from conformal_cli.schema.calibration import Calibration, Recipe
@@ -101,7 +101,7 @@ def check_forecasts(file: Calibration) -> None:
     assert file.series_history is not None
     check_history(file.series_history)
     must(all(entry.step for entry in file.thresholds), "a threshold has no step")
-    name = task_of(file).intervals.score_name
+    name = scoring_of(file).intervals.score_name
     cells = {(str(one.group), one.step, one.history, name(one.alpha, one.side)) for one in file.thresholds}
     scored = {(str(one.group), one.step, one.history, one.scores) for one in file.series_history.scores}
     must(cells == scored, "the thresholds do not fit the history")

@@ -12,7 +12,7 @@ from conformal_cli.kinds.forecasts.columns import (
 from conformal_cli.kinds.forecasts.predicting import ForecastOutputs, ForecastPredictor, forecast_first_pass
 from conformal_cli.kinds.forecasts.reader import Forecasts, forecast_reader
 from conformal_cli.kinds.forecasts.report import ForecastMeasure
-from conformal_cli.kinds.forecasts.scoring import FORECAST_METHODS, TASK_NAME, ForecastTask
+from conformal_cli.kinds.forecasts.scoring import FORECAST_METHODS, TASK_NAME, ForecastScoring
 from conformal_cli.kinds.intervals.scoring import UNBOUNDED
 from conformal_cli.kinds.kind import Kind, Plan
 from conformal_cli.kinds.level_columns import written_intervals
@@ -31,7 +31,7 @@ FORECASTS = Kind(
     title="Methods for forecasts, with --series",
     methods=FORECAST_METHODS,
     options=forecast_options,
-    task=ForecastTask,
+    scoring=ForecastScoring,
     spec=Forecasts,
     find=find_forecasts,
     locate=locate_forecasts,

@@ -21,7 +21,7 @@ from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.cells import group_order, recipe_groups
 from conformal_cli.kinds.forecasts.periods import Dates
 from conformal_cli.kinds.forecasts.reader import ForecastRows, Forecasts, SeriesNumbers, time_column
-from conformal_cli.kinds.forecasts.scoring import ForecastTask
+from conformal_cli.kinds.forecasts.scoring import ForecastScoring
 from conformal_cli.threads import in_order
 from conformal_cli.values.arrays import to_arrow
 from conformal_cli.values.keys import Categories, split_key
@@ -71,13 +71,13 @@ class Part(Placed):
     gaps: Scores
 
     @classmethod
-    def of(cls, task: ForecastTask, alphas: Sequence[float], rows: ForecastRows, series_of_code: Array) -> "Part":
+    def of(cls, scoring: ForecastScoring, alphas: Sequence[float], rows: ForecastRows, series_of_code: Array) -> "Part":
         """Its dates are numbered only when all parts are in."""
-        groups = recipe_groups(task.recipe, rows.by)
+        groups = recipe_groups(scoring.recipe, rows.by)
         if groups is not None:
             groups = groups.used()
             groups = Categories(groups.codes.astype(np.min_scalar_type(len(groups.keys))), groups.keys)
-        errors, levels, gaps = task.errors(rows, alphas)
+        errors, levels, gaps = scoring.errors(rows, alphas)
         return cls(
             rows.series_codes.narrowed(),
             series_of_code,
@@ -122,7 +122,7 @@ class Past:
         source: Source,
         request: Request,
         extract: Callable[[Chunk], ForecastRows],
-        task: ForecastTask,
+        scoring: ForecastScoring,
         alphas: Sequence[float],
         run: Run,
         earlier: pa.Array,
@@ -132,7 +132,7 @@ class Past:
 
         def read(chunk: Chunk) -> tuple[Part, Dates, pa.Array, Array]:
             rows = extract(chunk)
-            part = Part.of(task, alphas, rows, series.find(rows.series.keys))
+            part = Part.of(scoring, alphas, rows, series.find(rows.series.keys))
             is_new = part.series_of_code < 0
             return part, rows.dates, pc.filter(rows.series.names, to_arrow(is_new)), rows.series.keys[is_new]
 

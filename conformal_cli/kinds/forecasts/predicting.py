@@ -25,7 +25,7 @@ from conformal_cli.kinds.forecasts.scoring import (
     BEFORE_ALL,
     HISTORIES,
     NEW,
-    ForecastTask,
+    ForecastScoring,
     Scales,
     StepGrid,
     histories_of,
@@ -62,24 +62,24 @@ class Known:
 class BlockLimits:
     """Limits in blocks of a cell for each history."""
 
-    def __init__(self, task: ForecastTask, tables: LimitTables) -> None:
+    def __init__(self, scoring: ForecastScoring, tables: LimitTables) -> None:
         # Where most values are 0 and forecasts a little above, an end short of the forecast would miss on any shift.
-        least = 0 if task.method.centred else -np.inf
+        least = 0 if scoring.method.centred else -np.inf
         self.tables = {
             alpha: {side: with_tie_slack(np.maximum(table, least)) for side, table in level.items()}
             for alpha, level in tables.items()
         }
-        self._task, self._levels = task, fixed_levels(self.tables)
+        self._scoring, self._levels = scoring, fixed_levels(self.tables)
         strictest = np.maximum.reduce(list(tables[min(tables)].values()))
         finite = np.isfinite(strictest).reshape(-1, len(HISTORIES))
         # A series whose own cell has too few scores counts as new, if that gives it a finite interval.
         self.counts_as_new = (~finite & finite[:, [NEW]]).ravel()
 
     def predict(self, rows: ForecastRows, known: Known) -> list[Intervals]:
-        return self._task.regions(self._scaled(rows, known), self._levels)
+        return self._scoring.regions(self._scaled(rows, known), self._levels)
 
     def region(self, rows: ForecastRows, known: Known, alpha: float) -> Intervals:
-        return self._task.regions(self._scaled(rows, known), {alpha: self._levels[alpha]})[0]
+        return self._scoring.regions(self._scaled(rows, known), {alpha: self._levels[alpha]})[0]
 
     def _scaled(self, rows: ForecastRows, known: Known) -> ForecastRows:
         histories = histories_of(known.scales)
@@ -90,7 +90,7 @@ class BlockLimits:
         scales = known.scales.astype(np.float64)
         if len(short := np.flatnonzero(histories)):
             typical = np.broadcast_to(known.typical, rows.count)
-            scales[short] = scale_from_level(self._task.levels(rows)[short], typical[short])
+            scales[short] = scale_from_level(self._scoring.levels(rows)[short], typical[short])
         numbers = rows.numbers | {SIGMA.name: scales}
         return replace(rows, numbers=numbers, first_cells=cells)
 
@@ -98,13 +98,13 @@ class BlockLimits:
 class ForecastPredictor:
     """Its `cells` are the groups alone."""
 
-    def __init__(self, threshold: Calibration, task: ForecastTask) -> None:
-        self.threshold, self.alphas, self.task = threshold, threshold.alphas, task
+    def __init__(self, threshold: Calibration, scoring: ForecastScoring) -> None:
+        self.threshold, self.alphas, self.scoring = threshold, threshold.alphas, scoring
         entries = threshold.thresholds
         self.grid = StepGrid(threshold, Cells.of(threshold).groups, max(entry.step or 0 for entry in entries))
         self.cells = self.grid.groups
         entry_limits = ((entry.alpha, entry.side, self.grid.index(entry), entry.threshold) for entry in entries)
-        self.by_block = BlockLimits(task, limit_tables(entry_limits, self.grid.count, task.unseen_limit))
+        self.by_block = BlockLimits(scoring, limit_tables(entry_limits, self.grid.count, scoring.unseen_limit))
 
     @lazy
     def latest(self) -> tuple[Array, Array]:
@@ -148,8 +148,8 @@ class Backtest:
     """Made for one input: it has limits only for the origins, groups and steps of `past`."""
 
     def __init__(self, fitted: ForecastPredictor, past: Past, has_origins: bool, name: str, run: Run) -> None:
-        threshold, task = fitted.threshold, fitted.task
-        self.threshold, self.alphas, self.task = threshold, fitted.alphas, task
+        threshold, scoring = fitted.threshold, fitted.scoring
+        self.threshold, self.alphas, self.scoring = threshold, fitted.alphas, scoring
         groups = list(dict.fromkeys([*fitted.cells.groups, *past.group_keys()]))
         self.grid = StepGrid(threshold, groups, max(fitted.grid.last_step, int(past.dates.steps.max())))
         self.cells = self.grid.groups
@@ -167,9 +167,9 @@ class Backtest:
         origins, blocks = np.divmod(self._asked, self.grid.blocks)
         cells = (blocks[:, None] * len(HISTORIES) + np.arange(len(HISTORIES))).ravel()
         _, tables = history.limits(
-            task.intervals, cells, np.repeat(self._origins[origins], len(HISTORIES)), self.alphas
+            scoring.intervals, cells, np.repeat(self._origins[origins], len(HISTORIES)), self.alphas
         )
-        self._by_block = BlockLimits(task, tables)
+        self._by_block = BlockLimits(scoring, tables)
 
     def _with_origins(self, dates: Dates) -> Dates:
         if self._known_times is None:
@@ -178,7 +178,7 @@ class Backtest:
 
     def _history(self, labelled: Past, name: str, run: Run) -> History:
         """The threshold's own comes first, unless the input holds it all, or starts before it can be wound back to."""
-        stored, names = self.threshold.series_history, self.task.score_names(self.alphas)
+        stored, names = self.threshold.series_history, self.scoring.score_names(self.alphas)
         assert stored is not None
         uncounted = _uncounted(labelled, stored)
         counted_rows = labelled.rows - uncounted.rows
@@ -258,7 +258,7 @@ def _backtest(fitted: ForecastPredictor, whole: WholeInput) -> ForecastPredictor
         source,
         reader.request(),
         lambda chunk: chunk.checked(reader.extract),
-        fitted.task,
+        fitted.scoring,
         fitted.alphas,
         run.preliminary(),
         earlier,
@@ -286,9 +286,9 @@ class ForecastOutputs:
         self._empties = EmptyResults(predictor, options, "intervals")
         self._corrected = None
         if options.quantiles:
-            method = predictor.task.method
+            method = predictor.scoring.method
             self._corrected = CorrectedQuantiles(
-                threshold, options.quantiles, lambda bounds: ForecastPredictor(bounds, ForecastTask(bounds, method))
+                threshold, options.quantiles, lambda bounds: ForecastPredictor(bounds, ForecastScoring(bounds, method))
             )
 
     def columns(self, rows: ForecastRows, regions: Sequence[Intervals], tally: Counter[str]) -> Iterator[Column]:

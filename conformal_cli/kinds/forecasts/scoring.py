@@ -22,7 +22,7 @@ from conformal_cli.core.rows import NumberRows
 from conformal_cli.errors import DataError, counted
 from conformal_cli.kinds.cells import Cells
 from conformal_cli.kinds.intervals.bands import Intervals
-from conformal_cli.kinds.intervals.scoring import INTERVAL_METHODS, IntervalMethod, IntervalTask, signed
+from conformal_cli.kinds.intervals.scoring import INTERVAL_METHODS, IntervalMethod, IntervalScoring, signed
 from conformal_cli.kinds.method import by_name
 from conformal_cli.schema.calibration import Cell, Recipe, ScoreCounts, ShortHistory
 from conformal_cli.threads import in_order
@@ -42,14 +42,14 @@ FORECAST_METHODS = by_name(
 )
 
 
-class ForecastTask:
+class ForecastScoring:
     unseen_limit = math.inf
     slack_unit = 0.0
 
     def __init__(self, recipe: Recipe, method: IntervalMethod) -> None:
         self.recipe, self.method = recipe, method
         columns = replace(recipe.columns, sigma="the series' scale")
-        self.intervals = IntervalTask(recipe.changed(columns=columns, min=None, max=None, whole=False), method)
+        self.intervals = IntervalScoring(recipe.changed(columns=columns, min=None, max=None, whole=False), method)
         self.sides, self.tracks_logarithm = self.intervals.sides, self.intervals.tracks_logarithm
         self.learned = self.intervals.learned
 
@@ -57,9 +57,9 @@ class ForecastTask:
         return self.intervals.scores(rows, stage)
 
     def regions(self, rows: NumberRows, levels: Levels) -> list[Intervals]:
-        task = self.intervals
-        unclipped = (task.region(task.at_level(rows, alpha), limits) for alpha, limits in levels.items())
-        return task.nested([self._within_range(intervals) for intervals in unclipped])
+        scoring = self.intervals
+        unclipped = (scoring.region(scoring.at_level(rows, alpha), limits) for alpha, limits in levels.items())
+        return scoring.nested([self._within_range(intervals) for intervals in unclipped])
 
     def _within_range(self, intervals: Intervals) -> Intervals:
         """An interval beyond --min or --max shrinks to that end rather than to nothing: a series may sit there."""

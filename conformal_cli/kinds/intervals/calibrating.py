@@ -15,7 +15,7 @@ from conformal_cli.errors import has_extra
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.intervals.bands import Intervals
 from conformal_cli.kinds.intervals.learned import feature_numbers, fit_tables, with_categories
-from conformal_cli.kinds.intervals.scoring import INTERVAL_METHODS, IntervalTask
+from conformal_cli.kinds.intervals.scoring import INTERVAL_METHODS, IntervalScoring
 from conformal_cli.kinds.kind import Candidate, Plan, Sample
 from conformal_cli.kinds.method import AUTO_METHOD, TUNING
 from conformal_cli.kinds.predictor import SplitPredictor
@@ -43,67 +43,75 @@ _MANY_BELOW_ZERO = 0.05
 
 def calibrate_intervals(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     tuned = tune(plan, IntervalComparison(plan.recipe, options), options, run)
-    task = interval_task(tuned.recipe)
-    scored = score_rows(tuned, partial(score_intervals, task, options.alpha, options.keep_scores), options, run)
-    fit = fit_intervals(task, scored, options.alpha, tuned.rows, options.keep_scores)
-    if not task.tracks_logarithm:
+    scoring = interval_task(tuned.recipe)
+    scored = score_rows(tuned, partial(score_intervals, scoring, options.alpha, options.keep_scores), options, run)
+    fit = fit_intervals(scoring, scored, options.alpha, tuned.rows, options.keep_scores)
+    if not scoring.tracks_logarithm:
         fit = fit.with_windows()
-    require_enough_rows(fit, units_of(task.recipe), TOO_FEW_ROWS_EFFECT, run)
-    threshold = finish(tuned, fit, scored.scores[task.sides[-1]], run)
-    return with_hint_at_min(threshold, task, scored, tuned.rows)
+    require_enough_rows(fit, units_of(scoring.recipe), TOO_FEW_ROWS_EFFECT, run)
+    threshold = finish(tuned, fit, scored.scores[scoring.sides[-1]], run)
+    return with_hint_at_min(threshold, scoring, scored, tuned.rows)
 
 
-def interval_task(recipe: Recipe) -> IntervalTask:
-    return IntervalTask(recipe, method_of(recipe))
+def interval_task(recipe: Recipe) -> IntervalScoring:
+    return IntervalScoring(recipe, method_of(recipe))
 
 
-def score_intervals(task: IntervalTask, alphas: Sequence[float], keep_residuals: bool, rows: NumberRows) -> Scored:
+def score_intervals(
+    scoring: IntervalScoring, alphas: Sequence[float], keep_residuals: bool, rows: NumberRows
+) -> Scored:
     rows = rows.with_labels()
-    scores = task.scores(rows, Purpose.CALIBRATION)
-    if task.by_level:
-        scores |= task.level_scores(rows, alphas)
-    if keep_residuals and task.has_residuals:
-        scores[RESIDUALS] = _residuals(task, rows)
+    scores = scoring.scores(rows, Purpose.CALIBRATION)
+    if scoring.by_level:
+        scores |= scoring.level_scores(rows, alphas)
+    if keep_residuals and scoring.has_residuals:
+        scores[RESIDUALS] = _residuals(scoring, rows)
     return replace(
-        with_scores(task.recipe, rows, scores, task.output(rows)), has_negative_labels=has_negative_labels(rows)
+        with_scores(scoring.recipe, rows, scores, scoring.output(rows)), has_negative_labels=has_negative_labels(rows)
     )
 
 
-def _residuals(task: IntervalTask, rows: NumberRows) -> Array:
-    if task.ready_made:
+def _residuals(scoring: IntervalScoring, rows: NumberRows) -> Array:
+    if scoring.ready_made:
         return rows.numbers[SCORE.name]
-    return task.band(rows).scores(rows.label, "upper")
+    return scoring.band(rows).scores(rows.label, "upper")
 
 
 def fit_intervals(
-    task: IntervalTask, scored: Scored, alphas: Sequence[float], tuning: NumberRows | None, keep_scores: bool = False
+    scoring: IntervalScoring,
+    scored: Scored,
+    alphas: Sequence[float],
+    tuning: NumberRows | None,
+    keep_scores: bool = False,
 ) -> Fit:
-    if task.by_level:
-        return _fit_quantile_grid(task, scored, alphas, tuning)
-    calibrator = by_rank(task.recipe, scored, task.sides, keep_scores)
-    fit = split_conformal(task.recipe, scored, task.sides, calibrator, alphas, tuning)
+    if scoring.by_level:
+        return _fit_quantile_grid(scoring, scored, alphas, tuning)
+    calibrator = by_rank(scoring.recipe, scored, scoring.sides, keep_scores)
+    fit = split_conformal(scoring.recipe, scored, scoring.sides, calibrator, alphas, tuning)
     return fit.with_keys(residuals=residual_lists(fit.cells, fit.cell_fits))
 
 
-def _fit_quantile_grid(task: IntervalTask, scored: Scored, alphas: Sequence[float], tuning: NumberRows | None) -> Fit:
+def _fit_quantile_grid(
+    scoring: IntervalScoring, scored: Scored, alphas: Sequence[float], tuning: NumberRows | None
+) -> Fit:
     """Each level has a score of its own, and so has the correction of each quantile."""
-    partition = Partition(task.recipe, scored, task.sides, alphas, tuning)
+    partition = Partition(scoring.recipe, scored, scoring.sides, alphas, tuning)
     shared: Scores = {name: partition.scores[name] for name in (ROW_SHARES, TIE_DRAWS) if name in partition.scores}
 
-    def fit_levels(task: IntervalTask, alphas: Sequence[float]) -> list[CellFit]:
-        calibrator = by_rank(task.recipe, scored, task.sides)
+    def fit_levels(scoring: IntervalScoring, alphas: Sequence[float]) -> list[CellFit]:
+        calibrator = by_rank(scoring.recipe, scored, scoring.sides)
         fits = [CellFit({}) for _ in partition.cells.calibrated]
         for alpha in alphas:
-            scores: Scores = {side: partition.scores[task.score_name(alpha, side)] for side in task.sides}
-            level = partition.limits(scores | shared, task.sides, calibrator, [alpha])
+            scores: Scores = {side: partition.scores[scoring.score_name(alpha, side)] for side in scoring.sides}
+            level = partition.limits(scores | shared, scoring.sides, calibrator, [alpha])
             for whole, own in zip(fits, level, strict=True):
                 whole.limits.update(own.limits)
         return fits
 
     bounds = []
-    for bound, levels in task.quantile_tasks():
+    for bound, levels in scoring.quantile_tasks():
         bounds += as_entries(partition.cells, fit_levels(bound, levels))
-    return partition.fit(fit_levels(task, alphas)).with_keys(quantile_bounds=bounds)
+    return partition.fit(fit_levels(scoring, alphas)).with_keys(quantile_bounds=bounds)
 
 
 def has_negative_labels(rows: NumberRows | None) -> bool:
@@ -111,12 +119,12 @@ def has_negative_labels(rows: NumberRows | None) -> bool:
 
 
 def with_hint_at_min(
-    threshold: Calibration, task: IntervalTask, scored: Scored, tuning: NumberRows | None
+    threshold: Calibration, scoring: IntervalScoring, scored: Scored, tuning: NumberRows | None
 ) -> Calibration:
     """Suggest --min 0 where no label is negative, but many lower ends are."""
-    if threshold.min is not None or threshold.side == "upper" or scored.preview is None or task.ready_made:
+    if threshold.min is not None or threshold.side == "upper" or scored.preview is None or scoring.ready_made:
         return threshold
-    fitted = SplitPredictor(threshold, task)
+    fitted = SplitPredictor(threshold, scoring)
     lower = fitted.predict(fitted.cells.placed(scored.preview))[-1].lower
     below_zero = np.mean((lower < 0) & np.isfinite(lower))
     if scored.has_negative_labels or has_negative_labels(tuning) or below_zero < _MANY_BELOW_ZERO:
@@ -165,9 +173,9 @@ class IntervalComparison:
         return learn_intervals(interval_task(recipe), tuning, self._options.alpha)
 
     def fit(self, recipe: Recipe, rows: NumberRows, alphas: Sequence[float], tuning: NumberRows) -> SplitPredictor[Any]:
-        task = interval_task(recipe)
+        scoring = interval_task(recipe)
         return SplitPredictor(
-            fit_intervals(task, score_intervals(task, alphas, False, rows), alphas, tuning).threshold, task
+            fit_intervals(scoring, score_intervals(scoring, alphas, False, rows), alphas, tuning).threshold, scoring
         )
 
     def costs(self, recipe: Recipe, region: Intervals, rows: NumberRows, alpha: float) -> Array:
@@ -186,24 +194,24 @@ def interval_tuning_share(recipe: Recipe, learns: bool) -> float:
     return tuning_share(recipe, learns)
 
 
-def learn_intervals(task: IntervalTask, tuning: NumberRows, alphas: Sequence[float]) -> Recipe:
-    if not task.method.has_features:
-        learn = task.method.learn
-        return task.recipe.with_learned(learn(tuning)) if learn and task.method_learns else task.recipe
-    recipe = with_categories(task.recipe, tuning)
+def learn_intervals(scoring: IntervalScoring, tuning: NumberRows, alphas: Sequence[float]) -> Recipe:
+    if not scoring.method.has_features:
+        learn = scoring.method.learn
+        return scoring.recipe.with_learned(learn(tuning)) if learn and scoring.method_learns else scoring.recipe
+    recipe = with_categories(scoring.recipe, tuning)
     sizes = {name: len(values) + 1 for name, values in recipe.categories.items()}
-    tail = task.tail(float(np.median(alphas)))
+    tail = scoring.tail(float(np.median(alphas)))
     numbers = {PRED.name: tuning.numbers[PRED.name], **feature_numbers(recipe, tuning)}
     return recipe.with_learned(fit_tables(numbers, tuning.label, sizes, (tail, 1 - tail)))
 
 
-def interval_costs(task: IntervalTask, region: Intervals, rows: NumberRows, alpha: float) -> Array:
+def interval_costs(scoring: IntervalScoring, region: Intervals, rows: NumberRows, alpha: float) -> Array:
     """The Winkler score or, for one side, the pinball loss."""
-    y, centres = rows.label, task.centres(rows, alpha)
+    y, centres = rows.label, scoring.centres(rows, alpha)
     assert y is not None
-    if task.recipe.side is None:
+    if scoring.recipe.side is None:
         return region.winkler(y, centres, alpha)
-    margins = region.upper - y if task.recipe.side == "upper" else y - region.lower
+    margins = region.upper - y if scoring.recipe.side == "upper" else y - region.lower
     return np.nan_to_num(margins, posinf=np.inf) + region.overshoot(y, centres) / alpha
 
 

@@ -20,7 +20,7 @@ from conformal_cli.errors import DataError, UsageError, listed, missing_extra, q
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.intervals.learned import check_tables
-from conformal_cli.kinds.intervals.scoring import INTERVAL_METHODS, IntervalMethod, IntervalTask
+from conformal_cli.kinds.intervals.scoring import INTERVAL_METHODS, IntervalMethod, IntervalScoring
 from conformal_cli.kinds.kind import LEVEL_NAMES, WIDEN, Discovery
 from conformal_cli.kinds.method import AUTO_METHOD
 from conformal_cli.kinds.options import RANDOM_TIES, Accepted, adapting, output_columns, taking, weighting
@@ -197,7 +197,7 @@ def locate_intervals(finder: Finder, threshold: Calibration, layout: OfNumbers) 
 def check_intervals(file: Calibration) -> None:
     method = INTERVAL_METHODS[file.method]
     check_predictions(file, method)
-    learns = IntervalTask(file, method).method_learns
+    learns = IntervalScoring(file, method).method_learns
     must(file.all_learned or not learns, f"the method {file.method} needs what it learned")
 
 

@@ -28,7 +28,7 @@ from conformal_cli.kinds.intervals.scoring import (
     INTERVAL_METHODS,
     UNBOUNDED,
     CorrectedQuantiles,
-    IntervalTask,
+    IntervalScoring,
     intervals_guarantee,
     intervals_widening,
 )
@@ -49,16 +49,16 @@ _FEWEST_TO_JUDGE_FEATURES = 100
 
 
 class IntervalOutputs:
-    def __init__(self, predictor: SplitPredictor[IntervalTask], job: Job) -> None:
+    def __init__(self, predictor: SplitPredictor[IntervalScoring], job: Job) -> None:
         threshold, options = predictor.threshold, job.options
         self._predictor, self._options = predictor, options
         self._suffixes = suffixes_for(predictor.alphas)
         self._empties = EmptyResults(predictor, options, "intervals")
         self._corrected = None
         if threshold.columns.quantiles and options.quantiles:
-            method = predictor.task.method
+            method = predictor.scoring.method
             self._corrected = CorrectedQuantiles(
-                threshold, options.quantiles, lambda bounds: SplitPredictor(bounds, IntervalTask(bounds, method))
+                threshold, options.quantiles, lambda bounds: SplitPredictor(bounds, IntervalScoring(bounds, method))
             )
         require(
             threshold.residuals or self._corrected or not (options.quantiles or options.above),
@@ -75,7 +75,7 @@ class IntervalOutputs:
         if self._corrected is not None:
             yield from quantile_columns(options.quantiles, self._corrected(rows))
         elif options.quantiles or options.above:
-            band = self._predictor.task.band(rows)
+            band = self._predictor.scoring.band(rows)
             quantiles = (self._quantile(rows, band, level) for level in options.quantiles)
             yield from quantile_columns(options.quantiles, quantiles)
             for value in options.above:
@@ -224,7 +224,7 @@ INTERVALS = Kind(
     title="Methods for intervals",
     methods=INTERVAL_METHODS,
     options=interval_options,
-    task=IntervalTask,
+    scoring=IntervalScoring,
     spec=Predictions,
     find=find_intervals,
     locate=locate_intervals,

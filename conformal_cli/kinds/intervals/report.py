@@ -45,7 +45,7 @@ class IntervalMeasure:
         self.measured, self.written, self.fitted = measured, measured.written, measured.fitted
         self._centre_columns, self._quantile_columns = self._model_output(finder)
         # --check then tests each end on its own.
-        self._sides_apart = measured.gated and self.fitted is not None and len(self.fitted.task.sides) == 2
+        self._sides_apart = measured.gated and self.fitted is not None and len(self.fitted.scoring.sides) == 2
 
     def _model_output(self, finder: Finder) -> tuple[dict[str, str], list[str]]:
         """Beside written intervals: the columns by role, and of a grid, that tell where an empty one would lie."""
@@ -55,7 +55,7 @@ class IntervalMeasure:
             named = {role.name: finder.named(role.common_names) for role in (PRED, LOWER, UPPER)}
             return {role: names[0] for role, names in named.items() if len(names) == 1}, []
         threshold = self.fitted.threshold
-        if self.fitted.task.tracks_logarithm and threshold.min is None and threshold.max is None:
+        if self.fitted.scoring.tracks_logarithm and threshold.min is None and threshold.max is None:
             # No interval can be empty, so the columns need not be read.
             return {}, []
         wanted = {role.name: name for role, name in threshold.columns.roles.items() if role in (PRED, LOWER, UPPER)}
@@ -80,7 +80,7 @@ class IntervalMeasure:
                 return np.nan
             rows = NumberRows(rows.count, numbers=numbers, quantiles=grid)
         if self.fitted is not None:
-            return self.fitted.task.centres(rows, alpha)
+            return self.fitted.scoring.centres(rows, alpha)
         return summary(rows.numbers, rows.count)
 
     def add(self, chunk: Chunk, rows: NumberRows, slices: Slices) -> Totals:
@@ -123,7 +123,7 @@ class IntervalMeasure:
     def _crps(self, rows: NumberRows, y: Array) -> Array:
         """NaN for a row with no label, or of a cell with no errors."""
         assert self.fitted is not None
-        band, threshold = self.fitted.task.band(rows), self.fitted.threshold
+        band, threshold = self.fitted.scoring.band(rows), self.fitted.threshold
         scale = np.broadcast_to(1.0 if band.scale is None else band.scale, rows.count)
         labelled = np.flatnonzero(~np.isnan(y))
         crps = np.full(rows.count, np.nan)

@@ -233,7 +233,7 @@ class CorrectedQuantiles:
 _UNBOUNDED = Reach(np.array(np.inf))
 
 
-class IntervalTask:
+class IntervalScoring:
     sides: tuple[Side | None, ...] = (None,)
     unseen_limit = math.inf
     slack_unit = 0.0
@@ -276,18 +276,18 @@ class IntervalTask:
     def level_scores(self, rows: NumberRows, alphas: Sequence[float]) -> Scores:
         """By `score_name`, for these levels and those of the `quantile_tasks`."""
         scores: Scores = {}
-        for task, own_alphas in [(self, alphas), *self.quantile_tasks()]:
+        for scoring, own_alphas in [(self, alphas), *self.quantile_tasks()]:
             for alpha in own_alphas if self.by_level else own_alphas[:1]:
-                by_side = task.scores(task.at_level(rows, alpha), Purpose.CALIBRATION)
-                scores |= {task.score_name(alpha, side): by_side[side] for side in task.sides}
+                by_side = scoring.scores(scoring.at_level(rows, alpha), Purpose.CALIBRATION)
+                scores |= {scoring.score_name(alpha, side): by_side[side] for side in scoring.sides}
         return scores
 
-    def quantile_tasks(self) -> list[tuple["IntervalTask", list[float]]]:
+    def quantile_tasks(self) -> list[tuple["IntervalScoring", list[float]]]:
         """A corrected quantile is a bound on one side. These are the tasks for them, with their alphas."""
         # Each level of --each takes many linear programs.
         levels = () if self.recipe.each else self.recipe.columns.quantile_levels
         return [
-            (IntervalTask(self.recipe.changed(side=side), self.method), alphas)
+            (IntervalScoring(self.recipe.changed(side=side), self.method), alphas)
             for side, alphas in bounds_by_side(levels).items()
         ]
 

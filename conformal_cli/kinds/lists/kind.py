@@ -57,7 +57,7 @@ from conformal_cli.kinds.sets.report import SetMeasure, TrueClasses
 from conformal_cli.kinds.sets.scoring import (
     EACH_CLASS,
     SetForm,
-    SetTask,
+    SetScoring,
     automatic_error,
     covered_rows,
     guarantee_of_sets,
@@ -142,11 +142,11 @@ def prediction_sets(
 LIST_METHODS = {name: method for name, method in SET_METHODS.items() if method.learn is None and not method.ordered}
 
 
-class ListTask:
+class ListScoring:
     sides: tuple[Side | None, ...] = (None,)
     unseen_limit = math.inf
     tracks_logarithm = False
-    output_name = SetTask.output_name
+    output_name = SetScoring.output_name
 
     def __init__(self, recipe: Recipe, method: SetMethod) -> None:
         self.recipe, self.method, self.slack_unit = recipe, method, method.slack_unit
@@ -255,33 +255,35 @@ def calibrate_lists(plan: Plan, options: CalibrateOptions, run: Run) -> Calibrat
     if ids_should_break_ties(scored):
         tuned = tuned.with_recipe(tuned.recipe.changed(draws="id"))
         scored = score_again(tuned, partial(_score_lists, _list_task(tuned.recipe), options), scored, run)
-    task = _list_task(tuned.recipe)
-    fit = _fit_lists(task, scored, options.alpha, tuned.rows).with_windows()
+    scoring = _list_task(tuned.recipe)
+    fit = _fit_lists(scoring, scored, options.alpha, tuned.rows).with_windows()
 
     units, longer = units_of(tuned.recipe), "Export longer lists"
     if np.isposinf(scored.scores[None]).all():
         longer = "Check that --label spells the classes as the lists do, or export longer lists"
     OutOfReach(f"the truth is not listed in {{count}} {units} ({{share}})", longer, from_lists=True).review(fit, run)
     require_enough_rows(fit, units, f"Those rows get {WHOLE_LIST}", run)
-    fitted = load_sets(fit.threshold, task)
+    fitted = load_sets(fit.threshold, scoring)
     return finish_sets(tuned, fit, fitted, int(covered_rows(fit, fitted).sum()), options, run)
 
 
-def _list_task(recipe: Recipe) -> ListTask:
-    return ListTask(recipe, method_of(recipe))
+def _list_task(recipe: Recipe) -> ListScoring:
+    return ListScoring(recipe, method_of(recipe))
 
 
-def _score_lists(task: ListTask, options: CalibrateOptions, rows: ListRows) -> Scored:
+def _score_lists(scoring: ListScoring, options: CalibrateOptions, rows: ListRows) -> Scored:
     rows = rows.with_labels()
-    scored = scored_classes(task.recipe, rows, task.scores(rows, Purpose.CALIBRATION))
+    scored = scored_classes(scoring.recipe, rows, scoring.scores(rows, Purpose.CALIBRATION))
     if options.max_auto_error is not None:
         scored.extras.update(decisions(rows.top_class, rows.listed_at))
     return scored
 
 
-def _fit_lists(task: ListTask, scored: Scored, alphas: Sequence[float], tuning: Rows | None) -> Fit:
-    calibrator = ByRank(task.sides, slack_unit=task.method.slack_unit, from_lists=True)
-    return in_stored_form(task.form, split_conformal(task.recipe, scored, task.sides, calibrator, alphas, tuning))
+def _fit_lists(scoring: ListScoring, scored: Scored, alphas: Sequence[float], tuning: Rows | None) -> Fit:
+    calibrator = ByRank(scoring.sides, slack_unit=scoring.method.slack_unit, from_lists=True)
+    return in_stored_form(
+        scoring.form, split_conformal(scoring.recipe, scored, scoring.sides, calibrator, alphas, tuning)
+    )
 
 
 def compare_lists(plan: Plan, sample: Sample, options: CalibrateOptions) -> Comparable:
@@ -316,10 +318,10 @@ class ListComparison:
 
     def fit(
         self, recipe: Recipe, rows: ListRows, alphas: Sequence[float], tuning: ListRows
-    ) -> SplitPredictor[ListTask]:
-        task = _list_task(recipe)
-        scored = with_scores(recipe, rows, task.scores(rows, Purpose.CALIBRATION))
-        return load_sets(_fit_lists(task, scored, alphas, tuning).threshold, task)
+    ) -> SplitPredictor[ListScoring]:
+        scoring = _list_task(recipe)
+        scored = with_scores(recipe, rows, scoring.scores(rows, Purpose.CALIBRATION))
+        return load_sets(_fit_lists(scoring, scored, alphas, tuning).threshold, scoring)
 
     def costs(self, recipe: Recipe, region: Sets, rows: ListRows, alpha: float) -> Array:
         return region.sizes
@@ -458,7 +460,7 @@ LISTS = Kind(
     title="Methods for lists of candidates, with --partial",
     methods=LIST_METHODS,
     options=list_options,
-    task=ListTask,
+    scoring=ListScoring,
     highest_usual_alpha=1.0,
     spec=CandidateLists,
     find=find_lists,

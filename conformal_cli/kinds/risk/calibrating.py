@@ -26,7 +26,7 @@ from conformal_cli.kinds.risk.columns import (
     unlisted_positives,
     warn_of_left_out,
 )
-from conformal_cli.kinds.risk.scoring import RiskTask, example_keys, has_single_items, item_arrays, risk_units
+from conformal_cli.kinds.risk.scoring import RiskScoring, example_keys, has_single_items, item_arrays, risk_units
 from conformal_cli.kinds.steps.fitting import Fit, OutOfReach, finish, require_enough_rows, split_conformal
 from conformal_cli.kinds.steps.scoring import Scored, require_rows, score_rows, with_scores
 from conformal_cli.kinds.steps.tuning import Tuned, set_aside, tuning_share
@@ -39,8 +39,8 @@ def calibrate_risk(plan: Plan, options: CalibrateOptions, run: Run) -> Calibrati
     certifies = method_of(plan.recipe).default_delta is not None
     # Every item is held anyway, and a few large examples would suggest too few cuts.
     tuned = set_aside(plan, run, tuning_share(plan.recipe, certifies), most_rows=sys.maxsize)
-    task = RiskTask(tuned.recipe, method_of(tuned.recipe))
-    recipe, method = task.recipe, task.method
+    scoring = RiskScoring(tuned.recipe, method_of(tuned.recipe))
+    recipe, method = scoring.recipe, scoring.method
     is_recall, has_truth_file = method.controlled == "recall", plan.finder.flags.truth is not None
 
     scored = score_rows(tuned, partial(score_items, recipe), options, run)
@@ -48,7 +48,7 @@ def calibrate_risk(plan: Plan, options: CalibrateOptions, run: Run) -> Calibrati
     if not is_recall:
         require_negatives(scored, run)
     if recipe.columns.example is not None:
-        scored = whole_examples(tuned, scored, task.counts_items, run)
+        scored = whole_examples(tuned, scored, scoring.counts_items, run)
         if is_recall:
             scored = _with_unlisted_positives(tuned, scored)
         if method.needs_example:
@@ -56,7 +56,7 @@ def calibrate_risk(plan: Plan, options: CalibrateOptions, run: Run) -> Calibrati
 
     proposing = tuned.rows and Cells.among(recipe, scored.groups).placed(replace(tuned.rows))
     calibrator = method.calibrator(has_single_items(recipe.columns), proposing)
-    fit = split_conformal(recipe, scored, task.sides, calibrator, options.alpha, tuned.rows)
+    fit = split_conformal(recipe, scored, scoring.sides, calibrator, options.alpha, tuned.rows)
 
     if is_recall:
         _review_unscored_positives(fit, has_truth_file, run)
@@ -66,7 +66,7 @@ def calibrate_risk(plan: Plan, options: CalibrateOptions, run: Run) -> Calibrati
         effect = f"{'Everything' if method.unseen_limit < 0 else 'Nothing'} is kept or flagged there"
         require_enough_rows(fit, risk_units(recipe), effect, run, no_limit=method.unseen_limit)
     if method.controlled in LEFT_OUT and not has_single_items(recipe.columns):
-        _warn_of_left_out(fit, task, has_truth_file, run)
+        _warn_of_left_out(fit, scoring, has_truth_file, run)
     return finish(tuned, fit, None, run)
 
 
@@ -158,8 +158,8 @@ def _review_certified(fit: Fit, controlled: str, run: Run) -> None:
             run.warn(f"{problem} for {abridged(failed)}. Nothing is kept there")
 
 
-def _warn_of_left_out(fit: Fit, task: RiskTask, has_truth_file: bool, run: Run) -> None:
-    arrays, controlled = fit.scored.scores, task.method.controlled
+def _warn_of_left_out(fit: Fit, scoring: RiskScoring, has_truth_file: bool, run: Run) -> None:
+    arrays, controlled = fit.scored.scores, scoring.method.controlled
     if controlled == "recall":
         counts = arrays["marks"].any(axis=0)
         if "unlisted" in arrays:
@@ -167,7 +167,7 @@ def _warn_of_left_out(fit: Fit, task: RiskTask, has_truth_file: bool, run: Run) 
     else:
         cells = None if fit.scored.groups is None else fit.row_cells
         rows = ItemRows(fit.scored.count, probs=arrays["probs"], first_cells=cells)
-        counts = SplitPredictor(fit.threshold, task).region(rows, fit.threshold.alphas[-1]).any(axis=0)
+        counts = SplitPredictor(fit.threshold, scoring).region(rows, fit.threshold.alphas[-1]).any(axis=0)
     keys = example_keys(arrays)
     examples = len(numbered(keys)[1])
     included = len(numbered(keys[counts])[1])

@@ -16,7 +16,7 @@ from conformal_cli.kinds.risk.report import RiskMeasure, written_items
 from conformal_cli.kinds.risk.scoring import (
     RISK_METHODS,
     Items,
-    RiskTask,
+    RiskScoring,
     risk_guarantee,
     risk_summary,
     risk_unseen_effect,
@@ -54,7 +54,7 @@ RISK = Kind(
     title="Methods that control risk (--label may be a pattern of 0/1 columns: 'y_*')",
     methods=RISK_METHODS,
     options=risk_options,
-    task=RiskTask,
+    scoring=RiskScoring,
     spec=Items,
     find=find_risk,
     locate=locate_items,

@@ -61,13 +61,13 @@ class RiskMeasure:
     def __init__(self, finder: Finder, measured: Measured[ItemReader]) -> None:
         self.measured, self.reader = measured, measured.reader
         fitted, written = measured.fitted, measured.written
-        self._controlled = fitted.task.method.controlled if fitted else "recall"
+        self._controlled = fitted.scoring.method.controlled if fitted else "recall"
         self._has_truth_file = finder.flags.truth is not None
         self._multi_label = written[0].kind == SET if written else self.reader.layout.positive is None
         # For a binary file read with no threshold, each level's set size, which its `keep` must agree with.
         self._sizes = sizes_beside(finder, written) if fitted is None else ()
         self._classes = Categories(np.empty(0, int), self.reader.label_reader.keys)
-        counts_items = fitted is None or fitted.task.counts_items
+        counts_items = fitted is None or fitted.scoring.counts_items
         self._item_key = item_key(finder, self.reader.layout.example, counts_items)
         self._repeats_remedy = repeats_remedy(finder)
 

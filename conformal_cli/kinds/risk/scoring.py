@@ -260,7 +260,7 @@ def has_single_items(layout: Items | StoredLayout) -> bool:
     return layout.example is None and layout.positive is not None
 
 
-class RiskTask:
+class RiskScoring:
     """The region is a mark on each kept item, of shape (classes, rows)."""
 
     sides: tuple[Side | None, ...] = (None,)

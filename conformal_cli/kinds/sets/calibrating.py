@@ -32,7 +32,7 @@ from conformal_cli.kinds.sets.scoring import (
     TEMPERATURE,
     GivesSets,
     SetForm,
-    SetTask,
+    SetScoring,
     covered_rows,
     learn_auto_lane,
     load_sets,
@@ -57,15 +57,15 @@ def calibrate_sets(plan: Plan, options: CalibrateOptions, run: Run) -> Calibrati
     if ids_should_break_ties(scored):
         tuned = tuned.with_recipe(tuned.recipe.changed(draws="id"))
         scored = score_again(tuned, partial(score_sets, set_task(tuned.recipe), options), scored, run)
-    task = set_task(tuned.recipe)
-    fit = fit_sets(task, scored, options.alpha, tuned.rows, options.keep_scores).with_windows()
-    fitted = load_sets(fit.threshold, task)
+    scoring = set_task(tuned.recipe)
+    fit = fit_sets(scoring, scored, options.alpha, tuned.rows, options.keep_scores).with_windows()
+    fitted = load_sets(fit.threshold, scoring)
     covered = review_sets(fit, fitted, run)
     return finish_sets(tuned, fit, fitted, covered, options, run)
 
 
-def set_task(recipe: Recipe) -> SetTask:
-    return SetTask(recipe, method_of(recipe))
+def set_task(recipe: Recipe) -> SetScoring:
+    return SetScoring(recipe, method_of(recipe))
 
 
 # Learning, and trying the methods
@@ -106,10 +106,10 @@ class SetComparison:
 
     def fit(
         self, recipe: Recipe, rows: ClassRows, alphas: Sequence[float], tuning: ClassRows
-    ) -> SplitPredictor[SetTask]:
-        task = set_task(recipe)
-        scored = scored_classes(recipe, rows, task.scores(rows, Purpose.CALIBRATION))
-        return load_sets(fit_sets(task, scored, alphas, tuning).threshold, task)
+    ) -> SplitPredictor[SetScoring]:
+        scoring = set_task(recipe)
+        scored = scored_classes(recipe, rows, scoring.scores(rows, Purpose.CALIBRATION))
+        return load_sets(fit_sets(scoring, scored, alphas, tuning).threshold, scoring)
 
     def costs(self, recipe: Recipe, region: Sets, rows: ClassRows, alpha: float) -> Array:
         return region.sizes
@@ -135,9 +135,9 @@ def figures_of_sets(sets: Sets, truth: Array) -> dict[str, Array]:
 # Scoring
 
 
-def score_sets(task: SetTask, options: CalibrateOptions, rows: ClassRows) -> Scored:
+def score_sets(scoring: SetScoring, options: CalibrateOptions, rows: ClassRows) -> Scored:
     rows = rows.with_labels()
-    scored = scored_classes(task.recipe, rows, task.scores(rows, Purpose.CALIBRATION))
+    scored = scored_classes(scoring.recipe, rows, scoring.scores(rows, Purpose.CALIBRATION))
     if options.max_auto_error is not None:
         scored.extras.update(decisions(rows.top_class, rows.label))
     return scored
@@ -175,11 +175,11 @@ def score_again(tuned: Tuned, score: Callable[[Any], Scored], earlier: Scored, r
 
 
 def fit_sets(
-    task: SetTask, scored: Scored, alphas: Sequence[float], tuning: Rows | None, keep_scores: bool = False
+    scoring: SetScoring, scored: Scored, alphas: Sequence[float], tuning: Rows | None, keep_scores: bool = False
 ) -> Fit:
-    calibrator = by_rank(task.recipe, scored, task.sides, keep_scores, task.method.slack_unit)
-    fit = split_conformal(task.recipe, scored, task.sides, calibrator, alphas, tuning, task.method.multiplies)
-    return in_stored_form(task.form, fit.with_stored_scores() if keep_scores else fit)
+    calibrator = by_rank(scoring.recipe, scored, scoring.sides, keep_scores, scoring.method.slack_unit)
+    fit = split_conformal(scoring.recipe, scored, scoring.sides, calibrator, alphas, tuning, scoring.method.multiplies)
+    return in_stored_form(scoring.form, fit.with_stored_scores() if keep_scores else fit)
 
 
 def in_stored_form(form: SetForm, fit: Fit) -> Fit:
@@ -191,7 +191,7 @@ def in_stored_form(form: SetForm, fit: Fit) -> Fit:
 def finish_sets(
     tuned: Tuned, fit: Fit, fitted: SplitPredictor[GivesSets], covered: int, options: CalibrateOptions, run: Run
 ) -> Calibration:
-    threshold = with_covered(finish(tuned, fit, fitted.task.watched(fit.scored.scores), run), tuned, covered)
+    threshold = with_covered(finish(tuned, fit, fitted.scoring.watched(fit.scored.scores), run), tuned, covered)
     if options.max_auto_error is not None and tuned.rows is not None:
         threshold = threshold.changed(auto_lane=learn_auto_lane(fit, fitted, tuned.rows, options.max_auto_error))
     unscored = sorted(label for label, _ in fit.scored.unknown_labels.most_common(_MOST_UNSCORED_LABELS))
@@ -209,7 +209,7 @@ def with_covered(threshold: Calibration, tuned: Tuned, covered: int) -> Calibrat
 # Review
 
 
-def review_sets(fit: Fit, fitted: SplitPredictor[SetTask], run: Run) -> int:
+def review_sets(fit: Fit, fitted: SplitPredictor[SetScoring], run: Run) -> int:
     """Refuse sets that are of no use, and warn of surprises. Returns how many rows the loosest level covers."""
     threshold, scored = fit.threshold, fit.scored
     _review_unknown_labels(fit, run)
@@ -234,7 +234,7 @@ def _review_unknown_labels(fit: Fit, run: Run) -> None:
     run.warn(problem)
 
 
-def _warn_of_full_sets(fitted: SplitPredictor[SetTask], preview: Rows, run: Run) -> None:
+def _warn_of_full_sets(fitted: SplitPredictor[SetScoring], preview: Rows, run: Run) -> None:
     for alpha, sets in zip(fitted.alphas, fitted.predict(fitted.cells.placed(preview)), strict=True):
         if (sets.sizes == len(fitted.threshold.classes or ())).all():
             run.warn(

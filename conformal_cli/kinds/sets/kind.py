@@ -26,7 +26,7 @@ from conformal_cli.kinds.method import TIES, TUNING
 from conformal_cli.kinds.predictor import Column, EmptyResults, Job, Predictor, SplitPredictor, cells_of_rows
 from conformal_cli.kinds.sets.columns import ClassReader, check_sets, find_sets, set_options
 from conformal_cli.kinds.sets.methods import BLOCK_ROWS, SET_METHODS
-from conformal_cli.kinds.sets.scoring import CLUSTERS, EACH_CLASS, TEMPERATURE, SetTask, load_sets, sets_guarantee
+from conformal_cli.kinds.sets.scoring import CLUSTERS, EACH_CLASS, TEMPERATURE, SetScoring, load_sets, sets_guarantee
 from conformal_cli.layout import ClassScores
 from conformal_cli.options import CalibrateOptions, PredictOptions, require
 from conformal_cli.schema.calibration import Calibration
@@ -40,7 +40,7 @@ CALIBRATED = "calibrated"
 
 
 class SetOutputs:
-    def __init__(self, predictor: SplitPredictor[SetTask], job: Job) -> None:
+    def __init__(self, predictor: SplitPredictor[SetScoring], job: Job) -> None:
         threshold, options = predictor.threshold, job.options
         require(not options.p_values or threshold.scores, "--p-values needs a threshold made with --keep-scores")
         self._predictor, self._options = predictor, options
@@ -61,7 +61,7 @@ class SetOutputs:
         if options.p_values:
             yield from _p_value_columns(predictor, rows)
         if options.probabilities:
-            yield from probability_columns(predictor.threshold, predictor.task.prepared(rows).probs)
+            yield from probability_columns(predictor.threshold, predictor.scoring.prepared(rows).probs)
 
     def warn(self, tally: Counter[str], run: Run) -> None:
         self._empties.warn(tally, run)
@@ -93,7 +93,7 @@ def ease_of_sets(rows: Rows, strictest: Sets) -> Array:
     return by_size + rows.output.astype(np.float32) / 2
 
 
-def _p_value_columns(predictor: SplitPredictor[SetTask], rows: ClassRows) -> Iterator[Column]:
+def _p_value_columns(predictor: SplitPredictor[SetScoring], rows: ClassRows) -> Iterator[Column]:
     best = np.zeros(rows.count)
     second = np.zeros(rows.count)
     for name, p_values in zip(predictor.threshold.classes or [], _p_values(predictor, rows), strict=True):
@@ -104,10 +104,10 @@ def _p_value_columns(predictor: SplitPredictor[SetTask], rows: ClassRows) -> Ite
     yield "credibility", to_arrow(best)
 
 
-def _p_values(predictor: SplitPredictor[SetTask], rows: ClassRows) -> Array:
+def _p_values(predictor: SplitPredictor[SetScoring], rows: ClassRows) -> Array:
     """Of shape (classes, rows)."""
-    task = predictor.task
-    scores = task.every_score(rows)
+    scoring = predictor.scoring
+    scores = scoring.every_score(rows)
     cells = cells_of_rows(rows)
     if (slots := predictor.cells.slots) is not None:
         cells = cells + slots[:, None]
@@ -117,7 +117,7 @@ def _p_values(predictor: SplitPredictor[SetTask], rows: ClassRows) -> Array:
     step = max(BLOCK_ROWS // max(rows.count, 1), 1)
     for start in range(0, len(scores), step):
         some = slice(start, start + step)
-        lowered = task.form.as_compared(scores[some])
+        lowered = scoring.form.as_compared(scores[some])
         p_values[some] = predictor.scores(None).p_values(cells[some], lowered, weights_of(rows))
     return p_values
 
@@ -146,7 +146,7 @@ SETS = Kind(
     title="Methods for sets",
     methods=SET_METHODS,
     options=set_options,
-    task=SetTask,
+    scoring=SetScoring,
     spec=ClassScores,
     find=find_sets,
     locate=locate_class_scores,

@@ -38,7 +38,7 @@ from conformal_cli.kinds.measure import (
 )
 from conformal_cli.kinds.predictor import Predictor, SplitPredictor
 from conformal_cli.kinds.sets.columns import ClassReader
-from conformal_cli.kinds.sets.scoring import TEMPERATURE, Router, SetTask, never_covered
+from conformal_cli.kinds.sets.scoring import TEMPERATURE, Router, SetScoring, never_covered
 from conformal_cli.kinds.sums import (
     Figures,
     Outcome,
@@ -258,9 +258,9 @@ class SetMeasure:
         totals = Totals()
         written = self.read(chunk)
         predicted = []
-        if not written and (fitted := cast("SplitPredictor[SetTask] | None", self.measured.fitted)) is not None:
-            prepared = fitted.task.prepared(rows)
-            predicted = [fitted.task.region(prepared, fitted.limits(rows, alpha)) for alpha in fitted.alphas]
+        if not written and (fitted := cast("SplitPredictor[SetScoring] | None", self.measured.fitted)) is not None:
+            prepared = fitted.scoring.prepared(rows)
+            predicted = [fitted.scoring.region(prepared, fitted.limits(rows, alpha)) for alpha in fitted.alphas]
             if truth.codes is not None and truth.listed is None and not chunk.faulty:
                 labelled, groups = truth.labelled, slices.get("groups")
                 for which, probs in ((RAW, rows.probs), (CALIBRATED, _calibrated(fitted, prepared))):

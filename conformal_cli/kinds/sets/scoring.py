@@ -48,7 +48,7 @@ TEMPERATURE = Param("temperature", 1.0, least=1e-3, words=("fit",))
 CLUSTERS = Param("clusters", 1, least=1)
 
 
-class SetTask:
+class SetScoring:
     sides: tuple[Side | None, ...] = (None,)
     unseen_limit = math.inf
     tracks_logarithm = False
@@ -142,8 +142,8 @@ class GivesSets(Scoring[Sets], Protocol):
 SetScorer = TypeVar("SetScorer", bound=GivesSets)
 
 
-def load_sets(threshold: Calibration, task: SetScorer) -> SplitPredictor[SetScorer]:
-    return SplitPredictor(threshold, task, [task.form.limit(entry) for entry in threshold.thresholds])
+def load_sets(threshold: Calibration, scoring: SetScorer) -> SplitPredictor[SetScorer]:
+    return SplitPredictor(threshold, scoring, [scoring.form.limit(entry) for entry in threshold.thresholds])
 
 
 _DEFAULT_DELTA = 0.05
@@ -182,9 +182,9 @@ def learn_auto_lane(fit: "Fit", fitted: SplitPredictor[GivesSets], tuning: Any, 
 
 def covered_rows(fit: "Fit", fitted: SplitPredictor[GivesSets], surely: bool = False) -> Array:
     """The calibration rows that the loosest level covers. `surely` leaves out those whose tie a random draw decides."""
-    table = highest_covered(fitted.task.form.with_slack(fitted.tables[fitted.alphas[0]][None]))
+    table = highest_covered(fitted.scoring.form.with_slack(fitted.tables[fitted.alphas[0]][None]))
     if surely and fit.threshold.breaks_ties:
-        table = below_ties(table, fitted.task.slack_unit)
+        table = below_ties(table, fitted.scoring.slack_unit)
     limits = table[0] if fitted.cells.known == 1 and fitted.cells.owners is None else table[fit.row_cells]
     return scores_covered(fit.scored.scores[None], limits)
 

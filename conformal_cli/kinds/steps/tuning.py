@@ -22,7 +22,7 @@ from conformal_cli.kinds.cells import too_many_cells
 from conformal_cli.kinds.kind import Comparable, Plan, Sample
 from conformal_cli.kinds.method import AUTO_METHOD, TUNING
 from conformal_cli.kinds.reader import Labels, Reader
-from conformal_cli.kinds.table import reader_of, spec_of, task_of
+from conformal_cli.kinds.table import reader_of, scoring_of, spec_of
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Recipe
 from conformal_cli.values.keys import Categories
@@ -233,7 +233,7 @@ def _costs(methods: Comparable, recipe: Recipe, rows: Rows, alphas: Sequence[flo
 
 def _has_rows_for_both_sides(methods: Comparable, recipe: Recipe, sample: Sample, alpha: float) -> bool:
     """A threshold for each side needs more rows than the default, above all under --delta or weights."""
-    if len(task_of(recipe).sides) == 1 or recipe.each:
+    if len(scoring_of(recipe).sides) == 1 or recipe.each:
         return True
     # Tried on no more rows than will be left to calibrate.
     trial_rows = min(sample.rows.count, sample.labelled_in_all - sample.rows.count)

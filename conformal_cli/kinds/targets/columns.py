@@ -30,7 +30,7 @@ from conformal_cli.kinds.level_columns import INTERVAL_LOWER, LevelColumns, find
 from conformal_cli.kinds.measure import Measured
 from conformal_cli.kinds.method import AUTO_METHOD
 from conformal_cli.kinds.options import NO_SIZE, Accepted, enforce, given_flags, refusing
-from conformal_cli.kinds.table import task_of
+from conformal_cli.kinds.table import scoring_of
 from conformal_cli.kinds.targets.scoring import check_keys, check_scalings, target_recipes
 from conformal_cli.kinds.targets.spec import LABEL, ROLE_NAMES, Target, TargetRows, Targets, joined, target_names
 from conformal_cli.layout import LOWER, SIGMA, UPPER, Layout, Predictions, converted
@@ -120,12 +120,12 @@ def check_targets(file: Calibration) -> None:
         "several targets have ready-made scores, or have adapted",
     )
     check_keys(file)
-    tasks = [task_of(own.changed(task=INTERVALS.name)) for own in target_recipes(file)]
-    check_scalings(file, sum(len(task.sides) for task in tasks))
-    for task in tasks:
-        own = task.recipe
-        must(own.all_learned or not task.method_learns, f"the method {file.method} needs what it learned")
-        check_predictions(file.changed(columns=own.columns, learned=own.learned), task.method)
+    scorings = [scoring_of(own.changed(task=INTERVALS.name)) for own in target_recipes(file)]
+    check_scalings(file, sum(len(scoring.sides) for scoring in scorings))
+    for scoring in scorings:
+        own = scoring.recipe
+        must(own.all_learned or not scoring.method_learns, f"the method {file.method} needs what it learned")
+        check_predictions(file.changed(columns=own.columns, learned=own.learned), scoring.method)
 
 
 def paired_lists(finder: Finder) -> dict[str, list[str]]:

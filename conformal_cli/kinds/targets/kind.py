@@ -45,7 +45,7 @@ from conformal_cli.kinds.targets.columns import (
 )
 from conformal_cli.kinds.targets.scoring import (
     Box,
-    TargetsTask,
+    TargetsScoring,
     all_held,
     any_empty,
     targets_guarantee,
@@ -194,7 +194,7 @@ TARGETS = replace(
     name=TASK_NAME,
     title="Methods for several targets, with --label A,B --pred P,Q",
     options=targets_options,
-    task=TargetsTask,
+    scoring=TargetsScoring,
     spec=Targets,
     find=find_targets,
     locate=locate_targets,

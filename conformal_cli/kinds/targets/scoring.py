@@ -27,7 +27,7 @@ from conformal_cli.kinds.intervals.calibrating import (
     interval_tuning_share,
     learn_intervals,
 )
-from conformal_cli.kinds.intervals.scoring import IntervalMethod, IntervalTask, intervals_widening
+from conformal_cli.kinds.intervals.scoring import IntervalMethod, IntervalScoring, intervals_widening
 from conformal_cli.kinds.kind import Candidate, Plan, Sample
 from conformal_cli.kinds.predictor import SplitPredictor
 from conformal_cli.kinds.promise import (
@@ -168,7 +168,7 @@ def check_scalings(file: Recipe, count: int) -> None:
 Box: TypeAlias = list[Intervals]
 
 
-class TargetsTask:
+class TargetsScoring:
     unseen_limit = math.inf
     output_name = "the first target's prediction"
     slack_unit = 1.0
@@ -179,22 +179,22 @@ class TargetsTask:
         self.sides: tuple[Side | None, ...] = (recipe.side,)
 
     @cached_property
-    def targets(self) -> list[IntervalTask]:
-        return [IntervalTask(recipe, self.method) for recipe in target_recipes(self.recipe)]
+    def targets(self) -> list[IntervalScoring]:
+        return [IntervalScoring(recipe, self.method) for recipe in target_recipes(self.recipe)]
 
     @cached_property
     def scalings(self) -> list[dict[Side | None, Scaling]]:
         """For each target, by side."""
         in_turn = iter(scalings_in(self.recipe))
-        return [{side: next(in_turn) for side in task.sides} for task in self.targets]
+        return [{side: next(in_turn) for side in scoring.sides} for scoring in self.targets]
 
-    def each_target(self, rows: TargetRows) -> Iterator[tuple[IntervalTask, NumberRows]]:
+    def each_target(self, rows: TargetRows) -> Iterator[tuple[IntervalScoring, NumberRows]]:
         return zip(self.targets, rows.each, strict=True)
 
     def scores(self, rows: TargetRows, stage: Purpose) -> Scores:
         def scaled() -> Iterator[Array]:
-            for (task, own), scalings in zip(self.each_target(rows), self.scalings, strict=True):
-                scores = task.scores(own, stage)
+            for (scoring, own), scalings in zip(self.each_target(rows), self.scalings, strict=True):
+                scores = scoring.scores(own, stage)
                 yield from (scaling.joint(scores[side]) for side, scaling in scalings.items())
 
         return {self.recipe.side: reduce(np.maximum, scaled())}
@@ -205,8 +205,8 @@ class TargetsTask:
     def _box(self, rows: TargetRows, limits: LevelLimits) -> Box:
         joint = limits[self.recipe.side]
         return [
-            task.region(own, {side: scaling.limits(joint) for side, scaling in scalings.items()})
-            for (task, own), scalings in zip(self.each_target(rows), self.scalings, strict=True)
+            scoring.region(own, {side: scaling.limits(joint) for side, scaling in scalings.items()})
+            for (scoring, own), scalings in zip(self.each_target(rows), self.scalings, strict=True)
         ]
 
     def output(self, rows: TargetRows) -> Array:
@@ -227,25 +227,25 @@ def any_empty(box: Box) -> Array:
 
 def calibrate_targets(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     tuned = tune(plan, TargetsComparison(plan.recipe, options), options, run)
-    task = _targets_task(tuned.recipe)
-    scored = score_rows(tuned, partial(_score_targets, task), options, run)
-    fit = _fit_targets(task, scored, options.alpha, tuned.rows)
-    require_enough_rows(fit, units_of(task.recipe), TOO_FEW_ROWS_EFFECT, run)
-    return finish(tuned, fit, scored.scores[task.recipe.side], run)
+    scoring = _targets_task(tuned.recipe)
+    scored = score_rows(tuned, partial(_score_targets, scoring), options, run)
+    fit = _fit_targets(scoring, scored, options.alpha, tuned.rows)
+    require_enough_rows(fit, units_of(scoring.recipe), TOO_FEW_ROWS_EFFECT, run)
+    return finish(tuned, fit, scored.scores[scoring.recipe.side], run)
 
 
-def _targets_task(recipe: Recipe) -> TargetsTask:
-    return TargetsTask(recipe, method_of(recipe))
+def _targets_task(recipe: Recipe) -> TargetsScoring:
+    return TargetsScoring(recipe, method_of(recipe))
 
 
-def _score_targets(task: TargetsTask, rows: TargetRows) -> Scored:
+def _score_targets(scoring: TargetsScoring, rows: TargetRows) -> Scored:
     rows = rows.with_labels()
-    return with_scores(task.recipe, rows, task.scores(rows, Purpose.CALIBRATION), task.output(rows))
+    return with_scores(scoring.recipe, rows, scoring.scores(rows, Purpose.CALIBRATION), scoring.output(rows))
 
 
-def _fit_targets(task: TargetsTask, scored: Scored, alphas: Sequence[float], tuning: TargetRows | None) -> Fit:
-    calibrator = by_rank(task.recipe, scored, task.sides, slack_unit=task.slack_unit)
-    return split_conformal(task.recipe, scored, task.sides, calibrator, alphas, tuning)
+def _fit_targets(scoring: TargetsScoring, scored: Scored, alphas: Sequence[float], tuning: TargetRows | None) -> Fit:
+    calibrator = by_rank(scoring.recipe, scored, scoring.sides, slack_unit=scoring.slack_unit)
+    return split_conformal(scoring.recipe, scored, scoring.sides, calibrator, alphas, tuning)
 
 
 class TargetsComparison:
@@ -262,9 +262,9 @@ class TargetsComparison:
     def candidates(self, recipe: Recipe, sample: Sample) -> list[Candidate]:
         """Those that suit every target."""
         by_target = []
-        for place, (task, own) in enumerate(_targets_task(recipe).each_target(sample.rows)):
+        for place, (scoring, own) in enumerate(_targets_task(recipe).each_target(sample.rows)):
             alone = structs.replace(sample, rows=own, least_predictions=sample.least_predictions[place : place + 1])
-            candidates = self._one_target.candidates(task.recipe, alone)
+            candidates = self._one_target.candidates(scoring.recipe, alone)
             by_target.append({candidate.name: candidate for candidate in candidates})
         shared = [first for name, first in by_target[0].items() if all(name in own for own in by_target)]
         return [structs.replace(first, recipe=_with_all_targets(recipe, first.recipe)) for first in shared]
@@ -278,23 +278,23 @@ class TargetsComparison:
         shares = [alpha / len(joint.targets) for alpha in self._alphas]
         recipes, scalings = [], []
         for untuned, own in joint.each_target(tuning):
-            task = IntervalTask(learn_intervals(untuned, own, shares), joint.method)
-            scores = task.scores(own, Purpose.CALIBRATION)
-            miss_rate = float(np.median(shares)) / len(task.sides)
-            recipes.append(task.recipe)
-            scalings += [Scaling.learned(scores[side], miss_rate, task.tracks_logarithm) for side in task.sides]
+            scoring = IntervalScoring(learn_intervals(untuned, own, shares), joint.method)
+            scores = scoring.scores(own, Purpose.CALIBRATION)
+            miss_rate = float(np.median(shares)) / len(scoring.sides)
+            recipes.append(scoring.recipe)
+            scalings += [Scaling.learned(scores[side], miss_rate, scoring.tracks_logarithm) for side in scoring.sides]
         return with_learned(recipe, recipes, scalings)
 
     def fit(self, recipe: Recipe, rows: TargetRows, alphas: Sequence[float], tuning: TargetRows) -> SplitPredictor[Any]:
-        task = _targets_task(recipe)
-        return SplitPredictor(_fit_targets(task, _score_targets(task, rows), alphas, tuning).threshold, task)
+        scoring = _targets_task(recipe)
+        return SplitPredictor(_fit_targets(scoring, _score_targets(scoring, rows), alphas, tuning).threshold, scoring)
 
     def costs(self, recipe: Recipe, region: Box, rows: TargetRows, alpha: float) -> Array:
         """The mean over the targets, each in units of its mean absolute error, which no method changes."""
         pairs = zip(_targets_task(recipe).each_target(rows), region, strict=True)
         share = alpha / len(region)
         return np.mean(
-            [interval_costs(task, ends, own, share) / _mean_error(own) for (task, own), ends in pairs], axis=0
+            [interval_costs(scoring, ends, own, share) / _mean_error(own) for (scoring, own), ends in pairs], axis=0
         )
 
     def figures(self, recipe: Recipe, region: Box, rows: TargetRows, alpha: float) -> dict[str, Array]:
