@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
 from conformal_cli.columns.find_probs import family
 from conformal_cli.columns.finder import Finder
@@ -33,8 +34,7 @@ from conformal_cli.threshold.guarantee import calibration_digest, unseen_groups_
 from conformal_cli.values.arrays import as_batch, conformed, empty_batch, to_arrow, value_type
 
 
-@dataclass(frozen=True)
-class ChunkPredictor:
+class ChunkPredictor(Struct, frozen=True):
     """Holds nothing of the source, so that it can be sent to another machine."""
 
     reader: Reader[Any]
@@ -66,8 +66,7 @@ class ChunkPredictor:
         self.outputs.warn(tally, run)
 
 
-@dataclass(frozen=True)
-class _Ranked:
+class _Ranked(Struct, frozen=True):
     """Output rows with their sort keys: a random draw for ties, then the ease."""
 
     keys: Array

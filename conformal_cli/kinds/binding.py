@@ -1,25 +1,18 @@
 """Finding, in a later file, the columns that a threshold needs or the predictions that it made."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
-
-import numpy as np
 
 from conformal_cli import names as known
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.ids import Keys, count_repeats, dependent_rows, if_independent
-from conformal_cli.core import Array, Side
-from conformal_cli.core.draws import combine, value_keys
 from conformal_cli.errors import DataError, counted, listed
-from conformal_cli.io.source import Chunk, Source
-from conformal_cli.kinds.intervals.bands import Intervals
-from conformal_cli.kinds.level_columns import SET, LevelColumns, labels_held
+from conformal_cli.io.source import Source
+from conformal_cli.kinds.level_columns import SET, LevelColumns
 from conformal_cli.kinds.options import OUTPUT_COLUMNS, given_flags
 from conformal_cli.kinds.table import is_offered, is_ready_made, kind_of, require_taken
 from conformal_cli.layout import WEIGHT, Layout, converted
 from conformal_cli.schema.calibration import Calibrated, Calibration
-from conformal_cli.values.keys import category_keys
 
 
 def bind(threshold: Calibrated, finder: Finder, labelled: bool) -> tuple[Calibrated, Layout]:
@@ -85,34 +78,6 @@ def read_back(finder: Finder, threshold: Calibrated) -> tuple[Calibrated, list[L
     from conformal_cli.kinds.ready_made import as_intervals, as_sets
 
     return as_sets(threshold) if levels[0].kind == SET else as_intervals(threshold), levels
-
-
-class Misses(NamedTuple):
-    by_side: dict[Side | None, Array]
-    # A key for each row's result, which tells rows apart where the model's output does not pass through.
-    result_keys: Callable[[], Array]
-    set_sizes: Array | None = None
-
-
-def set_misses(chunk: Chunk, level: LevelColumns, reader: Any) -> Misses:
-    sets, members = level.sets(chunk, reader)
-    missed = ~labels_held(sets, members, reader.label_names(chunk))
-
-    def result_keys() -> Array:
-        keys = np.zeros(len(missed), np.uint64)
-        np.add.at(keys, sets.rows, category_keys(members))
-        return keys
-
-    return Misses({None: missed}, result_keys, sets.sizes)
-
-
-def interval_misses(chunk: Chunk, level: LevelColumns, labels: Array, sides: Sequence[Side | None]) -> Misses:
-    intervals = Intervals(*level.ends(chunk))
-
-    def result_keys() -> Array:
-        return combine(value_keys(np.nan_to_num(intervals.lower)), value_keys(np.nan_to_num(intervals.upper)))
-
-    return Misses({side: ~intervals.hold(labels, side) for side in sides}, result_keys)
 
 
 def refuse_repeats(ids: Sequence[Keys], source: Source, key: Sequence[str], needed_by: str) -> None:

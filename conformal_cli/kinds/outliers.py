@@ -51,6 +51,7 @@ from conformal_cli.kinds.predictor import Column, FirstPass, Job, Outputs, Split
 from conformal_cli.kinds.promise import (
     EACH_GROUP,
     coverage_summary,
+    discovery_guarantee,
     each_example_counts_once,
     promised_levels,
     units_of,
@@ -250,16 +251,6 @@ def outliers_guarantee(threshold: Calibration, adapting: bool) -> str:
 
 def outliers_summary(threshold: Calibration) -> list[str]:
     return coverage_summary(threshold, units_of(threshold, "normal rows"))
-
-
-def discovery_guarantee(rate: float | None) -> str:
-    """What flags made with --fdr promise in place of the threshold's own guarantee."""
-    most = "the share given to --fdr" if rate is None else f"{rate * 100:g}%"
-    return (
-        f"At most {most} of the flags are false, over the whole input, on average over inputs and calibration sets. "
-        "This assumes that new normal rows are independent and distributed like calibration rows that the model never "
-        "trained on."
-    )
 
 
 # Distinct p-values, and how many rows have each.

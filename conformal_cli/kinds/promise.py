@@ -82,6 +82,16 @@ def assumption_on_lists(threshold: Calibration) -> str | None:
     return "So small a calibration cannot show how rare that is, so this assumes that it never happens."
 
 
+def discovery_guarantee(rate: float | None) -> str:
+    """What flags made with --fdr promise in place of the threshold's own guarantee."""
+    most = "the share given to --fdr" if rate is None else f"{rate * 100:g}%"
+    return (
+        f"At most {most} of the flags are false, over the whole input, on average over inputs and calibration sets. "
+        "This assumes that new normal rows are independent and distributed like calibration rows that the model never "
+        "trained on."
+    )
+
+
 def _chance(threshold: Calibration, adapting: bool) -> str:
     if adapting:
         return "in the long run"

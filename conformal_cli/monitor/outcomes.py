@@ -1,17 +1,17 @@
 """What labels say of earlier predictions. `adapt` and `drift --tolerance` both read them so."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from conformal_cli.columns.finder import Finder
 from conformal_cli.columns.ids import count_repeats, keys_if_any
 from conformal_cli.columns.times import TimeColumn, periods
-from conformal_cli.core import Array
+from conformal_cli.core import Array, Side
 from conformal_cli.core.calibrators import Scores
 from conformal_cli.core.draws import Purpose, combine, mix, value_keys
 from conformal_cli.core.rows import Rows
@@ -19,9 +19,10 @@ from conformal_cli.errors import DataError, counted, listed
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
-from conformal_cli.kinds.binding import Misses, bind, bind_labels, group_columns, interval_misses, read_back, set_misses
+from conformal_cli.kinds.binding import bind, bind_labels, group_columns, read_back
 from conformal_cli.kinds.cells import recipe_groups
-from conformal_cli.kinds.level_columns import SET, LevelColumns
+from conformal_cli.kinds.intervals.bands import Intervals
+from conformal_cli.kinds.level_columns import SET, LevelColumns, labels_held
 from conformal_cli.kinds.reader import Reader
 from conformal_cli.kinds.steps.checking import note_written_intervals
 from conformal_cli.kinds.table import is_ready_made, reader_of, require_taken, scoring_of, takes
@@ -36,9 +37,37 @@ from conformal_cli.monitor.counting import (
 )
 from conformal_cli.monitor.trackers import Track
 from conformal_cli.threshold import Threshold
-from conformal_cli.values.keys import Categories
+from conformal_cli.values.keys import Categories, category_keys
 
 _MOST_NAMED_CLASSES = 100
+
+
+class Misses(NamedTuple):
+    by_side: dict[Side | None, Array]
+    # A key for each row's result, which tells rows apart where the model's output does not pass through.
+    result_keys: Callable[[], Array]
+    set_sizes: Array | None = None
+
+
+def set_misses(chunk: Chunk, level: LevelColumns, reader: Any) -> Misses:
+    sets, members = level.sets(chunk, reader)
+    missed = ~labels_held(sets, members, reader.label_names(chunk))
+
+    def result_keys() -> Array:
+        keys = np.zeros(len(missed), np.uint64)
+        np.add.at(keys, sets.rows, category_keys(members))
+        return keys
+
+    return Misses({None: missed}, result_keys, sets.sizes)
+
+
+def interval_misses(chunk: Chunk, level: LevelColumns, labels: Array, sides: Sequence[Side | None]) -> Misses:
+    intervals = Intervals(*level.ends(chunk))
+
+    def result_keys() -> Array:
+        return combine(value_keys(np.nan_to_num(intervals.lower)), value_keys(np.nan_to_num(intervals.upper)))
+
+    return Misses({side: ~intervals.hold(labels, side) for side in sides}, result_keys)
 
 
 class NewClasses:

@@ -4,8 +4,7 @@ import json
 import math
 
 from conformal_cli.errors import counted, listed
-from conformal_cli.kinds.outliers import discovery_guarantee
-from conformal_cli.kinds.promise import population
+from conformal_cli.kinds.promise import discovery_guarantee, population
 from conformal_cli.kinds.table import kind_of
 from conformal_cli.options import PredictOptions
 from conformal_cli.schema.calibration import NAMING_KEYS, Calibration, Recipe

@@ -16,6 +16,7 @@ from support import COMMAND, classified, leftovers, regressed, save, shell, writ
 
 from conformal_cli import StorageError
 from conformal_cli.io.outputs import Outputs
+from conformal_cli.kinds.table import MODULES, short_name
 
 ROWS = b"y,pred\n" + b"1.5,2.25\n" * 1_500_000
 
@@ -350,21 +351,23 @@ def test_start_up_loads_no_heavy_module_that_it_does_not_need(conformal, command
     }
 
 
-def test_a_plain_predict_loads_only_the_modules_of_its_own_job(conformal):
-    conformal(f"calibrate {save(classified(99), 'pets.csv')} -o pets.json")
+@pytest.mark.parametrize(("rows", "kind"), [(classified, "sets"), (regressed, "intervals")])
+def test_a_plain_predict_loads_only_the_modules_of_its_own_job(conformal, rows, kind):
+    conformal(f"calibrate {save(rows(99), 'old.csv')} -o old.json")
     code = """
 import sys
 from conformal_cli.cli.app import run
 try:
-    run(["predict", "pets.csv", "-t", "pets.json", "-o", "new.csv"])
+    run(["predict", "old.csv", "-t", "old.json", "-o", "new.csv"])
 finally:
     print(*sys.modules)
 """
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     ours = [name.removeprefix("conformal_cli.") for name in printed.split() if name.startswith("conformal_cli.")]
-    other_commands = ("calibration", "inspection", "join", "monitor", "queries", "reporting", "commands.calibrate")
-    other_kinds = ("kinds.folds", "kinds.forecasts", "kinds.lists", "kinds.risk", "kinds.targets", "kinds.venn_abers")
+    other_commands = ("commands.calibrate", "join", "monitor", "queries", "reporting", "kinds.steps", "kinds.measure")
+    other_kinds = tuple(f"kinds.{short_name(task)}" for task in MODULES if short_name(task) != kind)
     other_formats = ("io.formats.arrow", "io.formats.json", "io.formats.numpy", "io.formats.parquet")
-    assert [name for name in ours if name.startswith(other_commands + other_kinds + other_formats)] == []
+    unused = (*other_commands, f"kinds.{kind}.calibrating", f"kinds.{kind}.report", *other_kinds, *other_formats)
+    assert [name for name in ours if name.startswith(unused)] == []
     # Each costs about half a millisecond of every run.
-    assert 0 < len(ours) <= 150
+    assert 0 < len(ours) <= 100
