@@ -43,7 +43,9 @@ _MOST_ROWS = 100_000
 _MOST_VALUES = 5_000_000
 
 
-def compared_rows(plan: Plan, options: CalibrateOptions, run: Run, size: int | None = None) -> tuple[Sample, Array]:
+def compared_rows(
+    plan: Plan, options: CalibrateOptions, run: Run, size: int | None = None
+) -> tuple[Sample[Any], Array]:
     """A sample of whole ids, and the number of each row's id, rising from 0. A row with no id is its own unit."""
     source, recipe = plan.finder.source, plan.recipe
     key = recipe.columns.key
@@ -72,7 +74,7 @@ def compared_rows(plan: Plan, options: CalibrateOptions, run: Run, size: int | N
     return sample, units
 
 
-def paired_rows(plans: Sequence[Plan], options: CalibrateOptions, run: Run) -> list[tuple[Sample, Array]]:
+def paired_rows(plans: Sequence[Plan], options: CalibrateOptions, run: Run) -> list[tuple[Sample[Any], Array]]:
     """The same ids of two models. Draws follow the id, so equal files give equal samples and splits."""
     first, second = (plan.finder.source.name for plan in plans)
     for plan in plans:
@@ -174,7 +176,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Contest:
-    methods: Comparable
+    methods: Comparable[Any]
     candidates: list[Candidate]
     rows: Rows
     units: Array
@@ -183,7 +185,7 @@ class Contest:
     options: CalibrateOptions
 
     @classmethod
-    def of(cls, plan: Plan, sample: Sample, units: Array, options: CalibrateOptions) -> "Contest":
+    def of(cls, plan: Plan, sample: Sample[Any], units: Array, options: CalibrateOptions) -> "Contest":
         comparable = kind_of(plan.recipe).comparable
         # Only the kinds that have one can be planned with `auto`.
         assert comparable is not None
@@ -347,7 +349,7 @@ def _result(entrant: Entrant, level: int, names: Sequence[str]) -> dict[str, Any
 
 
 def _reasons(
-    entrants: Sequence[Entrant], costs: Array, best: int, names: Sequence[str], methods: Comparable
+    entrants: Sequence[Entrant], costs: Array, best: int, names: Sequence[str], methods: Comparable[Any]
 ) -> Iterator[str]:
     means = costs.mean(axis=1)
 

@@ -15,6 +15,7 @@ from conformal_cli.io.scan import Run, scan
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.binding import bind
 from conformal_cli.kinds.cells import describe
+from conformal_cli.kinds.promise import summary_of
 from conformal_cli.kinds.reader import Reader
 from conformal_cli.kinds.steps.checking import check_calibration, sample_of
 from conformal_cli.kinds.table import is_offered, kind_of, reader_of, spec_of
@@ -202,14 +203,15 @@ def inspect_threshold(threshold: Threshold) -> dict[str, Any]:
     for cell, entry in zip(cells, threshold.thresholds, strict=True):
         if entry.tracking is not None:
             cell |= {"labels": entry.tracking.labels, "misses": entry.tracking.misses}
+    description = kind_of(threshold).describe(threshold)
     return {
         "format_version": FORMAT_VERSION,
         "kind": "threshold",
         "task": settings.pop("task"),
         "method": settings.pop("method"),
         "guarantee": settings.pop("guarantee"),
-        "summary": kind_of(threshold).summary(threshold),
-        "widening": kind_of(threshold).widening(threshold),
+        "summary": summary_of(threshold, description),
+        "widening": list(description.widening),
         "settings": settings,
         "cells": cells,
     }

@@ -23,7 +23,6 @@ from conformal_cli.kinds.sets.kind import SETS
 from conformal_cli.kinds.table import (
     is_ready_made,
     kind_named,
-    kind_of,
     kind_with,
     method_of,
     require_offered,
@@ -36,7 +35,7 @@ from conformal_cli.options import PROBABILITY_FLAGS, CalibrateOptions, ColumnOpt
 from conformal_cli.schema.calibration import ParamValue, Recipe, StoredLayout
 
 
-def discover(finder: Finder, options: CalibrateOptions, by: tuple[str, ...]) -> tuple[Kind, Discovery]:
+def discover(finder: Finder, options: CalibrateOptions, by: tuple[str, ...]) -> tuple[Kind[Any], Discovery[Any]]:
     """Sets and intervals may come out with no label, which `require_label` then refuses."""
     source = finder.source
     width = len(finder.names) - source.joined_columns if source.headerless else None
@@ -74,7 +73,7 @@ def require_label(finder: Finder, layout: Layout) -> None:
         raise finder.missing(finder.wanted_label())
 
 
-def _kind_by_flags(finder: Finder, method: str | None, by: tuple[str, ...]) -> Kind | None:
+def _kind_by_flags(finder: Finder, method: str | None, by: tuple[str, ...]) -> Kind[Any] | None:
     """Any kind with methods of its own is found here by its --method. The others share their methods."""
     kind = kind_with(method)
     if kind in (None, INTERVALS) and asks_for_targets(finder):
@@ -86,7 +85,7 @@ def _kind_by_flags(finder: Finder, method: str | None, by: tuple[str, ...]) -> K
     return None if kind in (SETS, INTERVALS) else kind
 
 
-def _asked_for(finder: Finder, method: str | None) -> Kind | None:
+def _asked_for(finder: Finder, method: str | None) -> Kind[Any] | None:
     """The kind that the flags ask for, if they do."""
     flags = finder.flags
     sets = method in SETS.methods or any(getattr(flags, name) for name in (*PROBABILITY_FLAGS, "positive"))
@@ -159,7 +158,7 @@ def plan_calibration(
     )
     _check_fit(recipe, options, flags)
     for alpha in options.alpha:
-        if alpha > kind_of(recipe).highest_usual_alpha:
+        if alpha > 0.5 and not found.may_omit_truth:
             run.warn(f"--alpha {alpha:g} is the miss rate: for {alpha * 100:g}% coverage, pass --alpha {1 - alpha:g}")
     recipe = recipe.changed(delta=options.delta or method_of(recipe).default_delta)
     # Ready-made scores have had their draws already, each its own.
@@ -213,7 +212,7 @@ def _check_fit(recipe: Recipe, options: CalibrateOptions, flags: ColumnOptions) 
     require("clusters" not in recipe.params or options.clustered, "--param clusters needs --clustered")
 
 
-def _params(kind: Kind, method: str, given: tuple[str, ...]) -> dict[str, ParamValue]:
+def _params(kind: Kind[Any], method: str, given: tuple[str, ...]) -> dict[str, ParamValue]:
     params = {}
     for pair in given:
         name, equals, text = (part.strip() for part in pair.lower().partition("="))

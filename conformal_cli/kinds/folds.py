@@ -62,6 +62,7 @@ from conformal_cli.kinds.options import (
 from conformal_cli.kinds.predictor import Column, Job, Predictor, cells_of_rows
 from conformal_cli.kinds.promise import (
     EACH_GROUP,
+    Description,
     population,
     promised_levels,
     units_of,
@@ -141,7 +142,7 @@ def fold_options(recipe: Recipe) -> Accepted:
     }
 
 
-def find_folds(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery:
+def find_folds(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[Folds]:
     enforce(NOT_WITH_FOLDS, given_flags(finder.flags))
     require(not asks_for_targets(finder), "cv+ takes one target. Calibrate each --label with its own --pred")
     finder = finder.with_flags(fold=finder.role("fold", ["fold"]))
@@ -336,12 +337,13 @@ def folds_guarantee(threshold: Calibration, adapting: bool) -> str:
     )
 
 
-def folds_summary(threshold: Calibration) -> list[str]:
+def _describe(threshold: Calibration) -> Description:
     folds, pred = threshold.columns.folds, threshold.columns.pred
-    return [
+    note = (
         f"There are {len(folds):,} folds, so new rows need the columns {pred}_{folds[0]} to {pred}_{folds[-1]}. "
         "A threshold is how far an end lies from their predictions where these agree."
-    ]
+    )
+    return Description(UNBOUNDED, units=None, notes=[note])
 
 
 def _least_proven(threshold: Calibration, alpha: float) -> str:
@@ -488,8 +490,7 @@ FOLDS = Kind(
     outputs=FoldOutputs,
     calibrate=calibrate_folds,
     guarantee=folds_guarantee,
-    unseen_effect=lambda threshold: UNBOUNDED,
-    summary=folds_summary,
+    describe=_describe,
     written=written_intervals,
     measure=INTERVALS.measure,
     load=FoldPredictor,

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -14,15 +14,16 @@ from conformal_cli.columns.finder import Finder, joined_list
 from conformal_cli.columns.vectors import paths_to_pairs
 from conformal_cli.core import Array
 from conformal_cli.core.conformal import Scoring
+from conformal_cli.core.rows import Rows
 from conformal_cli.errors import DataError, pasted, quoted
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.level_columns import LevelColumns
 from conformal_cli.kinds.method import TUNING, Method, Param
 from conformal_cli.kinds.options import Accepted
 from conformal_cli.kinds.predictor import FirstPass, Job, Outputs, Predictor, SplitPredictor
-from conformal_cli.kinds.promise import EACH_GROUP, coverage_summary
+from conformal_cli.kinds.promise import Description
 from conformal_cli.kinds.reader import Reader
-from conformal_cli.layout import PRED, Layout, OfClasses, Spec
+from conformal_cli.layout import PRED, Layout, OfClasses
 from conformal_cli.options import CalibrateOptions, PredictOptions
 from conformal_cli.schema.calibration import Calibration, ParamValue, Recipe
 from conformal_cli.schema.strict import must
@@ -35,15 +36,21 @@ LEVEL_NAMES = ("quantile_level", ".quantile_levels", "output_type_id")
 WIDEN = "Give each level a column of its own, as pandas' pivot does, and name those with --quantile-columns"
 
 
+S = TypeVar("S", bound=Layout)
+X = TypeVar("X", bound=Rows)
+
+
 @dataclass(frozen=True)
-class Discovery:
+class Discovery(Generic[S]):
     """How a calibration file is to be read."""
 
     method: str
-    layout: Layout
+    layout: S
     classes: Sequence[str] = ()
     # The features that are not numbers.
     categorical: Sequence[str] = ()
+    # Whether the model's output may leave the truth out, so that a miss rate above a half is no sign of a mistake.
+    may_omit_truth: bool = False
 
 
 def some_labels(finder: Finder, label: str | None) -> list[str]:
@@ -52,8 +59,8 @@ def some_labels(finder: Finder, label: str | None) -> list[str]:
 
 
 def locate_label(
-    finder: Finder, threshold: Calibration, calibrated: Spec, names: Sequence[str] = known.ROLES["label"]
-) -> Spec:
+    finder: Finder, threshold: Calibration, calibrated: S, names: Sequence[str] = known.ROLES["label"]
+) -> S:
     """`calibrated` with a later file's label, which may be absent, and its key."""
     return calibrated.with_label(finder.role("label", names)).with_key(finder.key())
 
@@ -100,11 +107,10 @@ def quantiles_note(finder: Finder, taken: Collection[str]) -> str:
     return f"If its columns are quantiles, pass --quantile-columns {pasted(joined_list(names))}"
 
 
-class Sample(Struct, frozen=True):
+class Sample(Struct, Generic[X], frozen=True):
     """The labelled rows whose draw is below `cut`. The draw follows the row's key, so file order does not matter."""
 
-    # Of the type that the kind reads.
-    rows: Any
+    rows: X
     cut: float
     # Of all the rows that these were drawn from: the least prediction of each target, and how many have a label.
     least_predictions: Sequence[float]
@@ -138,7 +144,7 @@ class Plan(Struct, frozen=True):
     finder: Finder
 
 
-class Comparable(Protocol):
+class Comparable(Protocol[X]):
     """How a kind's methods are tried against each other, on rows of its own type that are in memory."""
 
     # What `costs` are called in a sentence, and among the `figures`.
@@ -149,67 +155,71 @@ class Comparable(Protocol):
     def not_tried(self) -> str | None:
         """A method that had to be left out for want of a library."""
 
-    def candidates(self, recipe: Recipe, sample: Sample) -> list[Candidate]:
+    def candidates(self, recipe: Recipe, sample: Sample[X]) -> list[Candidate]:
         """The methods that these rows allow, the default first."""
 
     def tuning_share(self, recipe: Recipe) -> float:
         """0 if there is nothing to learn."""
 
-    def learn(self, recipe: Recipe, tuning: Any) -> Recipe: ...
+    def learn(self, recipe: Recipe, tuning: X) -> Recipe: ...
 
-    def fit(self, recipe: Recipe, rows: Any, alphas: Sequence[float], tuning: Any) -> Predictor: ...
+    def fit(self, recipe: Recipe, rows: X, alphas: Sequence[float], tuning: X) -> Predictor: ...
 
-    def costs(self, recipe: Recipe, region: Any, rows: Any, alpha: float) -> Array:
+    def costs(self, recipe: Recipe, region: Any, rows: X, alpha: float) -> Array:
         """For each row; lower is better."""
 
-    def figures(self, recipe: Recipe, region: Any, rows: Any, alpha: float) -> dict[str, Array]:
+    def figures(self, recipe: Recipe, region: Any, rows: X, alpha: float) -> dict[str, Array]:
         """Values whose means `compare` shows. The first, `coverage`, has one for each row."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Kind:
-    """`name` is the threshold file's `task`; `title` heads its methods in the help."""
+class Kind(Generic[S]):
+    """`name` is the threshold file's `task`; `title` heads its methods in the help. `S` is its spec."""
 
     name: str
     title: str
     methods: dict[str, Any]
-    options: Callable[[Recipe], Accepted]
-    # Its arithmetic, from the recipe and its method.
-    scoring: Callable[[Recipe, Any], Scoring[Any]]
-    spec: type[Layout]
-    # Its columns in a calibration file. It is given those that all kinds share: the key, groups and weights.
-    find: Callable[[Finder, Layout, CalibrateOptions], Discovery]
-    # Each takes the spec as calibrated, and gives it with a later file's output, or with its labels and key.
-    locate: Callable[[Finder, Calibration, Any], Layout]
-    locate_labels: Callable[[Finder, Calibration, Any], Layout] = locate_label
-    # Raises ValueError if a threshold file does not fit this kind.
-    check_file: Callable[[Calibration], None]
-    # From the recipe, its method, and the columns of the file at hand.
-    reader: Callable[[Recipe, Any, Any], Reader[Any]]
-    outputs: Callable[[Any, Job], Outputs]
-    calibrate: Callable[[Plan, CalibrateOptions, Run], Calibration]
-    # The promise in words. Its second argument says whether the limits adapt.
-    guarantee: Callable[[Calibration, bool], str]
-    # What the rows of a group that calibration never saw are given.
-    unseen_effect: Callable[[Calibration], str]
-    # The columns of each level that `predict` wrote; none in a file of raw scores.
-    written: Callable[[Finder, Calibration], list[LevelColumns]]
-    measure: Callable[[Finder, "Measured[Any]"], "Measure[Any]"]
     # Parameters that any of its methods takes. They are written to the file only when given.
     params: tuple[Param, ...] = (TUNING,)
-    # Past this, --alpha is likely to be the coverage by mistake. Truths that are often out of reach raise it.
-    highest_usual_alpha: float = 0.5
-    # What is promised only on average, where there are no cells: "not for each ...".
-    averaged_over: str = EACH_GROUP
-    # Sentences for the summary of `calibrate`, and for `inspect` the features that widen the result.
-    summary: Callable[[Calibration], list[str]] = coverage_summary
-    widening: Callable[[Calibration], list[dict[str, Any]]] = lambda threshold: []
+    options: Callable[[Recipe], Accepted]
+
+    # Columns and rows
+
+    spec: type[S]
+    # Its columns in a calibration file. It is given those that all kinds share: the key, groups and weights.
+    find: Callable[[Finder, Layout, CalibrateOptions], Discovery[S]]
+    # Each takes the spec as calibrated, and gives it with a later file's output, or with its labels and key.
+    locate: Callable[[Finder, Calibration, S], S]
+    locate_labels: Callable[[Finder, Calibration, S], S] = locate_label
+    # From the recipe, its method, and the columns of the file at hand.
+    reader: Callable[[Recipe, Any, S], Reader[Rows]]
+
+    # Calibrating
+
+    # Its arithmetic, from the recipe and its method.
+    scoring: Callable[[Recipe, Any], Scoring[Any]]
+    calibrate: Callable[[Plan, CalibrateOptions, Run], Calibration]
     # For kinds that offer `compare` and `auto`.
-    comparable: Callable[[Plan, Sample, CalibrateOptions], Comparable] | None = None
-    # From the threshold and its task.
+    comparable: Callable[[Plan, Sample[Any], CalibrateOptions], Comparable[Any]] | None = None
+    # The promise in words. Its second argument says whether the limits adapt.
+    guarantee: Callable[[Calibration, bool], str]
+    describe: Callable[[Calibration], Description]
+
+    # Predicting
+
+    # Raises ValueError if a threshold file does not fit this kind.
+    check_file: Callable[[Calibration], None]
+    # From the threshold and its scoring.
     load: Callable[[Calibration, Any], Predictor] = SplitPredictor
     # For results that depend on other rows of the input, which is then read twice.
     first_pass: Callable[[Calibration, PredictOptions], FirstPass | None] = lambda threshold, options: None
+    outputs: Callable[[Any, Job], Outputs]
+
+    # Reporting
+
+    # The columns of each level that `predict` wrote; none in a file of raw scores.
+    written: Callable[[Finder, Calibration], list[LevelColumns]]
+    measure: Callable[[Finder, "Measured[Any]"], "Measure[Any]"]
 
     def __post_init__(self) -> None:
         method_type = type(self.methods[self.default_method])

@@ -50,7 +50,7 @@ from conformal_cli.kinds.options import NO_SIZE, NO_TABLE_FOR_EACH, Accepted, ou
 from conformal_cli.kinds.predictor import Column, FirstPass, Job, Outputs, SplitPredictor, WholeInput, cells_of_rows
 from conformal_cli.kinds.promise import (
     EACH_GROUP,
-    coverage_summary,
+    Description,
     discovery_guarantee,
     each_example_counts_once,
     promised_levels,
@@ -144,7 +144,7 @@ def outlier_options(recipe: Recipe) -> Accepted:
 _LABEL_NAMES = known.ANOMALY_LABELS + known.ROLES["label"]
 
 
-def find_outliers(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery:
+def find_outliers(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[AnomalyScores]:
     other_flags = [*PROBABILITY_FLAGS, *(role.name for role in REGRESSION_ROLES)]
     require(
         not any(getattr(finder.flags, name) for name in other_flags),
@@ -249,8 +249,8 @@ def outliers_guarantee(threshold: Calibration, adapting: bool) -> str:
     return usual_guarantee(threshold, adapting, claim, EACH_GROUP, each_example_counts_once(threshold))
 
 
-def outliers_summary(threshold: Calibration) -> list[str]:
-    return coverage_summary(threshold, units_of(threshold, "normal rows"))
+def _describe(threshold: Calibration) -> Description:
+    return Description("nothing kept or flagged", units_of(threshold, "normal rows"))
 
 
 # Distinct p-values, and how many rows have each.
@@ -400,8 +400,7 @@ OUTLIERS = Kind(
     outputs=outlier_outputs,
     calibrate=calibrate_outliers,
     guarantee=outliers_guarantee,
-    unseen_effect=lambda threshold: "nothing kept or flagged",
-    summary=outliers_summary,
+    describe=_describe,
     written=written_flags,
     measure=OutlierMeasure,
     params=(DIRECTION, TUNING),

@@ -1,7 +1,11 @@
 """The sentences from which each kind builds its guarantee and its summary."""
 
 import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+from conformal_cli.core.calibrators import rank_for_plausible_share
+from conformal_cli.core.evidence import coverage_range, rows_for_steady_coverage
 from conformal_cli.core.ranks import exact
 from conformal_cli.kinds.level_columns import percent
 from conformal_cli.schema.calibration import Calibration, Recipe
@@ -13,6 +17,20 @@ _LABELS_ARRIVE = (
     "This assumes only that labels keep arriving, for all rows or a random sample of them, and that few are beyond "
     "the widest result, as a new class is; it says nothing of any one row or day."
 )
+
+
+class Description(NamedTuple):
+    """What summaries and warnings say of a threshold, beside its guarantee."""
+
+    # What the rows of a group that calibration never saw are given.
+    unseen_effect: str
+    # What calibration counts. None where coverage follows no known distribution.
+    units: str | None
+    # What is promised only on average, where there are no cells: "not for each ...".
+    averaged_over: str = EACH_GROUP
+    notes: Sequence[str] = ()
+    # The features that widen the result.
+    widening: Sequence[dict[str, Any]] = ()
 
 
 def usual_guarantee(
@@ -73,8 +91,6 @@ def counts_as_miss(what: str, threshold: Calibration, units: str) -> str:
 
 def assumption_on_lists(threshold: Calibration) -> str | None:
     """Where even lists that always held the truth in calibration do not show that they will hold it often enough."""
-    from conformal_cli.core.calibrators import rank_for_plausible_share
-
     cells = {(entry.n, entry.alpha) for entry in threshold.thresholds if math.isfinite(entry.threshold)}
     delta = threshold.delta and threshold.delta * len(threshold.alphas) / len(threshold.thresholds)
     if all(rank_for_plausible_share(n, 0, exact(alpha), delta) <= n for n, alpha in cells):
@@ -119,10 +135,13 @@ def _assumption(threshold: Calibration) -> str:
     return sentence
 
 
-def coverage_summary(threshold: Calibration, units: str | None = None) -> list[str]:
-    """How far coverage may wander with so many rows."""
-    from conformal_cli.core.evidence import coverage_range, rows_for_steady_coverage
+def summary_of(threshold: Calibration, description: Description) -> list[str]:
+    spread = [] if description.units is None else _spread_of_coverage(threshold, description.units)
+    return [*spread, *description.notes]
 
+
+def _spread_of_coverage(threshold: Calibration, units: str) -> list[str]:
+    """How far coverage may wander with so many rows."""
     alpha = threshold.alphas[0]
     ranked = [entry for entry in threshold.thresholds if entry.alpha == alpha and 0 < (entry.rank or 0) <= entry.n]
     if not ranked or threshold.adapted:
@@ -132,7 +151,7 @@ def coverage_summary(threshold: Calibration, units: str | None = None) -> list[s
     # The misses of two sides add up.
     low, high = coverage_range(cell.n, cell.n + 1 - sides * (cell.n + 1 - (cell.rank or 0)))
     where = " in the smallest cell" if len(ranked) > sides else ""
-    size = f"{cell.n:,} {units or units_of(threshold)}{where}"
+    size = f"{cell.n:,} {units}{where}"
     sentence = f"With {size}, 9 in 10 calibrations cover between {low:.1%} and {high:.1%}."
     if threshold.delta is None and cell.n < (enough := rows_for_steady_coverage(exact(alpha))):
         sentence += f" {enough:,} would hold that within a point of {percent(alpha)}%."

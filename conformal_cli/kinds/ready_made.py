@@ -25,7 +25,7 @@ from conformal_cli.kinds.level_columns import INTERVAL_LOWER, SET, LevelColumns,
 from conformal_cli.kinds.method import AUTO_METHOD, Method, by_name
 from conformal_cli.kinds.options import Accepted, adapting, taking, weighting
 from conformal_cli.kinds.predictor import PlainForm, SplitPredictor
-from conformal_cli.kinds.promise import EACH_GROUP, promised_share, usual_guarantee
+from conformal_cli.kinds.promise import EACH_GROUP, Description, promised_share, units_of, usual_guarantee
 from conformal_cli.kinds.sets.calibrating import review_sets, scored_classes, with_covered
 from conformal_cli.kinds.sets.columns import ClassReader
 from conformal_cli.kinds.sets.kind import SETS
@@ -168,7 +168,7 @@ def ready_made_column(finder: Finder, layout: Layout, found: Found | None) -> st
     return column
 
 
-def find_ready_made(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery:
+def find_ready_made(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[ClassScores]:
     """--score-column names them."""
     method = options.method
     learns = method in SET_METHODS and (SET_METHODS[method].learn is not None or SET_METHODS[method].ordered)
@@ -218,6 +218,10 @@ def _undecided_guarantee(threshold: Calibration, adapting: bool) -> str:
     return usual_guarantee(threshold, adapting, claim, EACH_GROUP)
 
 
+def _describe(threshold: Calibration) -> Description:
+    return Description("every class", units_of(threshold))
+
+
 READY_MADE = Kind(
     name=UNDECIDED_TASK,
     title="Ready-made scores",
@@ -238,7 +242,7 @@ READY_MADE = Kind(
     outputs=SETS.outputs,
     calibrate=calibrate_ready_made,
     guarantee=_undecided_guarantee,
-    unseen_effect=lambda threshold: "every class",
+    describe=_describe,
     written=_written_sets_or_intervals,
     measure=SETS.measure,
 )

@@ -40,8 +40,10 @@ from conformal_cli.kinds.options import NO_TABLE_FOR_EACH, OWN_CANDIDATES, Accep
 from conformal_cli.kinds.predictor import FirstPass, SplitPredictor, WholeInput
 from conformal_cli.kinds.promise import (
     WHOLE_LIST,
+    Description,
     assumption_on_lists,
     counts_as_miss,
+    units_of,
     usual_guarantee,
 )
 from conformal_cli.kinds.risk.calibrating import refuse_divided_examples, require_negatives, score_items, whole_examples
@@ -222,8 +224,8 @@ def hit_options(recipe: Recipe) -> Accepted:
     )
 
 
-def find_hits(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery:
-    return find_items(finder, shared, HIT_METHODS["hit"])
+def find_hits(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[Items]:
+    return replace(find_items(finder, shared, HIT_METHODS["hit"]), may_omit_truth=True)
 
 
 def locate_hits(finder: Finder, threshold: Calibration, layout: Items) -> Items:
@@ -363,13 +365,16 @@ def _hit_figures(sums: Sums) -> Figures:
     return coverage_figures(sums, _hits) | kept | unlisted
 
 
+def _describe(threshold: Calibration) -> Description:
+    return Description(WHOLE_LIST, units_of(threshold), EACH_EXAMPLE)
+
+
 RETRIEVAL = Kind(
     name="retrieval",
     title="A method for retrieval (a long table, with --example)",
     methods=HIT_METHODS,
     options=hit_options,
     scoring=hit_scoring,
-    highest_usual_alpha=1.0,
     spec=Items,
     find=find_hits,
     locate=locate_hits,
@@ -380,8 +385,7 @@ RETRIEVAL = Kind(
     outputs=RiskOutputs,
     calibrate=calibrate_retrieval,
     guarantee=retrieval_guarantee,
-    unseen_effect=lambda threshold: WHOLE_LIST,
-    averaged_over=EACH_EXAMPLE,
+    describe=_describe,
     written=written_items,
     measure=HitMeasure,
 )

@@ -12,7 +12,7 @@ from conformal_cli.kinds.method import AUTO_METHOD
 from conformal_cli.kinds.options import Accepted, enforce, general_refusals
 from conformal_cli.kinds.predictor import FirstPass, Predictor, WholeInput
 from conformal_cli.kinds.reader import Labels, Reader
-from conformal_cli.layout import ClassScores, Layout, Predictions, converted
+from conformal_cli.layout import ClassScores, GivenScores, Layout, Predictions, converted
 from conformal_cli.options import PredictOptions
 from conformal_cli.schema.calibration import Calibration, Recipe
 from conformal_cli.schema.strict import must
@@ -39,11 +39,11 @@ def short_name(task: str) -> str:
 
 
 @cache
-def kind_named(task: str) -> Kind:
+def kind_named(task: str) -> Kind[Any]:
     return getattr(import_module(f"{__package__}.{MODULES[task]}"), short_name(task).upper())
 
 
-def offered_kinds() -> Iterator[Kind]:
+def offered_kinds() -> Iterator[Kind[Any]]:
     return map(kind_named, _OFFERED)
 
 
@@ -60,13 +60,13 @@ def require_offered(method: str | None) -> None:
         raise UsageError(f"--method {quoted(method)} is not one of {', '.join(method_names())}")
 
 
-def kind_with(method: str | None) -> Kind | None:
+def kind_with(method: str | None) -> Kind[Any] | None:
     if method in (None, AUTO_METHOD):
         return None
     return next((kind for kind in offered_kinds() if method in kind.methods), None)
 
 
-def kind_of(recipe: Recipe) -> Kind:
+def kind_of(recipe: Recipe) -> Kind[Any]:
     return kind_named(recipe.task)
 
 
@@ -90,8 +90,6 @@ def is_ready_made(recipe: Recipe) -> bool:
 def spec_of(recipe: Recipe) -> Layout:
     """The columns of the calibration file."""
     if is_ready_made(recipe):
-        from conformal_cli.layout import GivenScores
-
         return converted(recipe.columns, GivenScores)
     return converted(recipe.columns, kind_of(recipe).spec)
 
@@ -144,7 +142,7 @@ def check_listed(file: Recipe) -> None:
         must(value != "fit", "the temperature was never fitted")
 
 
-def _is_idle(param: str, kind: Kind, method: str) -> bool:
+def _is_idle(param: str, kind: Kind[Any], method: str) -> bool:
     """A parameter of another kind does nothing, but was once accepted, so files hold it."""
     if any(param == own.name for own in (*kind.params, *kind.methods[method].params)):
         return False

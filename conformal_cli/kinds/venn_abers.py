@@ -25,7 +25,8 @@ from conformal_cli.kinds.method import by_name
 from conformal_cli.kinds.options import Accepted, enforce, given_flags, refusing
 from conformal_cli.kinds.predictor import Column, Job, cells_of_rows
 from conformal_cli.kinds.promise import (
-    coverage_summary,
+    Description,
+    units_of,
 )
 from conformal_cli.kinds.sets.calibrating import finish_sets, fit_sets, review_sets, score_sets, set_task
 from conformal_cli.kinds.sets.columns import ClassReader, set_options
@@ -197,7 +198,7 @@ class VennAbersOutputs:
             yield f"{CALIBRATED}_{end}", to_arrow(values)
 
 
-def find_venn_abers(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery:
+def find_venn_abers(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[ClassScores]:
     enforce(NOT_WITH_VENN_ABERS, given_flags(finder.flags))
     layout = converted(shared, ClassScores, label=finder.role("label"))
     labels = some_labels(finder, layout.label)
@@ -286,8 +287,9 @@ def venn_abers_guarantee(threshold: Calibration, adapting: bool) -> str:
     return guarantee_of_sets(threshold, adapting, automatic_error(threshold, adapting), claim)
 
 
-def venn_abers_summary(threshold: Calibration) -> list[str]:
-    return [*coverage_summary(threshold), "predict --probabilities adds the calibrated probabilities."]
+def _describe(threshold: Calibration) -> Description:
+    note = "predict --probabilities adds the calibrated probabilities."
+    return Description("every class, and probabilities from 0 to 1", units_of(threshold), EACH_CLASS, [note])
 
 
 VENN_ABERS = Kind(
@@ -304,9 +306,7 @@ VENN_ABERS = Kind(
     outputs=VennAbersOutputs,
     calibrate=calibrate_venn_abers,
     guarantee=venn_abers_guarantee,
-    unseen_effect=lambda threshold: "every class, and probabilities from 0 to 1",
-    averaged_over=EACH_CLASS,
-    summary=venn_abers_summary,
+    describe=_describe,
     written=written_sets,
     measure=SETS.measure,
     load=VennAbersPredictor,

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from importlib import import_module
 from importlib.util import find_spec
+from typing import Any
 
 from conformal_cli.errors import UsageError, listed
 from conformal_cli.kinds.kind import Kind
@@ -30,7 +31,7 @@ _PARAMS = ("tuning", "ties")
 _REMEDY = "Use predict, or calibrate without that"
 
 
-def sql_of(kind: Kind) -> Sql | None:
+def sql_of(kind: Kind[Any]) -> Sql | None:
     """A kind has SQL if this package has a module of its name."""
     module = f"{__package__}.{short_name(kind.name)}"
     return import_module(module).SQL if find_spec(module) else None

@@ -7,6 +7,7 @@ from typing import Any
 
 from conformal_cli.errors import abridged, counted
 from conformal_cli.kinds.cells import describe
+from conformal_cli.kinds.promise import summary_of
 from conformal_cli.kinds.table import kind_of
 from conformal_cli.layout import NUMBER_ROLES, ClassScores, converted
 from conformal_cli.render.report import auto_errors_by_class
@@ -38,7 +39,7 @@ def threshold_view(threshold: Threshold) -> View:
     params = "".join(f", {name}={str(value).lower()}" for name, value in threshold.params.items())
     notes = [f"Read {counted(made.rows or 0, 'row')}{tuning}{effective}. Columns: {'; '.join(columns)}."]
     notes += [f"Method: {threshold.method}{params}." + (f" Auto {made.choice}." if made.choice else "")]
-    notes += kind_of(threshold).summary(threshold) + made.hints
+    notes += summary_of(threshold, kind_of(threshold).describe(threshold)) + made.hints
     entries = threshold.thresholds
     if len(entries) > _SHOWN_THRESHOLDS:
         values = [entry.threshold for entry in entries]

@@ -111,12 +111,13 @@ _REFUSED: dict[str, Accepted] = {
     RISK.name: NO_TABLE_FOR_EACH,
     OUTLIERS.name: NOT_WITH_OUTLIERS,
 }
-_Found: TypeAlias = tuple[Kind, Measured[Any]]
+_Found: TypeAlias = tuple[Kind[Any], Measured[Any]]
 
 
 def measure_by_flags(finder: Finder, alpha: float | None, wanted: Sequence[str], run: Run) -> Measure[Any]:
     """`wanted` has the options that not every kind takes."""
     flags = finder.flags
+    kind: Kind[Any]
     measured: Measured[Any]
     if is_about_targets(finder):
         kind, measured = TARGETS, written_targets_alone(finder)

@@ -26,12 +26,12 @@ def promise_of_run(threshold: Calibration, options: PredictOptions) -> str:
 
 
 def covered_population(threshold: Calibration) -> str:
-    return population(threshold, kind_of(threshold).averaged_over)
+    return population(threshold, kind_of(threshold).describe(threshold).averaged_over)
 
 
 def unseen_groups_warning(threshold: Calibration, rows: int) -> str:
     """It speaks of the threshold, since written predictions may have been made in another way."""
-    effect = kind_of(threshold).unseen_effect(threshold)
+    effect = kind_of(threshold).describe(threshold).unseen_effect
     if threshold.auto_lane is not None:
         effect += " and the route review"
     return (

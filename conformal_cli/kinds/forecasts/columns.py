@@ -49,7 +49,7 @@ _DATES_AS_NUMBERS = {r"(19|20)\d\d(0[1-9]|1[0-2])": "%Y%m", r"(19|20)\d\d(0[1-9]
 _INTERVAL_END = r"-(lo|hi)-[\d.]+$|^interval_(lower|upper)"
 
 
-def find_forecasts(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery:
+def find_forecasts(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[Forecasts]:
     flags, method = finder.flags, options.method
     require(
         method is None or method in FORECAST_METHODS,

@@ -1,7 +1,11 @@
 """Forecasts, as the table of kinds lists them."""
 
-from conformal_cli.io.scan import Run
-from conformal_cli.kinds.forecasts.calibrating import EACH_SERIES, forecasts_guarantee, forecasts_summary
+from conformal_cli.kinds.forecasts.calibrating import (
+    EACH_SERIES,
+    calibrate_forecasts,
+    forecasts_guarantee,
+    forecasts_summary,
+)
 from conformal_cli.kinds.forecasts.columns import (
     check_forecasts,
     find_forecasts,
@@ -14,16 +18,14 @@ from conformal_cli.kinds.forecasts.reader import Forecasts, forecast_reader
 from conformal_cli.kinds.forecasts.report import ForecastMeasure
 from conformal_cli.kinds.forecasts.scoring import FORECAST_METHODS, TASK_NAME, ForecastScoring
 from conformal_cli.kinds.intervals.scoring import UNBOUNDED
-from conformal_cli.kinds.kind import Kind, Plan
+from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.level_columns import written_intervals
-from conformal_cli.options import CalibrateOptions
+from conformal_cli.kinds.promise import Description
 from conformal_cli.schema.calibration import Calibration
 
 
-def _calibrate(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
-    from conformal_cli.kinds.forecasts.calibrating import calibrate_forecasts
-
-    return calibrate_forecasts(plan, options, run)
+def _describe(threshold: Calibration) -> Description:
+    return Description(UNBOUNDED, units=None, averaged_over=EACH_SERIES, notes=forecasts_summary(threshold))
 
 
 FORECASTS = Kind(
@@ -39,11 +41,9 @@ FORECASTS = Kind(
     check_file=check_forecasts,
     reader=forecast_reader,
     outputs=ForecastOutputs,
-    calibrate=_calibrate,
+    calibrate=calibrate_forecasts,
     guarantee=forecasts_guarantee,
-    unseen_effect=lambda threshold: UNBOUNDED,
-    averaged_over=EACH_SERIES,
-    summary=forecasts_summary,
+    describe=_describe,
     written=written_intervals,
     measure=ForecastMeasure,
     params=(),

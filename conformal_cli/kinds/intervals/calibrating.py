@@ -147,7 +147,7 @@ class IntervalComparison:
     def not_tried(self) -> str | None:
         return None if has_extra("learned") else "learned was not tried, as the extra 'learned' is not installed"
 
-    def candidates(self, recipe: Recipe, sample: Sample) -> list[Candidate]:
+    def candidates(self, recipe: Recipe, sample: Sample[NumberRows]) -> list[Candidate]:
         candidates = []
         for method in INTERVAL_METHODS.values():
             has_columns = all(role in recipe.columns.roles for role in method.needs)

@@ -175,7 +175,7 @@ def any_interval(recipe: Recipe) -> dict[str, str | None]:
 _FOR_GRIDS = "cqr"
 
 
-def find_intervals(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery:
+def find_intervals(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[Predictions]:
     layout = converted(shared, Predictions, label=finder.role("label"), example=finder.role("example"))
     if finder.flags.pred is None:
         refuse_long_form(finder, layout)

@@ -36,6 +36,7 @@ from conformal_cli.kinds.kind import Comparable, Kind, Plan, Sample
 from conformal_cli.kinds.level_columns import INTERVAL_LOWER, INTERVAL_UPPER, QUANTILE, suffixes_for, written_intervals
 from conformal_cli.kinds.method import TIES, TUNING
 from conformal_cli.kinds.predictor import Column, EmptyResults, Job, SplitPredictor, as_calibrated, cells_of_rows
+from conformal_cli.kinds.promise import Description, units_of
 from conformal_cli.layout import LOWER, UPPER, Predictions
 from conformal_cli.options import CalibrateOptions, PredictOptions, require
 from conformal_cli.schema.calibration import Calibration
@@ -207,7 +208,7 @@ def _calibrate(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     return calibrate_intervals(plan, options, run)
 
 
-def _comparable(plan: Plan, sample: Sample, options: CalibrateOptions) -> Comparable:
+def _comparable(plan: Plan, sample: Sample[NumberRows], options: CalibrateOptions) -> Comparable[NumberRows]:
     from conformal_cli.kinds.intervals.calibrating import IntervalComparison
 
     return IntervalComparison(plan.recipe, options)
@@ -217,6 +218,10 @@ def _measure(finder: Finder, measured: "Measured[Any]") -> "Measure[Any]":
     from conformal_cli.kinds.intervals.report import IntervalMeasure
 
     return IntervalMeasure(finder, measured)
+
+
+def _describe(threshold: Calibration) -> Description:
+    return Description(UNBOUNDED, units_of(threshold), widening=intervals_widening(threshold))
 
 
 INTERVALS = Kind(
@@ -233,8 +238,7 @@ INTERVALS = Kind(
     outputs=IntervalOutputs,
     calibrate=_calibrate,
     guarantee=intervals_guarantee,
-    unseen_effect=lambda threshold: UNBOUNDED,
-    widening=intervals_widening,
+    describe=_describe,
     comparable=_comparable,
     written=written_intervals,
     measure=_measure,

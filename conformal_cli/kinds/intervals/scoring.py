@@ -69,7 +69,7 @@ class IntervalMethod(Method):
     # Whether its tables follow --features, and so are fitted by `boosting.py`.
     has_features: bool = False
     # Whether `auto` and `compare` may try it on these rows.
-    suits: Callable[[Sample], bool] = lambda sample: True
+    suits: Callable[[Sample[NumberRows]], bool] = lambda sample: True
 
 
 def absolute(rows: Numbers, learned: Numbers) -> Band:
@@ -103,7 +103,7 @@ def _learn_scale(tuning: NumberRows) -> Learned:
     return {"scale_pred": knots.tolist(), "scale_error": errors.tolist()}
 
 
-def _safely_positive(sample: Sample) -> bool:
+def _safely_positive(sample: Sample[NumberRows]) -> bool:
     if not sample.rows.count:
         return False
     return sample.least_predictions[0] > float(np.median(sample.rows.numbers["pred"])) / _NEAR_ZERO > 0

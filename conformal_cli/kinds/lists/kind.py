@@ -35,6 +35,7 @@ from conformal_cli.kinds.options import OWN_CANDIDATES, Accepted, refusing
 from conformal_cli.kinds.predictor import Column, EmptyResults, Job, Predictor, SplitPredictor
 from conformal_cli.kinds.promise import (
     WHOLE_LIST,
+    Description,
     assumption_on_lists,
     counts_as_miss,
     units_of,
@@ -186,7 +187,7 @@ def list_options(recipe: Recipe) -> Accepted:
 NAME = "candidate_lists"
 
 
-def find_lists(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery:
+def find_lists(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[CandidateLists]:
     method = options.method
     layout = converted(shared, CandidateLists, label=finder.role("label"), example=finder.role("example"), partial=True)
     found = find_probabilities(finder, some_labels(finder, layout.label), layout.taken)
@@ -200,7 +201,7 @@ def find_lists(finder: Finder, shared: Layout, options: CalibrateOptions) -> Dis
     classes = given_classes(finder) or []
     check_class_names(finder, classes)
     layout = replace(_placed(layout, found), logits=finder.flags.logits, order=tuple(classes))
-    return Discovery(method or next(iter(LIST_METHODS)), layout)
+    return Discovery(method or next(iter(LIST_METHODS)), layout, may_omit_truth=True)
 
 
 def locate_lists(finder: Finder, threshold: Calibration, layout: CandidateLists) -> CandidateLists:
@@ -286,7 +287,7 @@ def _fit_lists(scoring: ListScoring, scored: Scored, alphas: Sequence[float], tu
     )
 
 
-def compare_lists(plan: Plan, sample: Sample, options: CalibrateOptions) -> Comparable:
+def compare_lists(plan: Plan, sample: Sample[ListRows], options: CalibrateOptions) -> Comparable[ListRows]:
     """Refuses rows on which no method could keep the promise."""
     alpha = min(options.alpha)
     unlisted = float((sample.rows.listed_at < 0).mean())
@@ -307,7 +308,7 @@ class ListComparison:
     def __init__(self, options: CalibrateOptions) -> None:
         self._options = options
 
-    def candidates(self, recipe: Recipe, sample: Sample) -> list[Candidate]:
+    def candidates(self, recipe: Recipe, sample: Sample[ListRows]) -> list[Candidate]:
         return set_candidates(recipe, LIST_METHODS)
 
     def tuning_share(self, recipe: Recipe) -> float:
@@ -450,9 +451,8 @@ def _passed_lists(finder: Finder, calibrated: CandidateLists) -> CandidateLists 
     return replace(calibrated, probs=tuple(probs)) if is_named == (calibrated.shape == "pairs") else None
 
 
-def _comparable(plan: Plan, sample: Sample, options: CalibrateOptions) -> Comparable:
-
-    return compare_lists(plan, sample, options)
+def _describe(threshold: Calibration) -> Description:
+    return Description(WHOLE_LIST, units_of(threshold), EACH_CLASS)
 
 
 LISTS = Kind(
@@ -461,7 +461,6 @@ LISTS = Kind(
     methods=LIST_METHODS,
     options=list_options,
     scoring=ListScoring,
-    highest_usual_alpha=1.0,
     spec=CandidateLists,
     find=find_lists,
     locate=locate_lists,
@@ -471,9 +470,8 @@ LISTS = Kind(
     outputs=ListOutputs,
     calibrate=calibrate_lists,
     guarantee=lists_guarantee,
-    unseen_effect=lambda threshold: WHOLE_LIST,
-    averaged_over=EACH_CLASS,
-    comparable=_comparable,
+    describe=_describe,
+    comparable=compare_lists,
     written=written_sets,
     measure=ListMeasure,
     params=(TUNING, TIES),

@@ -45,11 +45,11 @@ def risk_options(recipe: Recipe) -> Accepted:
     return accepted
 
 
-def find_risk(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery:
+def find_risk(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[Items]:
     return find_items(finder, shared, RISK_METHODS[options.method or next(iter(RISK_METHODS))])
 
 
-def find_items(finder: Finder, shared: Layout, method: RiskMethod) -> Discovery:
+def find_items(finder: Finder, shared: Layout, method: RiskMethod) -> Discovery[Items]:
     flags = finder.flags
     name = f"--method {method.name}"
     require(flags.score_column is None, f"{name} takes its scores from --probs, where higher means keep")

@@ -17,9 +17,8 @@ from conformal_cli.kinds.risk.scoring import (
     RISK_METHODS,
     Items,
     RiskScoring,
+    describe_risk,
     risk_guarantee,
-    risk_summary,
-    risk_unseen_effect,
 )
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration
@@ -64,8 +63,7 @@ RISK = Kind(
     outputs=RiskOutputs,
     calibrate=_calibrate,
     guarantee=risk_guarantee,
-    unseen_effect=risk_unseen_effect,
-    summary=risk_summary,
+    describe=describe_risk,
     written=written_items,
     measure=RiskMeasure,
     params=(TUNING, TIES),

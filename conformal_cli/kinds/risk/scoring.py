@@ -22,8 +22,8 @@ from conformal_cli.kinds.method import Method, by_name
 from conformal_cli.kinds.predictor import cells_of_rows
 from conformal_cli.kinds.promise import (
     EACH_GROUP,
+    Description,
     counts_as_miss,
-    coverage_summary,
     promised_levels,
     units_of,
     usual_guarantee,
@@ -302,9 +302,6 @@ def risk_units(recipe: Recipe) -> str:
     return f"{units_of(recipe)} with a positive" if is_recall else units_of(recipe)
 
 
-def risk_summary(threshold: Calibration) -> list[str]:
-    return coverage_summary(threshold, risk_units(threshold))
-
-
-def risk_unseen_effect(threshold: Calibration) -> str:
-    return "everything kept" if RISK_METHODS[threshold.method].unseen_limit < 0 else "nothing kept or flagged"
+def describe_risk(threshold: Calibration) -> Description:
+    keeps_all = RISK_METHODS[threshold.method].unseen_limit < 0
+    return Description("everything kept" if keeps_all else "nothing kept or flagged", risk_units(threshold))

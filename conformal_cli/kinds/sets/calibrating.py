@@ -79,7 +79,7 @@ class SetComparison:
     def __init__(self, options: CalibrateOptions) -> None:
         self._options = options
 
-    def candidates(self, recipe: Recipe, sample: Sample) -> list[Candidate]:
+    def candidates(self, recipe: Recipe, sample: Sample[ClassRows]) -> list[Candidate]:
         return set_candidates(recipe, SET_METHODS)
 
     def tuning_share(self, recipe: Recipe) -> float:

@@ -86,7 +86,7 @@ def _flags_chose_order(finder: Finder, layout: ClassScores) -> bool:
     return len(split_list(flags.probs or "")) > 1 or (flags.classes is not None and not layout.order)
 
 
-def find_sets(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery:
+def find_sets(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[ClassScores]:
     layout = converted(shared, ClassScores, label=finder.role("label"), example=finder.role("example"))
     labels = some_labels(finder, layout.label)
     found = find_probabilities(finder, labels, layout.taken)

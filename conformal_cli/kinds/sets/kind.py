@@ -24,9 +24,18 @@ from conformal_cli.kinds.level_columns import (
 )
 from conformal_cli.kinds.method import TIES, TUNING
 from conformal_cli.kinds.predictor import Column, EmptyResults, Job, Predictor, SplitPredictor, cells_of_rows
+from conformal_cli.kinds.promise import Description, units_of
 from conformal_cli.kinds.sets.columns import ClassReader, check_sets, find_sets, set_options
 from conformal_cli.kinds.sets.methods import BLOCK_ROWS, SET_METHODS
-from conformal_cli.kinds.sets.scoring import CLUSTERS, EACH_CLASS, TEMPERATURE, SetScoring, load_sets, sets_guarantee
+from conformal_cli.kinds.sets.scoring import (
+    CLUSTERS,
+    EACH_CLASS,
+    TEMPERATURE,
+    Router,
+    SetScoring,
+    load_sets,
+    sets_guarantee,
+)
 from conformal_cli.layout import ClassScores
 from conformal_cli.options import CalibrateOptions, PredictOptions, require
 from conformal_cli.schema.calibration import Calibration
@@ -34,7 +43,6 @@ from conformal_cli.values.arrays import coded, texts, to_arrow
 
 if TYPE_CHECKING:
     from conformal_cli.kinds.measure import Measure, Measured
-    from conformal_cli.kinds.sets.scoring import Router
 
 CALIBRATED = "calibrated"
 
@@ -70,11 +78,9 @@ class SetOutputs:
         return ease_of_sets(rows, strictest)
 
 
-def router_for(predictor: Predictor, options: PredictOptions) -> "Router | None":
+def router_for(predictor: Predictor, options: PredictOptions) -> Router | None:
     if not (options.route or predictor.threshold.auto_lane):
         return None
-    from conformal_cli.kinds.sets.scoring import Router
-
     return Router(predictor)
 
 
@@ -128,7 +134,7 @@ def _calibrate(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     return calibrate_sets(plan, options, run)
 
 
-def _comparable(plan: Plan, sample: Sample, options: CalibrateOptions) -> Comparable:
+def _comparable(plan: Plan, sample: Sample[ClassRows], options: CalibrateOptions) -> Comparable[ClassRows]:
     from conformal_cli.kinds.sets.calibrating import SetComparison
 
     return SetComparison(options)
@@ -139,6 +145,10 @@ def _measure(finder: Finder, measured: "Measured[Any]") -> "Measure[Any]":
 
     has_sets = measured.written or measured.fitted is not None
     return SetMeasure(finder, measured) if has_sets else AccuracyMeasure(measured)
+
+
+def _describe(threshold: Calibration) -> Description:
+    return Description("every class", units_of(threshold), EACH_CLASS)
 
 
 SETS = Kind(
@@ -156,8 +166,7 @@ SETS = Kind(
     outputs=SetOutputs,
     calibrate=_calibrate,
     guarantee=sets_guarantee,
-    unseen_effect=lambda threshold: "every class",
-    averaged_over=EACH_CLASS,
+    describe=_describe,
     comparable=_comparable,
     written=written_sets,
     measure=_measure,

@@ -39,7 +39,7 @@ class Tuned:
     finder: Finder
     recipe: Recipe
     reader: Reader[Any]
-    sample: Sample | None = None
+    sample: Sample[Any] | None = None
     choice: str | None = None
 
     @property
@@ -92,7 +92,7 @@ def _with_own_keys(reader: Reader[Any], source: Source, run: Run) -> Reader[Any]
 
 @dataclass(frozen=True)
 class _Drawn:
-    sample: Sample
+    sample: Sample[Any]
     draws: Array
 
     def thinned(self, size: int, cut: float) -> "_Drawn":
@@ -115,7 +115,7 @@ def _joined(pieces: Sequence[_Drawn], size: int, by: Sequence[str]) -> _Drawn:
     return _Drawn(whole, np.concatenate([piece.draws for piece in pieces])).thinned(size, cut)
 
 
-def draw_sample(source: Source, reader: Reader[Any], seed: int, share: float, size: int, run: Run) -> Sample:
+def draw_sample(source: Source, reader: Reader[Any], seed: int, share: float, size: int, run: Run) -> Sample[Any]:
     def draw(chunk: Chunk) -> list[_Drawn]:
         rows = chunk.checked(reader.extract)
         least = [float(values.min(initial=np.inf)) for values in rows.predictions]
@@ -139,7 +139,7 @@ def draw_sample(source: Source, reader: Reader[Any], seed: int, share: float, si
     return structs.replace(drawn.sample, rows=drawn.sample.rows.take(order))
 
 
-def affordable(sample: Sample, recipe: Recipe, options: CalibrateOptions) -> Sample:
+def affordable(sample: Sample[Any], recipe: Recipe, options: CalibrateOptions) -> Sample[Any]:
     """`auto` may take more than the usual share to choose by, but not where that would leave too few to calibrate."""
     needed = rows_needed(exact(min(options.alpha)) / 2, options.delta)
     enough_left = sample.labelled_in_all - sample.rows.count >= _ROWS_TO_SPARE * needed
@@ -166,7 +166,7 @@ _FOLDS = 4
 _ENOUGH_TO_JUDGE = 10_000
 
 
-def tune(plan: Plan, methods: Comparable, options: CalibrateOptions, run: Run) -> Tuned:
+def tune(plan: Plan, methods: Comparable[Any], options: CalibrateOptions, run: Run) -> Tuned:
     """Set rows aside, and learn from them whatever the recipe leaves open."""
     tuned = set_aside(plan, run, methods.tuning_share(plan.recipe))
     if tuned.sample is None:
@@ -178,7 +178,9 @@ def tune(plan: Plan, methods: Comparable, options: CalibrateOptions, run: Run) -
     return replace(tuned, sample=sample, choice=choice).with_recipe(methods.learn(recipe, sample.rows))
 
 
-def _choose(methods: Comparable, recipe: Recipe, sample: Sample, alphas: Sequence[float]) -> tuple[Recipe, str]:
+def _choose(
+    methods: Comparable[Any], recipe: Recipe, sample: Sample[Any], alphas: Sequence[float]
+) -> tuple[Recipe, str]:
     """The best recipe on the tuning rows, and why."""
     rows = sample.rows
     default, *others = methods.candidates(recipe, sample)
@@ -210,13 +212,13 @@ def _folds(rows: Rows) -> list[tuple[Rows, Rows]]:
 
 
 def _costs_in_folds(
-    methods: Comparable, recipe: Recipe, folds: list[tuple[Rows, Rows]], alphas: Sequence[float]
+    methods: Comparable[Any], recipe: Recipe, folds: list[tuple[Rows, Rows]], alphas: Sequence[float]
 ) -> Array:
     costs = [_costs(methods, methods.learn(recipe, learning), judged, alphas) for learning, judged in folds]
     return np.concatenate(costs)
 
 
-def _costs(methods: Comparable, recipe: Recipe, rows: Rows, alphas: Sequence[float]) -> Array:
+def _costs(methods: Comparable[Any], recipe: Recipe, rows: Rows, alphas: Sequence[float]) -> Array:
     """Each row's cost, averaged over the levels. Weights and delta would leave too few rows to tell methods apart."""
     if recipe.each:
         # Its linear programs would take long, and hardly change which method is best.
@@ -231,7 +233,7 @@ def _costs(methods: Comparable, recipe: Recipe, rows: Rows, alphas: Sequence[flo
     return np.mean(costs, axis=0)
 
 
-def _has_rows_for_both_sides(methods: Comparable, recipe: Recipe, sample: Sample, alpha: float) -> bool:
+def _has_rows_for_both_sides(methods: Comparable[Any], recipe: Recipe, sample: Sample[Any], alpha: float) -> bool:
     """A threshold for each side needs more rows than the default, above all under --delta or weights."""
     if len(scoring_of(recipe).sides) == 1 or recipe.each:
         return True

@@ -71,7 +71,7 @@ TASK_NAME = "multi_target"
 MOST_TARGETS = 200
 
 
-def find_targets(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery:
+def find_targets(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[Targets]:
     """Only flags name the columns, since a common name could not say which target it is for."""
     enforce(NOT_WITH_TARGETS, given_flags(finder.flags))
     lists = paired_lists(finder)

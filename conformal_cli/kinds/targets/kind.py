@@ -15,9 +15,10 @@ from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk, Source
 from conformal_cli.kinds.intervals.bands import Intervals
-from conformal_cli.kinds.intervals.kind import INTERVALS, count_intervals, warn_of_intervals
+from conformal_cli.kinds.intervals.kind import count_intervals, warn_of_intervals
 from conformal_cli.kinds.intervals.report import interval_figures, interval_outcome
-from conformal_cli.kinds.kind import Comparable, Plan, Sample
+from conformal_cli.kinds.intervals.scoring import INTERVAL_METHODS
+from conformal_cli.kinds.kind import Comparable, Kind, Plan, Sample
 from conformal_cli.kinds.level_columns import LevelColumns, calibrated_levels, suffixes_for, target_ends, target_levels
 from conformal_cli.kinds.measure import (
     Check,
@@ -31,6 +32,7 @@ from conformal_cli.kinds.measure import (
     coverage_tests,
     level_figures,
 )
+from conformal_cli.kinds.method import TIES, TUNING
 from conformal_cli.kinds.predictor import Column, EmptyResults, Job, Predictor
 from conformal_cli.kinds.sums import Outcome, gate, whole
 from conformal_cli.kinds.table import spec_of
@@ -45,11 +47,13 @@ from conformal_cli.kinds.targets.columns import (
 )
 from conformal_cli.kinds.targets.scoring import (
     Box,
+    TargetsComparison,
     TargetsScoring,
     all_held,
     any_empty,
+    calibrate_targets,
+    describe_targets,
     targets_guarantee,
-    targets_widening,
 )
 from conformal_cli.kinds.targets.spec import TargetRows, Targets, target_names
 from conformal_cli.layout import LOWER, UPPER
@@ -176,23 +180,15 @@ def written_boxes(finder: Finder, threshold: Calibration) -> list[LevelColumns]:
     return calibrated_levels(finder, threshold, levels)
 
 
-def _calibrate(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
-    from conformal_cli.kinds.targets.scoring import calibrate_targets
-
-    return calibrate_targets(plan, options, run)
-
-
-def _comparable(plan: Plan, sample: Sample, options: CalibrateOptions) -> Comparable:
-    from conformal_cli.kinds.targets.scoring import TargetsComparison
-
+def _comparable(plan: Plan, sample: Sample[TargetRows], options: CalibrateOptions) -> Comparable[TargetRows]:
     return TargetsComparison(plan.recipe, options)
 
 
-# The methods and their parameters are those of one target.
-TARGETS = replace(
-    INTERVALS,
+TARGETS = Kind(
     name=TASK_NAME,
     title="Methods for several targets, with --label A,B --pred P,Q",
+    methods=INTERVAL_METHODS,
+    params=(TUNING, TIES),
     options=targets_options,
     scoring=TargetsScoring,
     spec=Targets,
@@ -202,9 +198,9 @@ TARGETS = replace(
     check_file=check_targets,
     reader=TargetsReader.of,
     outputs=TargetsOutputs,
-    calibrate=_calibrate,
+    calibrate=calibrate_targets,
     guarantee=targets_guarantee,
-    widening=targets_widening,
+    describe=describe_targets,
     comparable=_comparable,
     written=written_boxes,
     measure=TargetsMeasure,

@@ -27,11 +27,12 @@ from conformal_cli.kinds.intervals.calibrating import (
     interval_tuning_share,
     learn_intervals,
 )
-from conformal_cli.kinds.intervals.scoring import IntervalMethod, IntervalScoring, intervals_widening
+from conformal_cli.kinds.intervals.scoring import UNBOUNDED, IntervalMethod, IntervalScoring, intervals_widening
 from conformal_cli.kinds.kind import Candidate, Plan, Sample
 from conformal_cli.kinds.predictor import SplitPredictor
 from conformal_cli.kinds.promise import (
     EACH_GROUP,
+    Description,
     each_example_counts_once,
     promised_share,
     units_of,
@@ -259,11 +260,11 @@ class TargetsComparison:
     def not_tried(self) -> str | None:
         return self._one_target.not_tried
 
-    def candidates(self, recipe: Recipe, sample: Sample) -> list[Candidate]:
+    def candidates(self, recipe: Recipe, sample: Sample[TargetRows]) -> list[Candidate]:
         """Those that suit every target."""
         by_target = []
         for place, (scoring, own) in enumerate(_targets_task(recipe).each_target(sample.rows)):
-            alone = structs.replace(sample, rows=own, least_predictions=sample.least_predictions[place : place + 1])
+            alone = Sample(own, sample.cut, sample.least_predictions[place : place + 1], sample.labelled_in_all)
             candidates = self._one_target.candidates(scoring.recipe, alone)
             by_target.append({candidate.name: candidate for candidate in candidates})
         shared = [first for name, first in by_target[0].items() if all(name in own for own in by_target)]
@@ -327,9 +328,10 @@ def targets_guarantee(threshold: Calibration, adapting: bool) -> str:
     return usual_guarantee(threshold, adapting, claim, EACH_GROUP, each_example_counts_once(threshold))
 
 
-def targets_widening(threshold: Calibration) -> list[dict[str, Any]]:
-    return [
+def describe_targets(threshold: Calibration) -> Description:
+    widening = [
         effect | {"feature": f"{effect['feature']} (for {name})"}
         for name, recipe in zip(target_names(spec_of(threshold)), target_recipes(threshold), strict=True)
         for effect in intervals_widening(recipe)
     ]
+    return Description(UNBOUNDED, units_of(threshold), widening=widening)
