@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
 
 from conformal_cli.core import Array
+from conformal_cli.layout import Check, Role
 from conformal_cli.schema.calibration import Learned, ParamValue, Recipe
 
 # Not a method of its own: it stands for whichever does best on the tuning rows.
@@ -57,6 +58,8 @@ class Method:
     variants: tuple[Mapping[str, ParamValue], ...] = ()
     # What ready-made scores of this method can be.
     score_range: tuple[float, float] = (0.0, math.inf)
+    # What the method asks of a role's numbers, beyond the role's own check.
+    checks: Mapping[Role, Check] = field(default_factory=dict)
     # What the method learns from the tuning rows, of which there may be none.
     learn: Callable[[Any], Learned] | None = None
     # Set for a method whose promise always holds with a stated probability.

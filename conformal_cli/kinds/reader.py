@@ -48,7 +48,7 @@ class ReaderSettings(Generic[Spec]):
     draws: Draws | None = None
     breaks_ties: bool = False
     binned: Collection[str] = ()
-    # What the method asks of a role's numbers, beyond the role's own check.
+    # The method's own, and its range of scores.
     checks: Mapping[Role, Check] = field(default_factory=dict)
 
     @classmethod
@@ -61,7 +61,7 @@ class ReaderSettings(Generic[Spec]):
             draws="output" if recipe.method == AUTO_METHOD else draws,
             breaks_ties=recipe.breaks_ties,
             binned=tuple(name for name, calibrated_as in by if calibrated_as in recipe.bins),
-            checks={SCORE: _within(*method.score_range)},
+            checks={SCORE: _within(*method.score_range), **method.checks},
         )
 
     @property

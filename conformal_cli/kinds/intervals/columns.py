@@ -22,7 +22,7 @@ from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.intervals.learned import check_tables
 from conformal_cli.kinds.intervals.scoring import INTERVAL_METHODS, IntervalMethod, IntervalScoring
 from conformal_cli.kinds.kind import LEVEL_NAMES, WIDEN, Discovery
-from conformal_cli.kinds.method import AUTO_METHOD
+from conformal_cli.kinds.method import AUTO_METHOD, Method
 from conformal_cli.kinds.options import RANDOM_TIES, Accepted, adapting, output_columns, taking, weighting
 from conformal_cli.kinds.reader import ReaderSettings, Spec, check_labels, read_role, read_shared, shared_request
 from conformal_cli.kinds.table import kind_of
@@ -342,12 +342,11 @@ class NumberSettings(ReaderSettings[Spec]):
     whole: bool = False
 
     @classmethod
-    def of(cls, recipe: Recipe, method: Any, layout: Any) -> Self:
+    def of(cls, recipe: Recipe, method: Method, layout: Any) -> Self:
         shared = super().of(recipe, method, layout)
         features = zip(layout.features, recipe.columns.features, strict=False)
         return replace(
             shared,
-            checks={**shared.checks, **method.checks},
             categorical=tuple(name for name, calibrated_as in features if calibrated_as in recipe.categories),
             least=recipe.min,
             most=recipe.max,

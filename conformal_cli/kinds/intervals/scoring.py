@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, TypeAlias
 
@@ -59,7 +59,6 @@ class IntervalMethod(Method):
     # Roles that it uses if a column has their common name, and those that it uses only if a flag names one.
     finds: tuple[Role, ...] = ()
     takes: tuple[Role, ...] = ()
-    checks: Mapping[Role, Check] = field(default_factory=dict)
     # With a column in this role, there is nothing to learn.
     learns_unless: Role | None = None
     # Whether, under these parameters, each end has a limit of its own.
