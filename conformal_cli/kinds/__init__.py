@@ -1,1 +1,1 @@
-"""The kinds of prediction, a folder for each. `table.py` lists them, and no other package knows their names."""
+"""The kinds of prediction, and the functions that they share. `kind.py` says what a kind is; `table.py` lists them."""

@@ -1,1 +1,1 @@
-"""The records of a threshold file: plain data, with no knowledge of any task."""
+"""The records of a threshold file: plain data, with no knowledge of any kind."""
