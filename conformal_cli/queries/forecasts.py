@@ -16,7 +16,8 @@ from conformal_cli.core.rows import summary
 from conformal_cli.kinds.forecasts.periods import DAY, DAYS_SINCE_MONDAY, HOUR
 from conformal_cli.kinds.forecasts.predicting import ForecastPredictor
 from conformal_cli.kinds.forecasts.reader import LARGEST_FORECAST, Forecasts, last_label_times, time_column
-from conformal_cli.kinds.forecasts.scoring import HISTORIES, KNOWN, NEW, histories_of, scale_from_level
+from conformal_cli.kinds.forecasts.scales import scale_from_level
+from conformal_cli.kinds.forecasts.scoring import HISTORIES, KNOWN, NEW, histories_of
 from conformal_cli.kinds.level_columns import INTERVAL_LOWER, INTERVAL_REJECTED, INTERVAL_UPPER
 from conformal_cli.layout import SIGMA, converted
 from conformal_cli.options import require

@@ -40,7 +40,7 @@ class SeriesTable(Strict, frozen=True, kw_only=True):
 
 
 class ErrorTable(Strict, frozen=True, kw_only=True):
-    """Sums of squared errors, and how many they are. One entry may stand for many `periods`."""
+    """Sums of squared errors and of the forecasts' sizes, and how many they are. An entry may span many `periods`."""
 
     series: list[Count]
     time: list[Count]
@@ -49,21 +49,53 @@ class ErrorTable(Strict, frozen=True, kw_only=True):
     squares: list[Amount]
     rows: list[Amount]
     periods: list[Amount]
+    levels: list[Amount] = []
+    recent_levels: list[Amount] = []
+    latest_levels: list[Amount] = []
+    latest_rows: list[Amount] = []
 
 
 class TypicalTable(Strict, frozen=True, kw_only=True):
-    """Over all series: the sum of the errors' fourth roots, and how many errors were above 0."""
+    """Over all series: the sum of the fourth roots of some sizes, and how many of those were above 0."""
 
     time: list[Count]
+    step: list[Step] = []
     roots: list[Finite]
     rows: list[Count]
 
 
+class ScaleRule(Strict, frozen=True, kw_only=True):
+    """The constants that a history's scales and scores were made with. Each does nothing at its default."""
+
+    # Errors are divided by their step's profile, to this power.
+    profile_power: Annotated[float, Meta(ge=0, le=1)] = 0
+    # A scale from n periods is multiplied by 1 + youth / n, and by the rise of its series' level to `growth_power`.
+    youth: Annotated[float, Meta(ge=0, le=100)] = 0
+    growth_power: Annotated[float, Meta(ge=0, le=4)] = 0
+    # A score weighs as much as the periods behind its scale, rounded down to a power of 2, and at most this.
+    heaviest: Annotated[int, Meta(ge=1, le=128)] = 1
+
+
+class PackedScores(Strict, frozen=True, kw_only=True):
+    """How many scores fell in each cell, time and bin, and their weight. The three lists are `packed` in 64 bits."""
+
+    # Which scores these are, where there are several: a side's, or a level's.
+    scores: str | None = None
+    # The grid in which cells are numbered.
+    groups: list[str]
+    last_step: Step
+    # The gaps between the sorted keys.
+    keys: str
+    counts: str
+    weights: str
+
+
 class ScoreCounts(Strict, frozen=True, kw_only=True):
+    """The scores of one cell and time, as release 0.2 wrote them. Each weighs 1."""
+
     group: dict[str, str | None] | None = None
     step: Step
     history: ShortHistory | None = None
-    # Which scores these are, where there are several: a side's, or a level's.
     scores: str | None = None
     time: Count
     bins: list[Annotated[int, Meta(ge=-(2**15), lt=2**15)]]
@@ -79,10 +111,13 @@ class ForecastHistory(Strict, frozen=True, kw_only=True):
     times: Annotated[list[Annotated[int, Meta(ge=-(2**62), le=2**62)]], Meta(min_length=1)]
     # All that happened up to this time is summed as if it had happened then.
     summed_until: Count
+    rule: ScaleRule = ScaleRule()
     series: SeriesTable
     errors: ErrorTable
     typical: TypicalTable
-    scores: list[ScoreCounts]
+    typical_levels: TypicalTable | None = None
+    pools: list[PackedScores] = []
+    scores: list[ScoreCounts] = []
 
 
 Probability = Annotated[float, Meta(ge=0, le=1)]

@@ -1,26 +1,21 @@
-"""Calibrating forecasts: the history's scores in order of time, and what the threshold keeps of them."""
+"""`calibrate` for forecasts, where a row's score depends on the rows before it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from itertools import chain, groupby
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
 
-import msgspec
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from conformal_cli.columns.selection import model_column
 from conformal_cli.core import Array
-from conformal_cli.core.codes import Tallier
-from conformal_cli.core.limits import LimitTables
-from conformal_cli.core.ranks import exact, numbered, rows_needed, runs_by_value
+from conformal_cli.core.ranks import exact, numbered, rows_needed
 from conformal_cli.core.rows import Rows
 from conformal_cli.errors import DataError, abridged, counted
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.cells import describe
-from conformal_cli.kinds.forecasts.past import Part, Past, refuse_repeated_forecasts
+from conformal_cli.kinds.forecasts.history import Counted, History, stored_history
+from conformal_cli.kinds.forecasts.past import Past, refuse_repeated_forecasts
 from conformal_cli.kinds.forecasts.periods import (
     off_the_period,
     origins_of_steps,
@@ -30,21 +25,8 @@ from conformal_cli.kinds.forecasts.periods import (
     steps_between,
 )
 from conformal_cli.kinds.forecasts.reader import ForecastReader, ForecastRows, Forecasts, time_column
-from conformal_cli.kinds.forecasts.scoring import (
-    BINS,
-    HISTORIES,
-    SUMS,
-    ZERO_BIN,
-    ForecastScoring,
-    Pool,
-    Scales,
-    SeriesErrors,
-    StepGrid,
-    TypicalErrors,
-    bins_of,
-    histories_of,
-    scale_from_level,
-)
+from conformal_cli.kinds.forecasts.scales import RULE
+from conformal_cli.kinds.forecasts.scoring import ForecastScoring, StepGrid
 from conformal_cli.kinds.intervals.scoring import SUBJECTS, IntervalScoring
 from conformal_cli.kinds.kind import Plan
 from conformal_cli.kinds.promise import (
@@ -62,243 +44,10 @@ from conformal_cli.schema.calibration import (
     Calibration,
     Cell,
     Entry,
-    ErrorTable,
-    ForecastHistory,
     Period,
     Recipe,
-    ScoreCounts,
-    SeriesTable,
-    TypicalTable,
 )
-from conformal_cli.schema.strict import must
-from conformal_cli.values.arrays import texts, to_arrow, to_numpy
-
-
-@dataclass(frozen=True)
-class History:
-    errors: SeriesErrors
-    scales: Scales
-    typical: TypicalErrors
-    pools: dict[str | None, Pool]
-
-    @classmethod
-    def of(
-        cls,
-        past: Past,
-        grid: StepGrid,
-        names: Sequence[str | None],
-        summed_until: int,
-        earlier: "History | None" = None,
-    ) -> "History":
-        """`past` has labelled rows alone. Scores up to `summed_until` are counted as of that time."""
-        errors, typical = _errors(past), _typical_errors(past)
-        if earlier is not None:
-            errors = earlier.errors.joined(errors)
-            typical = earlier.typical.joined(typical)
-        scales = Scales(errors, summed_until, past.threads)
-        pools = _pools(past, grid, names, scales, typical, summed_until)
-        if earlier is not None:
-            pools = {name: earlier.pools[name].joined(pools[name]) for name in names}
-        return cls(errors, scales, typical, pools)
-
-    def limits(
-        self, scoring: IntervalScoring, cells: Array, times: Array, alphas: Sequence[float]
-    ) -> tuple[Array, LimitTables]:
-        """How many scores each cell had at each time, and its limits. The sides share alpha equally."""
-        tables: LimitTables = {alpha: {} for alpha in alphas}
-        for side in scoring.sides:
-            for name, same_scores in groupby(alphas, partial(scoring.score_name, side=side)):
-                levels = list(same_scores)
-                sizes, lines = self.pools[name].limits(
-                    cells, times, [exact(alpha) / len(scoring.sides) for alpha in levels]
-                )
-                for alpha, line in zip(levels, lines, strict=True):
-                    tables[alpha][side] = line
-        return sizes, tables
-
-
-def _errors(past: Past) -> SeriesErrors:
-    time_of_date, times = numbered(past.dates.times)
-    first_keys = np.arange(len(past.names)) * len(times)
-
-    def squares(part: Part) -> tuple[Array, Array]:
-        return part.summed(first_keys, time_of_date), np.square(part.errors, dtype=np.float64)
-
-    tallier = Tallier(len(past.names) * len(times), past.rows)
-    for keys, amounts in past.each(squares):
-        tallier.add(keys, amounts)
-    tally = tallier.tally()
-    return SeriesErrors.of(times, tally.keys, tally.sums, tally.counts)
-
-
-def _typical_errors(past: Past) -> TypicalErrors:
-    roots = past.sums_by_date(lambda part: np.sqrt(np.sqrt(part.errors)))
-    rows_with_errors = past.sums_by_date(lambda part: part.errors > 0)
-    labelled = past.rows_of_dates > 0
-    return TypicalErrors.of(past.dates.times[labelled], roots[labelled], rows_with_errors[labelled])
-
-
-def _pools(
-    past: Past, grid: StepGrid, names: Sequence[str | None], scales: Scales, typical: TypicalErrors, summed_until: int
-) -> dict[str | None, Pool]:
-    """Each forecast is scored by the scale that its series had at its own origin."""
-    dates = past.dates
-    moment_of_date = scales.moments(dates.origins).astype(np.int32)
-    # As of the label's time, since at the very first origin there has been no error yet.
-    typical_of_date = typical.at(dates.times)
-    time_of_date, times = numbered(np.maximum(dates.times, summed_until))
-
-    keys_of_cell = len(times) * BINS
-    keys_of_block = len(HISTORIES) * keys_of_cell
-    key_of_date = grid.blocks_of(None, dates.steps) * keys_of_block + time_of_date * BINS
-
-    def keys(part: Part) -> list[Array]:
-        row_scales = scales.of_rows(part.series_codes.each(), part.series_of_code, part.of_dates(moment_of_date))
-        first_keys = part.of_dates(key_of_date)
-        if (groups := grid.groups.first_cells(part.groups)) is not None:
-            first_keys += grid.blocks_of(groups, np.zeros(1, int)) * keys_of_block
-        short = np.flatnonzero(~(row_scales > 0))
-        first_keys[short] += histories_of(row_scales[short]).astype(np.int64) * keys_of_cell
-        row_scales[short] = scale_from_level(part.levels(short), part.of_dates(typical_of_date)[short])
-        with np.errstate(over="ignore"):
-            return [first_keys + bins_of(part.gaps[name] / row_scales) for name in names]
-
-    talliers = {name: Tallier(grid.count * len(times) * BINS, past.rows) for name in names}
-    for of_part in past.each(keys):
-        for name, own_keys in zip(names, of_part, strict=True):
-            talliers[name].add(own_keys)
-
-    pools = {}
-    for name in names:
-        tally = talliers[name].tally()
-        cells, places = np.divmod(tally.keys // BINS, max(len(times), 1))
-        pools[name] = Pool(cells, times[places], tally.keys % BINS, tally.counts)
-    return pools
-
-
-@dataclass(frozen=True)
-class Counted:
-    """Which rows a history was made of: for each series, those up to its last origin."""
-
-    names: pa.Array
-    last_origins: Array
-    rows: int
-
-    @classmethod
-    def of(cls, past: Past) -> "Counted":
-        return cls(past.names, _last_origins(past), past.rows)
-
-
-def _last_origins(past: Past) -> Array:
-    place_of_date, origins = numbered(past.dates.origins)
-    place_of_date = place_of_date.astype(np.int32)
-
-    def peaks(part: Part) -> tuple[Array, Array]:
-        """The series and origin of each row, unless the next row has that series and an origin no earlier."""
-        codes = part.series_codes.each()
-        places = part.of_dates(place_of_date)
-        is_peak = np.ones(len(codes), bool)
-        is_peak[:-1] = (codes[1:] != codes[:-1]) | (places[1:] < places[:-1])
-        rows = np.flatnonzero(is_peak)
-        return part.series_of_code.take(codes.take(rows)), places.take(rows)
-
-    last = np.zeros(len(past.names), np.int32)
-    for series, places in past.each(peaks):
-        np.maximum.at(last, series, places)
-    return origins[last]
-
-
-def stored_history(
-    history: History, counted: Counted, grid: StepGrid, period: Period, summed_until: int
-) -> ForecastHistory:
-    """The series are put in order, so that the rows' order does not show."""
-    errors = history.scales.summed.joined(history.errors.after(summed_until))
-    error_series, error_times = errors.series_and_times()
-    typical = history.typical.summed_until(summed_until)
-    names, last_origins = counted.names, counted.last_origins
-    last_times = np.zeros(len(names), np.int64)
-    last_entries = history.errors.starts[1:][np.diff(history.errors.starts) > 0] - 1
-    labelled, times_of_last = history.errors.series_and_times(last_entries)
-    last_times[labelled] = times_of_last
-    in_order = labelled[to_numpy(pc.sort_indices(pc.take(names, to_arrow(labelled))))]
-    new_places = np.zeros(len(names), np.int64)
-    new_places[in_order] = np.arange(len(in_order))
-    entries = np.argsort(new_places[error_series], kind="stable")
-    times = np.unique(np.concatenate([[summed_until], typical.times, last_origins[labelled], last_times[labelled]]))
-
-    def places(some_times: Array) -> list[int]:
-        return np.searchsorted(times, some_times).tolist()
-
-    return ForecastHistory(
-        period=period,
-        rows=counted.rows,
-        times=times.tolist(),
-        summed_until=int(np.searchsorted(times, summed_until)),
-        series=SeriesTable(
-            names=pc.take(names, to_arrow(in_order)).to_pylist(),
-            last_time=places(last_times[in_order]),
-            last_origin=places(last_origins[in_order]),
-        ),
-        errors=ErrorTable(
-            series=new_places[error_series[entries]].tolist(),
-            time=places(error_times[entries]),
-            **{name: line[entries].tolist() for name, line in zip(SUMS, errors.sums, strict=True)},
-        ),
-        typical=TypicalTable(time=places(typical.times), roots=typical.roots.tolist(), rows=typical.rows.tolist()),
-        scores=[counts for name, pool in history.pools.items() for counts in _score_counts(pool, name, grid, times)],
-    )
-
-
-def _score_counts(pool: Pool, name: str | None, grid: StepGrid, times: Array) -> Iterator[ScoreCounts]:
-    places = np.searchsorted(times, pool.times)
-    for key, entries in runs_by_value(pool.cells * len(times) + places):
-        cell, place = divmod(key, len(times))
-        bins = pool.bins[entries] - ZERO_BIN
-        yield ScoreCounts(
-            **grid.naming(cell), scores=name, time=place, bins=bins.tolist(), counts=pool.counts[entries].tolist()
-        )
-
-
-def stored_errors(file: ForecastHistory) -> tuple[SeriesErrors, TypicalErrors]:
-    times = np.array(file.times)
-    sums = [np.array(getattr(file.errors, name)) for name in SUMS]
-    errors = SeriesErrors(times, np.array(file.errors.series) * len(times) + file.errors.time, sums)
-    return errors, TypicalErrors(times[file.typical.time], np.array(file.typical.roots), np.array(file.typical.rows))
-
-
-def loaded_history(file: ForecastHistory, grid: StepGrid, names: Sequence[str | None]) -> History:
-    pools = {}
-    for name in names:
-        lists = [counts for counts in file.scores if counts.scores == name]
-        lists.sort(key=lambda counts: (grid.index(counts), counts.time))
-        lengths = [len(counts.bins) for counts in lists]
-        pools[name] = Pool(
-            cells=np.repeat([grid.index(counts) for counts in lists], lengths),
-            times=np.repeat([file.times[counts.time] for counts in lists], lengths),
-            bins=np.concatenate([counts.bins for counts in lists]) + ZERO_BIN,
-            counts=np.concatenate([counts.counts for counts in lists]),
-        )
-    errors, typical = stored_errors(file)
-    return History(errors, Scales(errors), typical, pools)
-
-
-def check_history(file: ForecastHistory) -> None:
-    """Raise ValueError if its tables do not fit each other."""
-    for table in (file.series, file.errors, file.typical):
-        lengths = {len(column) for column in msgspec.structs.astuple(table)}
-        must(len(lengths) == 1 and 0 not in lengths, "the lists of a table in the history differ in length")
-    must(all(0 < len(counts.bins) == len(counts.counts) for counts in file.scores), "bins and counts do not pair up")
-    places = [file.series.last_time, file.series.last_origin, file.errors.time, file.typical.time]
-    places += [[file.summed_until], [counts.time for counts in file.scores]]
-    must(all(own and max(own) < len(file.times) for own in places), "the history names a time that it does not list")
-    must(max(file.errors.series) < len(file.series.names), "the history names a series that it does not list")
-    must(len(set(file.series.names)) == len(file.series.names), "a series is listed twice")
-    entries = np.array(file.errors.series) * len(file.times) + file.errors.time
-    must(
-        all((np.diff(own) > 0).all() for own in (entries, file.times, file.typical.time)), "the history is out of order"
-    )
-    must(all(chain(file.errors.recent_rows, file.errors.rows)), "an entry has no rows")
-
+from conformal_cli.values.arrays import texts
 
 # The last labels stay apart in the file, so that a backtest can start before them, unless they are more than this.
 _MOST_ROWS_APART = 250_000
@@ -306,10 +55,7 @@ _MOST_ROWS_APART = 250_000
 
 def calibrate_forecasts(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     source, recipe = plan.finder.source, _with_bins(plan, run)
-    scoring, layout = (
-        ForecastScoring(recipe, method_of(recipe)),
-        converted(converted(recipe.columns, Forecasts), Forecasts),
-    )
+    scoring, layout = ForecastScoring(recipe, method_of(recipe)), converted(recipe.columns, Forecasts)
     everything, samples = _read_history(plan, scoring, options.alpha, run)
     if not everything.rows:
         raise _no_labels(source.name)
@@ -330,7 +76,7 @@ def calibrate_forecasts(plan: Plan, options: CalibrateOptions, run: Run) -> Cali
         summed_until = last_time
 
     grid = StepGrid(recipe, past.group_keys(), int(past.dates.steps[used].max()))
-    history = History.of(past, grid, list(past.parts[0].gaps), summed_until)
+    history = History.of(past, grid, list(past.parts[0].gaps), RULE, summed_until)
     counted = Counted.of(past)
     # The rows take most of the memory, and are done with.
     del past
@@ -412,7 +158,7 @@ def _entries(
     scoring: IntervalScoring, history: History, grid: StepGrid, time: int, alphas: Sequence[float]
 ) -> list[Entry]:
     """For the cells that have scores."""
-    cells = np.unique(next(iter(history.pools.values())).cells)
+    cells = next(iter(history.pools.values())).cells()
     sizes, tables = history.limits(scoring, cells, np.full(len(cells), time), sorted(alphas, reverse=True))
     return [
         Entry(alpha=alpha, side=side, n=size, rank=None, threshold=limit, **grid.naming(cell))

@@ -10,7 +10,7 @@ from conformal_cli.columns.finder import NO_KEY, Finder, Wanted, joined_list
 from conformal_cli.columns.selection import flagged_time
 from conformal_cli.columns.times import ISO_TIME, ORDINAL, TimeColumn, has_zone
 from conformal_cli.errors import pasted, quoted
-from conformal_cli.kinds.forecasts.calibrating import check_history
+from conformal_cli.kinds.forecasts.history import cell_name, check_history, scored_cells
 from conformal_cli.kinds.forecasts.reader import Forecasts, time_column
 from conformal_cli.kinds.forecasts.scoring import FORECAST_METHODS
 from conformal_cli.kinds.intervals.columns import (
@@ -102,9 +102,8 @@ def check_forecasts(file: Calibration) -> None:
     check_history(file.series_history)
     must(all(entry.step for entry in file.thresholds), "a threshold has no step")
     name = scoring_of(file).intervals.score_name
-    cells = {(str(one.group), one.step, one.history, name(one.alpha, one.side)) for one in file.thresholds}
-    scored = {(str(one.group), one.step, one.history, one.scores) for one in file.series_history.scores}
-    must(cells == scored, "the thresholds do not fit the history")
+    cells = {cell_name(one.group, one.step, one.history, name(one.alpha, one.side)) for one in file.thresholds}
+    must(cells == set(scored_cells(file.series_history, file.columns.by)), "the thresholds do not fit the history")
 
 
 def placed(finder: Finder, without_times: Layout) -> Forecasts:

@@ -56,7 +56,7 @@ class Placed:
 
 Result = TypeVar("Result")
 
-# Only new and flat series need their levels, so those are kept in 16 bits. That rounds them down by under 0.4%.
+# Levels are kept in 16 bits, which rounds them down by under 0.4%.
 _DROPPED_BITS = 15
 
 
@@ -89,8 +89,8 @@ class Part(Placed):
             gaps,
         )
 
-    def levels(self, rows: Array) -> Array:
-        return (self.short_levels[rows].astype(np.uint32) << _DROPPED_BITS).view(np.float32)
+    def levels(self, rows: Array | slice = slice(None)) -> Array:
+        return np.left_shift(self.short_levels[rows], _DROPPED_BITS, dtype=np.uint32).view(np.float32)
 
     def labelled(self) -> "Part":
         return self.take(~np.isnan(self.errors))

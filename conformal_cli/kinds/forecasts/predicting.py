@@ -17,20 +17,12 @@ from conformal_cli.core.ties import with_tie_slack
 from conformal_cli.errors import counted
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.cells import Cells
-from conformal_cli.kinds.forecasts.calibrating import History, loaded_history, stored_errors
+from conformal_cli.kinds.forecasts.history import History, loaded_history, stored_errors, stored_sizes
 from conformal_cli.kinds.forecasts.past import Part, Past, refuse_repeated_forecasts
 from conformal_cli.kinds.forecasts.periods import Dates, off_the_period, origins_of_steps, period_in_words
 from conformal_cli.kinds.forecasts.reader import ForecastReader, ForecastRows, Forecasts, keys_of_series, time_column
-from conformal_cli.kinds.forecasts.scoring import (
-    BEFORE_ALL,
-    HISTORIES,
-    NEW,
-    ForecastScoring,
-    Scales,
-    StepGrid,
-    histories_of,
-    scale_from_level,
-)
+from conformal_cli.kinds.forecasts.scales import BEFORE_ALL, Scales, scale_from_level
+from conformal_cli.kinds.forecasts.scoring import HISTORIES, NEW, ForecastScoring, StepGrid, histories_of
 from conformal_cli.kinds.intervals.bands import Intervals
 from conformal_cli.kinds.intervals.kind import (
     count_faults,
@@ -109,11 +101,12 @@ class ForecastPredictor:
     @lazy
     def latest(self) -> tuple[Array, Array]:
         """Each series' scale, then that of an unknown one; and the typical error."""
-        assert self.threshold.series_history is not None
-        errors, typical = stored_errors(self.threshold.series_history)
-        end = typical.times[-1:]
-        scales = Scales(errors)
-        series = np.append(np.arange(len(self.threshold.series_history.series.names)), -1)
+        history = self.threshold.series_history
+        assert history is not None
+        typical = stored_sizes(history, history.typical)
+        end = typical.times.max(keepdims=True)
+        scales = Scales(stored_errors(history), history.rule)
+        series = np.append(np.arange(len(history.series.names)), -1)
         return scales.at(series, scales.moments(end)), typical.at(end)
 
     def known(self, rows: ForecastRows) -> Known:
@@ -144,6 +137,9 @@ def count_unlike_history(rows: ForecastRows, tally: Counter[str]) -> None:
     tally["of known series"] += rows.count - new_rows
 
 
+_LIMITS_FOUND_TOGETHER = 2**15
+
+
 class Backtest:
     """Made for one input: it has limits only for the origins, groups and steps of `past`."""
 
@@ -164,12 +160,22 @@ class Backtest:
         history = self._history(past.labelled(), name, run)
         self._scales = history.scales
         self._typical = history.typical
-        origins, blocks = np.divmod(self._asked, self.grid.blocks)
-        cells = (blocks[:, None] * len(HISTORIES) + np.arange(len(HISTORIES))).ravel()
-        _, tables = history.limits(
-            scoring.intervals, cells, np.repeat(self._origins[origins], len(HISTORIES)), self.alphas
-        )
-        self._by_block = BlockLimits(scoring, tables)
+        self._tables = self._limits(history)
+
+    def _limits(self, history: History) -> LimitTables:
+        """For each origin and block that is asked for, a limit for each history. The top of a bin fits in float32."""
+        shape = len(self._asked), len(HISTORIES)
+        tables = {alpha: {side: np.empty(shape, np.float32) for side in self.scoring.sides} for alpha in self.alphas}
+        for start in range(0, len(self._asked), _LIMITS_FOUND_TOGETHER):
+            some = slice(start, start + _LIMITS_FOUND_TOGETHER)
+            blocks, origins = np.divmod(self._asked[some], len(self._origins))
+            cells = (blocks[:, None] * len(HISTORIES) + np.arange(len(HISTORIES))).ravel()
+            times = np.repeat(self._origins[origins], len(HISTORIES))
+            _, found = history.limits(self.scoring.intervals, cells, times, self.alphas)
+            for alpha, level in found.items():
+                for side, limits in level.items():
+                    tables[alpha][side][some] = limits.reshape(-1, len(HISTORIES))
+        return tables
 
     def _with_origins(self, dates: Dates) -> Dates:
         if self._known_times is None:
@@ -184,17 +190,18 @@ class Backtest:
         counted_rows = labelled.rows - uncounted.rows
         earliest = stored.times[stored.summed_until]
         if counted_rows < stored.rows and labelled.dates.origins.min() >= earliest:
-            return History.of(uncounted, self.grid, names, BEFORE_ALL, loaded_history(stored, self.grid, names))
+            earlier = loaded_history(stored, self.grid, names)
+            return History.of(uncounted, self.grid, names, stored.rule, BEFORE_ALL, earlier)
         if counted_rows < stored.rows:
             shown = time_column(converted(self.threshold.columns, Forecasts), "").show(earliest)
             run.warn(
                 f"{name} has forecasts made before {shown}, and the threshold's history cannot be wound back further, "
                 "so only this input's labels were used. Give it the whole history, and choose rows in report --since"
             )
-        return History.of(labelled, self.grid, names, BEFORE_ALL)
+        return History.of(labelled, self.grid, names, stored.rule, BEFORE_ALL)
 
     def _keys(self, origins: Array, groups: Array | None, steps: Array) -> Array:
-        return places_among(self._origins, origins) * self.grid.blocks + self.grid.blocks_of(groups, steps)
+        return self.grid.blocks_of(groups, steps) * len(self._origins) + places_among(self._origins, origins)
 
     def _origins_and_blocks(self, past: Past) -> Array:
         def distinct(part: Part) -> Array:
@@ -202,23 +209,25 @@ class Backtest:
             groups = self.cells.first_cells(part.groups)
             return numbered(self._keys(past.dates.origins[dates], groups, past.dates.steps[dates]))[1]
 
-        return np.unique(np.concatenate(list(past.each(distinct))))
+        return numbered(np.concatenate(list(past.each(distinct))))[1]
 
     def predict(self, rows: ForecastRows) -> list[Intervals]:
-        return self._by_block.predict(rows, self._known(rows))
-
-    def _known(self, rows: ForecastRows) -> Known:
         dates = self._with_origins(rows.dates)
         moments = rows.date_codes.spread(self._scales.moments(dates.origins))
-        scales = self._scales.of_rows(rows.series_codes.each(), self._series.find(rows.series.keys), moments)
+        entries = self._scales.entries_of_rows(rows.series_codes.each(), self._series.find(rows.series.keys), moments)
         if rows.first_cells is None:
-            keys = self._keys(dates.origins, None, dates.steps)
-            blocks = rows.date_codes.spread(places_among(self._asked, keys))
+            blocks, keys = numbered(self._keys(dates.origins, None, dates.steps))
+            blocks = rows.date_codes.spread(blocks)
         else:
-            blocks = places_among(
-                self._asked, self._keys(rows.date_codes.spread(dates.origins), rows.first_cells, rows.steps)
-            )
-        return Known(scales, rows.date_codes.spread(self._typical.at(dates.origins)), blocks)
+            blocks, keys = numbered(self._keys(rows.date_codes.spread(dates.origins), rows.first_cells, rows.steps))
+        typical = rows.date_codes.spread(self._typical.at(dates.origins))
+        known = Known(entries.spread(self._scales.values), typical, blocks)
+        places = np.searchsorted(self._asked, keys)
+        tables = {
+            alpha: {side: table[places].ravel().astype(np.float64) for side, table in level.items()}
+            for alpha, level in self._tables.items()
+        }
+        return BlockLimits(self.scoring, tables).predict(rows, known)
 
 
 def _uncounted(past: Past, stored: ForecastHistory) -> Past:

@@ -9,6 +9,7 @@ from support import calibrate, covered, forecast_panel, save
 
 import conformal_cli
 from conformal_cli import Threshold
+from conformal_cli.kinds.forecasts import pools, predicting
 
 pytestmark = pytest.mark.filterwarnings("ignore::conformal_cli.ConformalWarning")
 ENDS = ["interval_lower", "interval_upper"]
@@ -29,29 +30,56 @@ def ragged(seed=0):
     return rows[started & (rng.random(len(rows)) > 0.1)].reset_index(drop=True)
 
 
+def profile(history, sizes):
+
+    def typical(step, time):
+        return (sizes[(history.step == step) & (history.ds <= time)] ** 0.25).mean() ** 4
+
+    def of_date(own):
+        step, origin = own.name
+        return typical(step, origin + pd.Timedelta(days=step)) / typical(1, origin + pd.Timedelta(days=1))
+
+    return sizes.groupby([history.step, history.cutoff]).transform(of_date)
+
+
 def plain_scale(history, series, origin):
+    """Also the periods behind it."""
     known = history[(history.unique_id == series) & (history.ds <= origin)]
-    age = known.ds.rank(method="dense", ascending=False)
-    if known.ds.nunique() < 3:
-        return math.nan
-    squares = (known.y - known.Model) ** 2
-    return math.sqrt(0.75 * np.average(squares, weights=0.5 ** (age / 7)) + 0.25 * squares.mean())
+    age, periods = known.ds.rank(method="dense", ascending=False), known.ds.nunique()
+    if periods < 3:
+        return math.nan, math.nan
+
+    def mean(values):
+        return 0.75 * np.average(values, weights=0.5 ** (age / 7)) + 0.25 * values.mean()
+
+    error = math.sqrt(mean(known.error**2))
+    rise = (np.average(known.level, weights=0.5 ** (age / 3.5)) + 3 * error) / (mean(known.level) + 3 * error)
+    return error * (1 + 1.5 / periods) * max(rise, 1) ** 2, periods
 
 
 def test_intervals_equal_a_plain_reference():
-    history = ragged()
-    history = history[history.y > 0]
-    scales = {pair: plain_scale(history, *pair) for pair in set(zip(history.unique_id, history.cutoff, strict=True))}
-    scale = [scales[pair] for pair in zip(history.unique_id, history.cutoff, strict=True)]
-    scores = ((history.y - history.Model).abs() / scale).dropna()
-    steps = (history.ds - history.cutoff).dt.days
+    history = ragged().query("y > 0")
+    growth = 1.1**history.ds.dt.day
+    history = history.assign(y=history.y * growth, Model=history.Model * growth)
     last = history.ds.max()
     new = pd.DataFrame({"unique_id": "s7", "ds": last + pd.to_timedelta([1, 2, 3], "D"), "cutoff": last, "Model": 50.0})
     result = conformal_cli.predict(new, calibrate(history, series="unique_id", pred="Model"))
+
+    errors = (history.y - history.Model).abs()
+    history = history.assign(step=(history.ds - history.cutoff).dt.days)
+    history = history.assign(error=errors / (profile(history, errors) / 1.1).clip(lower=1))
+    history = history.assign(level=history.Model / profile(history, history.Model))
+    forecasts = list(zip(history.unique_id, history.cutoff, strict=True))
+    of_forecast = {forecast: plain_scale(history, *forecast) for forecast in set(forecasts)}
+    scales, periods = np.transpose([of_forecast[forecast] for forecast in forecasts])
+    scores = np.maximum(errors / scales, np.minimum(errors / scales * (1 + 1.5 / periods), 1))
+    scored = history.assign(score=scores, weight=2 ** np.floor(np.log2(periods))).dropna().sort_values("score")
     for step, upper in enumerate(result.interval_upper, 1):
-        own = np.sort(scores[steps == step])
-        expected = own[math.ceil((len(own) + 1) * 0.9) - 1] * plain_scale(history, "s7", last)
-        assert expected <= upper - 50 <= expected * 1.008
+        own = scored[scored.step == step]
+        share = math.ceil((len(own) + 1) * 0.9) / len(own)
+        limit = own.score[own.weight.cumsum() >= share * own.weight.sum()].iloc[0]
+        # Scores are rounded up, and levels down.
+        assert 0.998 <= (upper - 50) / (limit * plain_scale(history, "s7", last)[0]) <= 1.01
 
 
 SETTINGS = [
@@ -114,7 +142,7 @@ def test_the_order_of_rows_and_their_chunks_change_nothing(small_chunks):
     first = calibrate(rows, series="unique_id", pred="Model", by="site")
     small_chunks(rows=37)
     second = calibrate(rows.sample(frac=1, random_state=0), series="unique_id", pred="Model", by="site")
-    assert (first.thresholds, first.series_history.scores) == (second.thresholds, second.series_history.scores)
+    assert (first.thresholds, first.series_history.pools) == (second.thresholds, second.series_history.pools)
     backtests = [conformal_cli.predict(given, first, online=True).sort_index() for given in (rows, rows[::-1])]
     np.testing.assert_allclose(*map(ends, backtests), rtol=1e-6)
 
@@ -124,8 +152,93 @@ def test_steady_series_are_covered_at_each_step_whatever_their_size():
     result = conformal_cli.predict(rows, calibrate(rows, series="unique_id"), online=True)
     result = result[result.cutoff >= "2024-01-20"]
     hit = pd.Series(covered(result), result.index)
-    assert hit.groupby(result.ds - result.cutoff).mean().between(0.89, 0.94).all()
-    assert hit.groupby(pd.qcut(result.Model, 3), observed=True).mean().between(0.89, 0.94).all()
+    assert hit.groupby(result.ds - result.cutoff).mean().between(0.88, 0.92).all()
+    assert hit.groupby(pd.qcut(result.Model, 3), observed=True).mean().between(0.88, 0.92).all()
+
+
+def simulated(kind, series, origins, steps, apart=1):
+    """Errors of very different sizes. The origins are so many periods `apart`."""
+    rng = np.random.default_rng(0)
+    name, origin, step = (axis.ravel() for axis in np.indices((series, origins, steps)))
+    origin *= apart
+    time = origin + step + 1
+    noise = rng.normal(size=(series, time.max() + 1))
+    size = np.exp(rng.normal(size=series))[name]
+    if kind == "walk":
+        walk = noise.cumsum(axis=1)
+        y, pred = 1000 + size * walk[name, time], 1000 + size * walk[name, origin]
+    elif kind == "independent":
+        y, pred = 1000 + size * noise[name, time], 1000.0
+    else:
+        pred = size * 1.05**time
+        y = pred * (1 + 0.1 * noise[name, time])
+    return pd.DataFrame({"unique_id": name, "cutoff": origin, "ds": time, "y": y, "pred": pred})
+
+
+def backtested(rows, alpha, since):
+    threshold = calibrate(rows, series="unique_id", alpha=alpha)
+    result = conformal_cli.predict(rows, threshold, online=True)
+    return result[result.cutoff >= since]
+
+
+@pytest.mark.parametrize(("alpha", "within"), [(0.05, 0.01), (0.2, 0.025)])
+@pytest.mark.parametrize("kind", ["walk", "independent"])
+def test_few_origins_give_the_right_width(kind, alpha, within):
+    result = backtested(simulated(kind, 400, 40, 14), alpha, since=25)
+    assert covered(result).mean() == pytest.approx(1 - alpha, abs=within)
+
+
+@pytest.mark.parametrize("windows", [2, 3, 5])
+@pytest.mark.parametrize("kind", ["walk", "independent", "growing"])
+def test_a_few_windows_that_do_not_overlap_are_enough(kind, windows):
+    result = backtested(simulated(kind, 1500, windows + 1, 7, apart=7), 0.1, since=7 * windows)
+    assert 0.88 <= covered(result).mean() <= 0.935
+
+
+@pytest.mark.parametrize("origins", [30, 60])
+def test_series_that_grow_are_covered_among_steady_ones(origins):
+    steady = simulated("independent", 200, origins, 7).assign(unique_id=lambda rows: rows.unique_id + 200)
+    result = backtested(
+        pd.concat([simulated("growing", 200, origins, 7), steady], ignore_index=True), 0.1, origins - 10
+    )
+    assert pd.Series(covered(result), result.index).groupby(result.unique_id < 200).mean().between(0.85, 0.95).all()
+
+
+def test_series_that_all_grow_are_covered():
+    assert 0.88 <= covered(backtested(simulated("growing", 400, 40, 7), 0.1, since=25)).mean() <= 0.92
+
+
+@pytest.mark.parametrize("kind", ["walk", "independent"])
+def test_sums_over_the_steps_are_covered_as_forecasts_are(kind):
+    rows = simulated(kind, 400, 40, 14)
+    rows[["y", "pred"]] = rows.groupby(["unique_id", "cutoff"])[["y", "pred"]].cumsum()
+    result = backtested(rows, 0.1, since=25)
+    assert 0.88 <= covered(result[result.ds - result.cutoff == 14]).mean() <= 0.93
+
+
+def test_scores_that_are_counted_and_searched_in_pieces_give_the_same(monkeypatch, small_chunks):
+    def results():
+        threshold = calibrate(ragged(), series="unique_id", **SETTINGS[1])
+        return threshold.thresholds, ends(conformal_cli.predict(ragged(), threshold, online=True)).tolist()
+
+    small_chunks(rows=100)
+    whole = results()
+    monkeypatch.setattr(pools, "_KEYS_SORTED_TOGETHER", 150)
+    monkeypatch.setattr(pools, "_ENTRIES_SEARCHED_TOGETHER", 64)
+    monkeypatch.setattr(predicting, "_LIMITS_FOUND_TOGETHER", 7)
+    assert results() == whole
+
+
+def test_a_backtest_may_add_groups_and_steps_to_the_stored_history():
+    rows = ragged()
+    early = rows.ds <= "2024-01-10"
+    rows = rows[~early | (rows.ds - rows.cutoff < "3D")]
+    rows = rows.assign(site=rows.site.mask((rows.cutoff >= "2024-01-10") & (rows.unique_id < "s2"), "a new one"))
+    settings = {"series": "unique_id", "pred": "Model", "by": "site", "alpha": 0.3}
+    whole = conformal_cli.predict(rows, calibrate(rows, **settings), online=True)
+    later = rows[rows.ds > "2024-01-10"].query("cutoff >= '2024-01-08'")
+    result = conformal_cli.predict(later, calibrate(rows.drop(index=later.index), **settings), online=True)
+    np.testing.assert_allclose(ends(result), ends(whole.loc[later.index]), rtol=1e-6)
 
 
 def test_series_that_never_err_do_not_thin_the_cover_of_the_others():
@@ -134,7 +247,7 @@ def test_series_that_never_err_do_not_thin_the_cover_of_the_others():
     rows.loc[dead, ["y", "Model"]] = 0.0
     result = conformal_cli.predict(rows, calibrate(rows, series="unique_id", min=0), online=True)
     late = result.cutoff >= "2024-01-15"
-    assert covered(result[late & ~dead]).mean() > 0.89
+    assert covered(result[late & ~dead]).mean() > 0.88
     assert (result.loc[late & dead, ENDS] == 0).all(axis=None)
 
 

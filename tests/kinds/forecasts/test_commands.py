@@ -209,7 +209,9 @@ DAMAGE = {
     "a threshold": lambda file: file["thresholds"].pop(),
     "a name": lambda file: file["series_history"]["series"]["names"].pop(),
     "a time": lambda file: file["series_history"]["times"].pop(),
-    "a count": lambda file: file["series_history"]["scores"][0]["counts"].pop(),
+    "the counts": lambda file: file["series_history"]["pools"][0].update(counts="AAAA"),
+    "a step": lambda file: file["series_history"]["pools"][0].update(last_step=2),
+    "the levels": lambda file: file["series_history"]["errors"].pop("levels"),
     "the history": lambda file: file.pop("series_history"),
 }
 

@@ -7,7 +7,7 @@ from support import calibrate, forecast_panel
 
 import conformal_cli
 from conformal_cli import DataError
-from conformal_cli.kinds.forecasts.scoring import Scales, SeriesErrors
+from conformal_cli.kinds.forecasts.scales import RULE, Scales, SeriesErrors
 
 pytestmark = pytest.mark.filterwarnings("ignore::conformal_cli.ConformalWarning")
 ORDERS = {
@@ -60,7 +60,7 @@ def test_a_row_that_follows_itself_is_found_at_any_edge_of_a_chunk(rows, small_c
 def test_the_latest_known_entry_is_found_across_gaps():
     has_entry = np.random.default_rng(0).random((9, 12)) < np.array([0, 1, 0.5, 0, 0.2, 0.9, 1, 0.5, 0])[:, None]
     keys = np.flatnonzero(has_entry)
-    scales = Scales(SeriesErrors.of(np.arange(12), keys, np.ones(len(keys)), np.ones(len(keys))))
+    scales = Scales(SeriesErrors.of(np.arange(12), keys, *np.ones((3, len(keys)))), RULE)
     for series in range(-1, 11):
         own = [(entry, key % 12) for entry, key in enumerate(keys) if key // 12 == series]
         expected = [max((entry for entry, time in own if time < moment), default=-1) for moment in range(13)]
