@@ -28,7 +28,7 @@ from conformal_cli.kinds.promise import (
     Description,
     units_of,
 )
-from conformal_cli.kinds.sets.calibrating import finish_sets, fit_sets, review_sets, score_sets, set_task
+from conformal_cli.kinds.sets.calibrating import finish_sets, fit_sets, review_sets, score_sets, set_scoring
 from conformal_cli.kinds.sets.columns import ClassReader, set_options
 from conformal_cli.kinds.sets.kind import CALIBRATED, SETS, SetOutputs, probability_columns
 from conformal_cli.kinds.sets.methods import SET_METHODS
@@ -244,7 +244,7 @@ def check_venn_abers(file: Calibration) -> None:
 
 def calibrate_venn_abers(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     tuned = set_aside(plan, run, tuning_share(plan.recipe, options.max_auto_error is not None))
-    scoring = set_task(tuned.recipe)
+    scoring = set_scoring(tuned.recipe)
     scored = score_rows(tuned, partial(_score_with_probability, scoring, options), options, run)
     fit = fit_sets(scoring, scored, options.alpha, tuned.rows, options.keep_scores)
     fitted = load_sets(fit.threshold, scoring)

@@ -53,18 +53,18 @@ _SLAB = 2**18
 
 def calibrate_sets(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     tuned = tune(plan, SetComparison(options), options, run)
-    scored = score_rows(tuned, partial(score_sets, set_task(tuned.recipe), options), options, run)
+    scored = score_rows(tuned, partial(score_sets, set_scoring(tuned.recipe), options), options, run)
     if ids_should_break_ties(scored):
         tuned = tuned.with_recipe(tuned.recipe.changed(draws="id"))
-        scored = score_again(tuned, partial(score_sets, set_task(tuned.recipe), options), scored, run)
-    scoring = set_task(tuned.recipe)
+        scored = score_again(tuned, partial(score_sets, set_scoring(tuned.recipe), options), scored, run)
+    scoring = set_scoring(tuned.recipe)
     fit = fit_sets(scoring, scored, options.alpha, tuned.rows, options.keep_scores).with_windows()
     fitted = load_sets(fit.threshold, scoring)
     covered = review_sets(fit, fitted, run)
     return finish_sets(tuned, fit, fitted, covered, options, run)
 
 
-def set_task(recipe: Recipe) -> SetScoring:
+def set_scoring(recipe: Recipe) -> SetScoring:
     return SetScoring(recipe, method_of(recipe))
 
 
@@ -98,7 +98,7 @@ class SetComparison:
             recipe = recipe.changed(params=recipe.params | {TEMPERATURE.name: temperature})
         if not self._options.clustered:
             return recipe
-        scores = set_task(recipe).scores(tuning, Purpose.CALIBRATION)[None]
+        scores = set_scoring(recipe).scores(tuning, Purpose.CALIBRATION)[None]
         wanted = int(recipe.params[CLUSTERS.name]) if CLUSTERS.name in recipe.params else None
         fewest_rows = rows_needed(exact(max(self._options.alpha)))
         clusters = cluster_classes(scores, tuning.label, len(recipe.classes or ()), fewest_rows, wanted)
@@ -107,7 +107,7 @@ class SetComparison:
     def fit(
         self, recipe: Recipe, rows: ClassRows, alphas: Sequence[float], tuning: ClassRows
     ) -> SplitPredictor[SetScoring]:
-        scoring = set_task(recipe)
+        scoring = set_scoring(recipe)
         scored = scored_classes(recipe, rows, scoring.scores(rows, Purpose.CALIBRATION))
         return load_sets(fit_sets(scoring, scored, alphas, tuning).threshold, scoring)
 

@@ -94,6 +94,8 @@ class Block:
 
 @dataclass
 class Candidates:
+    """Pairs of a row and a class, for a formula to score. `p` is that class's probability in that row."""
+
     block: RowTerms
     row: Array
     label: Array
