@@ -232,10 +232,6 @@ def is_spark_vector(kind: pa.DataType) -> bool:
     return pa.types.is_struct(kind) and {field.name for field in kind} == _SPARK_FIELDS
 
 
-def holds_spark_vectors(sample: pa.Array) -> bool:
-    return is_spark_vector(sample.type) or is_spark_cell(_first_text(sample))
-
-
 def _is_struct_of_numbers(kind: pa.DataType) -> bool:
     return pa.types.is_struct(kind) and kind.num_fields > 0 and all(is_number(field.type) for field in kind)
 
@@ -274,10 +270,6 @@ def _first_text(sample: pa.Array) -> str:
     if not len(filled):
         return ""
     return str(sample[int(filled[0])].as_py()).strip()
-
-
-def unpack_sample(sample: pa.Array) -> Packed:
-    return unpack(sample, packed_shape(sample) or "vector")
 
 
 def split_names(names: pa.Array) -> tuple[Array, pa.Array]:

@@ -46,7 +46,7 @@ def _warn_of_repeated_ids(threshold: Threshold, name: str, flags: ColumnOptions,
         f"{counted(repeats, 'row')} of {name} repeat the {listed(threshold.columns.key)} of another, and copies or "
         "related rows skew the threshold. Remove any copies"
     )
-    if takes(threshold, REPORT_EACH) and threshold.columns.fold is None:
+    if takes(threshold, REPORT_EACH) and takes(threshold, "--example"):
         warning += ". Name related rows with --example COL"
     if flags.truth is None:
         warning += ". If the rows are independent, pass --id none"

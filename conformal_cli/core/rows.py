@@ -66,6 +66,11 @@ class Rows:
         return self.count
 
     @property
+    def each(self) -> list["NumberRows"]:
+        """For each target that is a number, its rows as if it were the only one."""
+        return []
+
+    @property
     def predictions(self) -> list[Array]:
         """The point predictions of each target, where the model gives them."""
         return []
@@ -148,6 +153,10 @@ class NumberRows(Rows):
     @lazy
     def output(self) -> Array:
         return summary(self.numbers, self.count)
+
+    @property
+    def each(self) -> list["NumberRows"]:
+        return [self]
 
     @property
     def predictions(self) -> list[Array]:

@@ -129,6 +129,7 @@ def fold_options(recipe: Recipe) -> Accepted:
             f"--by {quoted(name)} cannot group new rows, which have a prediction from every fold. Leave it out"
         )
     return accepted | {
+        "--example": NOT_WITH_FOLDS["--example"],
         **untestable("the errors of cv+ are not independent, so its coverage follows no known distribution"),
         "adapt": "cv+ has no one limit that could adapt or take --tolerance. Calibrate again on recent rows",
         "drift": (
@@ -343,7 +344,7 @@ def _describe(threshold: Calibration) -> Description:
         f"There are {len(folds):,} folds, so new rows need the columns {pred}_{folds[0]} to {pred}_{folds[-1]}. "
         "A threshold is how far an end lies from their predictions where these agree."
     )
-    return Description(UNBOUNDED, units=None, notes=[note])
+    return Description(UNBOUNDED, units=None, notes=[note], procedure="Cross-validated conformal prediction")
 
 
 def _least_proven(threshold: Calibration, alpha: float) -> str:

@@ -31,6 +31,7 @@ class Description(NamedTuple):
     notes: Sequence[str] = ()
     # The features that widen the result.
     widening: Sequence[dict[str, Any]] = ()
+    procedure: str = "Split conformal prediction"
 
 
 def usual_guarantee(

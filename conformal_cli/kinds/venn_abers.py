@@ -145,6 +145,7 @@ def venn_abers_options(recipe: Recipe) -> Accepted:
     return {
         **set_options(recipe),
         **refusing(("--weight", "--half-life", "--clustered", "--pool-rare", "--each"), why),
+        "--example": NOT_WITH_VENN_ABERS["--example"],
         "--probabilities": None,
         "adapt": "the probabilities of venn-abers cannot adapt or take --tolerance. Calibrate again on recent rows",
     }

@@ -9,7 +9,9 @@ from markupsafe import Markup
 
 from conformal_cli.errors import counted
 from conformal_cli.kinds.measure import Sketch
+from conformal_cli.kinds.promise import population
 from conformal_cli.kinds.steps.provenance import now
+from conformal_cli.kinds.table import kind_of
 from conformal_cli.monitor.verdict import Drift
 from conformal_cli.render import plots
 from conformal_cli.render.report import (
@@ -27,7 +29,6 @@ from conformal_cli.render.report import (
 from conformal_cli.render.summaries import comparison_view, drift_view, entrant_name, methods_table, size_figure
 from conformal_cli.render.view import Note, Table, View, number, percentage, printable
 from conformal_cli.threshold import Threshold
-from conformal_cli.threshold.guarantee import covered_population
 from conformal_cli.version import __version__
 
 _OPEN_ROWS = 30
@@ -88,12 +89,13 @@ def _statement(report: dict[str, Any], threshold: Threshold | None, digests: dic
     else:
         made = threshold.provenance
         promise, assumes, rest = report["guarantee"].partition("This assumes")
-        family = "Split" if threshold.columns.fold is None else "Cross-validated"
+        description = kind_of(threshold).describe(threshold)
         cut_by_fdr = report["levels"][0]["alpha"] is None
+        holds = "over the whole input" if cut_by_fdr else population(threshold, description.averaged_over)
         facts += [
             ("Calibration", counted(made.rows or 0, "row") + (f", on {made.time}" if made.time else "")),
-            ("Method", f"{family} conformal prediction, method {threshold.method}"),
-            ("The promise holds", "over the whole input" if cut_by_fdr else covered_population(threshold)),
+            ("Method", f"{description.procedure}, method {threshold.method}"),
+            ("The promise holds", holds),
             ("Assumption", assumes + rest),
         ]
         lead.append(Note(promise.strip()))

@@ -4,7 +4,7 @@ import json
 import math
 
 from conformal_cli.errors import counted, listed
-from conformal_cli.kinds.promise import discovery_guarantee, population
+from conformal_cli.kinds.promise import discovery_guarantee
 from conformal_cli.kinds.table import kind_of
 from conformal_cli.options import PredictOptions
 from conformal_cli.schema.calibration import NAMING_KEYS, Calibration, Recipe
@@ -23,10 +23,6 @@ def promise_of_run(threshold: Calibration, options: PredictOptions) -> str:
     if options.fdr:
         return discovery_guarantee(options.fdr)
     return guarantee(threshold, online=True) if options.online else threshold.guarantee
-
-
-def covered_population(threshold: Calibration) -> str:
-    return population(threshold, kind_of(threshold).describe(threshold).averaged_over)
 
 
 def unseen_groups_warning(threshold: Calibration, rows: int) -> str:

@@ -94,6 +94,15 @@ def test_rows_that_share_an_id_get_a_warning(conformal):
     conformal(f"{line} --example id")
 
 
+@pytest.mark.parametrize(("method", "takes_examples"), [("lac", True), ("venn-abers", False)])
+def test_example_is_advised_only_where_it_is_taken(conformal, method, takes_examples):
+    rows = pd.DataFrame({"id": range(200), "p": [0.2, 0.4, 0.6, 0.8] * 50, "label": [0, 1, 0, 1, 1, 0, 0, 1] * 25})
+    line = f"calibrate {save(pd.concat([rows, rows[:40]]), 'a.csv')} --probs p --method {method}"
+    warning = conformal(line).err
+    assert "repeat the 'id'" in warning
+    assert ("--example" in warning) == takes_examples
+
+
 @pytest.mark.parametrize(("yes", "no"), [("cat", "other"), ("1", "0")])
 def test_a_cut_is_not_applied_to_the_other_classs_score(conformal, yes, no):
     rows = classified(500)

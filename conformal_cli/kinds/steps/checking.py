@@ -30,8 +30,7 @@ from conformal_cli.errors import FailedCheck, abridged, counted, listed, quoted
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.level_columns import INTERVAL_LOWER, LevelColumns
-from conformal_cli.kinds.table import spec_of
-from conformal_cli.kinds.targets.spec import TargetRows, Targets
+from conformal_cli.kinds.table import is_ready_made, spec_of
 from conformal_cli.layout import LOWER, PRED, UPPER, ClassScores, Layout, Predictions, converted
 from conformal_cli.schema.calibration import Calibration, Recipe
 
@@ -147,23 +146,16 @@ def _items(rows: ItemRows, recipe: Recipe) -> Failures:
         yield backwards(recipe.columns.probs, layout.truth_columns, remedy)
 
 
-@findings_of.register(NumberRows)
-@findings_of.register(TargetRows)
-def _targets(rows: NumberRows | TargetRows, recipe: Recipe) -> Failures:
-    layout, targets = recipe.columns, _each_target(rows)
-    if layout.score_column is not None:
-        return
-    yield from _numbers(_each_spec(spec_of(recipe)), targets)
-    for target in targets:
-        yield from _features([name for name in layout.features if name not in recipe.categories], target)
+@findings_of.register
+def _one_target(rows: NumberRows, recipe: Recipe) -> Failures:
+    if not is_ready_made(recipe):
+        yield from target_findings([converted(spec_of(recipe), Predictions)], [rows], recipe)
 
 
-def _each_spec(layout: Layout) -> list[Predictions]:
-    return layout.per_target if isinstance(layout, Targets) else [converted(layout, Predictions)]
-
-
-def _each_target(rows: NumberRows | TargetRows) -> list[NumberRows]:
-    return rows.each if isinstance(rows, TargetRows) else [rows]
+def target_findings(layouts: Sequence[Predictions], targets: Sequence[NumberRows], recipe: Recipe) -> Failures:
+    yield from _numbers(layouts, targets)
+    for layout, rows in zip(layouts, targets, strict=True):
+        yield from _features([name for name in layout.features if name not in recipe.categories], rows)
 
 
 def _numbers(layouts: Sequence[Predictions], targets: Sequence[NumberRows]) -> Failures:
@@ -215,9 +207,8 @@ def note_written_intervals(
     chunk: Chunk, layout: Layout, rows: Rows, level: LevelColumns, threshold: Calibration | None
 ) -> None:
     """Some libraries name their prediction as the target, and then it passes through `predict` as if it were one."""
-    if level.kind != INTERVAL_LOWER or not isinstance(rows, NumberRows | TargetRows):
+    if level.kind != INTERVAL_LOWER or not (targets := rows.each):
         return
-    targets = _each_target(rows)
     if not rows.has_labels or PRED.name in targets[0].numbers or chunk.faulty:
         return
     entries = [] if threshold is None else threshold.thresholds

@@ -30,6 +30,7 @@ from conformal_cli.kinds.level_columns import INTERVAL_LOWER, LevelColumns, find
 from conformal_cli.kinds.measure import Measured
 from conformal_cli.kinds.method import AUTO_METHOD
 from conformal_cli.kinds.options import NO_SIZE, Accepted, enforce, given_flags, refusing
+from conformal_cli.kinds.steps.checking import Failures, findings_of, target_findings
 from conformal_cli.kinds.table import scoring_of
 from conformal_cli.kinds.targets.scoring import check_keys, check_scalings, target_recipes
 from conformal_cli.kinds.targets.spec import LABEL, ROLE_NAMES, Target, TargetRows, Targets, joined, target_names
@@ -288,3 +289,8 @@ def _labelled(finder: Finder, labels: Sequence[str]) -> Targets:
 
 def _measured(layout: Targets, levels: list[LevelColumns]) -> Measured[TargetsReader]:
     return Measured(TargetsReader(layout, labels="optional"), levels)
+
+
+@findings_of.register
+def _findings(rows: TargetRows, recipe: Recipe) -> Failures:
+    return target_findings(converted(recipe.columns, Targets).per_target, rows.each, recipe)

@@ -87,7 +87,6 @@ class TargetRows(Rows):
 
     @property
     def each(self) -> list[NumberRows]:
-        """The rows of each target, as if it were the only one."""
         was_float32 = any(own.was_float32 for own in self.targets)
         return [
             as_type(self, NumberRows, numbers=own.numbers, label=own.label, was_float32=was_float32)
