@@ -7,6 +7,7 @@ from benchmarks.corners import corners
 from benchmarks.fairer import fairer
 from benchmarks.folds import folds
 from benchmarks.forecasts import forecasts
+from benchmarks.jobs import job
 from benchmarks.lakes import folders, tables
 from benchmarks.lists import lists
 from benchmarks.queries import sql
@@ -190,6 +191,7 @@ SUITES = {
         tables,
         folders,
         monitoring,
+        job,
         api,
         spark,
         sql,

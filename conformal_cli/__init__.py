@@ -22,8 +22,10 @@ if TYPE_CHECKING:
     from conformal_cli.commands.inspect import inspect
     from conformal_cli.commands.predict import predict, predict_batches
     from conformal_cli.commands.report import report
+    from conformal_cli.commands.run import run
     from conformal_cli.commands.split import split
     from conformal_cli.commands.sql import sql
+    from conformal_cli.job.night import Status
     from conformal_cli.monitor.verdict import Drift
     from conformal_cli.reporting.run import Report
     from conformal_cli.threshold import Threshold
@@ -36,6 +38,7 @@ __all__ = [
     "Drift",
     "FailedCheck",
     "Report",
+    "Status",
     "StorageError",
     "Threshold",
     "UsageError",
@@ -48,6 +51,7 @@ __all__ = [
     "predict",
     "predict_batches",
     "report",
+    "run",
     "split",
     "sql",
 ]
@@ -56,6 +60,7 @@ __all__ = [
 _HOMES = {
     "Drift": "monitor.verdict",
     "Report": "reporting.run",
+    "Status": "job.night",
     "Threshold": "threshold",
     "predict_batches": "commands.predict",
 }

@@ -11,7 +11,6 @@ import pytest
 from manual import blocks, run_page, run_shell
 from support import ROOT, SAMPLES, read_json, regressed, save
 
-from conformal_cli import Threshold
 from conformal_cli.cli.commands import COMMANDS
 from conformal_cli.kinds.table import offered_kinds
 
@@ -34,34 +33,12 @@ def test_the_demo_shows_a_hidden_class_and_mends_it():
     assert "worst series" in forecasts
 
 
-def test_the_nightly_recipe_survives_a_missed_night_a_retrain_and_a_dead_feed():
-    for _, code in blocks(DOCS / "cron.md")[:2]:
-        run_shell(code.replace("sample_data", str(SAMPLES)))
-    assert "./nightly.sh $(date" in (DOCS / "cron.md").read_text()
-    later = pd.read_csv("later.csv")
-    days = list(later.groupby(later.ts.str[:10]))[1:6]
-
-    def arrive(night):
-        save(days[night][1].drop(columns="y"), f"scores/{days[night][0]}.csv")
-        if night:
-            save(days[night - 1][1][["id", "y"]], f"labels/{days[night - 1][0]}.csv")
-
-    arrive(0)
-    run_shell(f"./nightly.sh {days[0][0]}", codes=(1, 3))
-    arrive(1)
-    arrive(2)
-    run_shell(f"./nightly.sh {days[2][0]}")
-    arrive(3)
-    run_shell(f"./nightly.sh {days[3][0]}")
-    assert Threshold.load("current.json").thresholds[0].tracking.labels == sum(len(rows) for _, rows in days[:3])
-    assert "conformal_drift_alarm{" in Path("metrics/drift.prom").read_text()
-
-    save(pd.read_csv("cal.csv").assign(pred=lambda rows: rows.pred + 1), "new_model_cal.csv")
-    run_shell(blocks(DOCS / "cron.md", "retrain")[0][1].replace("date +%F", f"echo {days[4][0]}"))
-    arrive(4)
-    run_shell(f"./nightly.sh {days[4][0]}")
-    assert Threshold.load("current.json") == Threshold.load("calibrated.json")
-    assert "--min-labels" in run_shell("./nightly.sh 2013-05-01", codes=(4,))
+def test_the_job_that_opens_the_cron_page_runs():
+    page = DOCS / "cron.md"
+    Path("job.toml").write_text(page.read_text().split("```")[1].removeprefix("toml"))
+    run_page(page, "job")
+    assert read_json("out/status.json")["rows"] == 99
+    assert "Coverage report" in Path("out/report.html").read_text()
 
 
 def test_the_method_in_the_architecture_page_works_when_added():
@@ -115,6 +92,8 @@ def test_the_examples_in_help_run(conformal, command):
     Path("flights.parquet").symlink_to(SAMPLES / "flights.parquet")
     conformal("calibrate calibration.csv -o threshold.json")
     conformal("predict test.csv -t threshold.json -o sets.csv")
+    Path("job.toml").write_text('threshold = "threshold.json"\nscores = "new/"\noutput = "out/"\ntime = "ts"')
+    Path("new").mkdir()
     examples = conformal(f"{command} --help").out.split("Examples:")[1].strip().splitlines()
     assert examples
     for example in examples:

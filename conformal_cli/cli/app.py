@@ -73,7 +73,8 @@ def _callback(name: str, flags: Sequence[Flag], arguments: Sequence[str]) -> Cal
 
 
 def _inputs_parameter(command: Command) -> Parameter:
-    about = f"{command.inputs} Files, folders, globs, s3:// or gs://; none or - is standard input."
+    places = "" if command.takes_jobs else " Files, folders, globs, s3:// or gs://; none or - is standard input."
+    about = f"{command.inputs}{places}"
     argument = typer.Argument(metavar="INPUT", help=about, show_default=False, rich_help_panel=COMMON)
     # Strings rather than paths, which would mangle s3:// and refuse "-".
     return Parameter("inputs", Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[list[str] | None, argument])

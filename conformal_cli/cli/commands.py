@@ -23,6 +23,8 @@ class Command(Struct, frozen=True):
     epilog: Callable[[], str] = str
     # Whether the function's result is a failed gate.
     failed: Callable[[Any], bool] = lambda result: False
+    # Whether each input is a job file, which gets a call of its own, and a result that has its exit code.
+    takes_jobs: bool = False
 
 
 def _method_list() -> str:
@@ -112,6 +114,15 @@ COMMANDS = {
         "calibrated threshold. Without, it takes one step, and counts each label once however often it is given.",
         inputs="What predict wrote, with labels.",
         examples=["sets.csv --truth late.csv -t threshold.json -o threshold.json"],
+    ),
+    "run": Command(
+        keywords.RUN,
+        about="Run a nightly job: predict, adapt, report and raise alarms.\n\nIt is silent on a healthy night. It "
+        "exits 3 for a bad file, and otherwise 4 for an alarm.",
+        inputs="Job files, in TOML.",
+        takes_jobs=True,
+        epilog=lambda: "A job file needs threshold, scores, output and time. The page on cron has all its keys.",
+        examples=["job.toml"],
     ),
     "sql": Command(
         keywords.SQL,

@@ -33,10 +33,21 @@ _READY_MADE = "ready-made scores: higher is worse, already compared with the tru
 
 def exit_code(name: str, parsed: Mapping[str, Any], arguments: Sequence[str]) -> int:
     """`arguments` are the command line as it was typed."""
+    if not COMMANDS[name].takes_jobs or not parsed["inputs"]:
+        return _exit_code_of_call(name, parsed, arguments)
+    codes = [_exit_code_of_call(name, {**parsed, "inputs": [job]}, arguments) for job in parsed["inputs"]]
+    # The lower a code, the less was done.
+    return min(filter(None, codes), default=0)
+
+
+def _exit_code_of_call(name: str, parsed: Mapping[str, Any], arguments: Sequence[str]) -> int:
     listener = _TerminalListener(parsed.get("quiet", False), parsed.get("verbose", False))
     token = LISTENER.set(listener)
     try:
-        return _CHECK_FAILED if COMMANDS[name].failed(_called(name, parsed)) else 0
+        result = _called(name, parsed)
+        if COMMANDS[name].takes_jobs:
+            return int(result.exit_code)
+        return _CHECK_FAILED if COMMANDS[name].failed(result) else 0
     except BrokenPipeError:
         return _CLOSED_PIPE
     except Exception as error:
@@ -59,6 +70,9 @@ def _called(name: str, parsed: Mapping[str, Any]) -> Any:
     function = getattr(import_module(f"conformal_cli.commands.{name}"), name)
     if command.inputs is None:
         return function(**keywords)
+    if command.takes_jobs:
+        require(parsed["inputs"], "name a job file. --help says what it holds")
+        return function(*parsed["inputs"], **keywords)
     require(parsed["inputs"] or not os.isatty(0), "name an input file, or pipe one in. --help shows examples")
     return function(parsed["inputs"] or [_STANDARD_STREAM], **keywords)
 

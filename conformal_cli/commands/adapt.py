@@ -6,7 +6,7 @@ from conformal_cli.commands.session import Data, Path, Session
 from conformal_cli.errors import counted
 from conformal_cli.kinds.steps.checking import check_later
 from conformal_cli.monitor.adapt import adapt_to
-from conformal_cli.options import AdaptOptions
+from conformal_cli.options import AdaptOptions, require
 from conformal_cli.render.view import Note
 from conformal_cli.threshold import Threshold
 
@@ -27,6 +27,8 @@ def adapt(data: Data, threshold: Threshold | Path, **options: Any) -> Threshold:
         output = session.open(files.output)
         # A replay needs the calibrated threshold again next time.
         threshold = session.threshold(threshold, replaceable=chosen.every is None)
+        is_second_replay = chosen.every is not None and threshold.adapted
+        require(not is_second_replay, "a replay starts from a threshold that has not adapted. Pass the calibrated one")
         source, flags = session.source(threshold, skip_other_calibrations=True)
         result = adapt_to(source, threshold, flags, chosen, session.run)
         if failure := check_later(source.name, threshold, session.run):

@@ -133,6 +133,11 @@ class SqlOptions:
     output: str | None = _output_flag("the query")
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class JobOptions:
+    now: str | None = flag(None, "Stands in for the clock, as in a test.", "WHEN")
+
+
 CALIBRATE = Keywords(
     CalibrateFiles,
     CalibrateOptions,
@@ -168,6 +173,7 @@ COMPARE = Keywords(
 )
 DRIFT = Keywords(DriftFiles, DriftOptions, (ColumnOptions, (*_ANY_SCORES, *_LABELS, *_SELECTION)))
 ADAPT = Keywords(AdaptFiles, AdaptOptions, (ColumnOptions, (*_LABELS, *_SELECTION)))
+RUN = Keywords(JobOptions, reads_rows=False)
 SQL = Keywords(
     SqlOptions,
     (PredictOptions, ("keep", "route")),

@@ -32,6 +32,10 @@ _NULL_FOLDERS = {"Delta": HIVE_NULL, "Iceberg": "null"}
 _FOLDER_MARK = "_$folder$"
 
 
+class NoFiles(StorageError):
+    """A folder or a pattern has no data file, as yet."""
+
+
 def list_parts(names: Sequence[str]) -> list[Part]:
     folders = Folders()
     tables = _Tables(folders)
@@ -94,7 +98,7 @@ def _expand(name: str, folders: Folders, tables: "_Tables") -> Sequence[Part]:
         if not hidden and not file.endswith(_FOLDER_MARK):
             parts.append(_part(file, root, in_folder=True))
     if not parts:
-        raise StorageError(f"cannot read {name}: no file matches it, or the folder holds no data files")
+        raise NoFiles(f"cannot read {name}: no file matches it, or the folder holds no data files")
     return parts
 
 

@@ -266,7 +266,7 @@ class _TruthTable:
 
         def labels_in(chunk: Chunk, name: str) -> pa.Array:
             # The joined column is parsed with the input's decimal mark.
-            column = _with_decimal(decoded(chunk.batch.column(name)), self._truth.decimal, decimal)
+            column = with_decimal(decoded(chunk.batch.column(name)), self._truth.decimal, decimal)
             return pc.dictionary_encode(column) if name in repetitive else column
 
         def columns_in(chunk: Chunk) -> list[Any]:
@@ -343,7 +343,7 @@ def _is_repetitive(sample: pa.Array) -> bool:
     return is_text(sample.type) and 0 < 4 * len(pc.unique(decoded(sample))) <= len(sample)
 
 
-def _with_decimal(labels: pa.Array, written: str, wanted: str) -> pa.Array:
+def with_decimal(labels: pa.Array, written: str, wanted: str) -> pa.Array:
     """With the `wanted` decimal mark in every label that is a number."""
     if not is_text(labels.type) or written == wanted:
         return labels
@@ -363,7 +363,7 @@ def _gathered(parts: Sequence[pa.Array]) -> pa.Array:
 
 def _followed_by(labels: pa.Array, label: str, decimal: str) -> pa.Array:
     """The labels and one more: in their type if it fits, and otherwise all as text."""
-    as_written = _with_decimal(texts([label]), ".", decimal)
+    as_written = with_decimal(texts([label]), ".", decimal)
     if pa.types.is_dictionary(labels.type):
         return pa.concat_arrays([labels, pc.dictionary_encode(as_written)])
     if is_list(labels.type):
@@ -376,7 +376,7 @@ def _followed_by(labels: pa.Array, label: str, decimal: str) -> pa.Array:
         try:
             return pa.concat_arrays([labels, pc.cast(match_keys(texts([label])), labels.type)])
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            labels = _with_decimal(as_text(labels), ".", decimal)
+            labels = with_decimal(as_text(labels), ".", decimal)
     return pa.concat_arrays([labels, as_written])
 
 

@@ -34,11 +34,11 @@ class Adapted:
 
 
 def adapt_to(source: Source, threshold: Threshold, flags: ColumnOptions, options: AdaptOptions, run: Run) -> Adapted:
+    """A replay can go on from an earlier one, if all its rows are of later periods."""
     require_taken(threshold, "adapt")
     replaying = options.every is not None
     if replaying:
         require(flags.time, "--every needs --time COL")
-        require(not threshold.adapted, "a replay starts from a threshold that has not adapted. Pass the calibrated one")
     else:
         refuse_replayed(threshold)
     finder = Finder(source, flags, spec_of(threshold))

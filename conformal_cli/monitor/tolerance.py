@@ -89,6 +89,12 @@ def watch_losses(
     return Drift(state, findings, round(log_alarm / math.log(10), 3), advice, tolerance)
 
 
+def alarm_of(losses: Losses, alpha: float, level: float) -> Alarm | None:
+    """For one alpha's periods that were counted elsewhere. `level` is its chance of a false alarm."""
+    observations = _periods(losses, np.array([alpha + losses.tolerance]))
+    return _finding(observations, 0, alpha, losses.tolerance, -math.log(level), 0).alarm
+
+
 def _missed(rows: Outcomes, fitted: SplitPredictor[Any]) -> list[Array]:
     """For each level. Raw scores are judged as the threshold would have predicted them."""
     sides = fitted.scoring.sides

@@ -1,4 +1,4 @@
-"""A report or a drift test as gauges, for node_exporter's textfile collector.
+"""A report, a drift test or a job as gauges, for node_exporter's textfile collector.
 
 The collector serves all files of a folder together. So a metric has the same help and label names in every file, the
 label `output` keeps one file's series apart from another's, and no sample has a timestamp.
@@ -6,7 +6,7 @@ label `output` keeps one file's series apart from another's, and no sample has a
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from prometheus_client import generate_latest
@@ -32,6 +32,8 @@ _HELP = {
     "drift_peak_evidence_log10": "The highest evidence so far, as a power of ten.",
     "drift_rows": "The rows that this monitor has counted in all runs.",
     "drift_new_rows": "The rows that this monitor counted in the last run.",
+    "alarm": "1 if the job has raised this alarm, else 0.",
+    "failed_files": "The files that the job could not use in its last run.",
     "written_timestamp_seconds": "When this result was written, in seconds since 1970.",
 }
 
@@ -59,16 +61,40 @@ class _Gauges(Collector):
 
 def report_metrics(report: dict[str, Any], output: str) -> str:
     gauges = _Gauges(output, "report")
+    _add_report(gauges, report)
+    return gauges.text()
+
+
+def job_metrics(
+    report: dict[str, Any] | None, alphas: Sequence[float], alarms: Mapping[str, bool], failed_files: int, output: str
+) -> str:
+    """Before the first row there is no report, but the `alphas` give the target."""
+    gauges = _Gauges(output, "run")
+    gauges.add("failed_files", failed_files, {})
+    for name, is_raised in alarms.items():
+        gauges.add("alarm", is_raised, {"alarm": name})
+    if report is None:
+        for alpha in alphas:
+            _add_target(gauges, alpha)
+    else:
+        _add_report(gauges, report)
+    return gauges.text()
+
+
+def _add_target(gauges: _Gauges, alpha: float) -> None:
+    gauges.add("target_ratio", round(1 - alpha, 12), {"alpha": _alpha_label(alpha)})
+
+
+def _add_report(gauges: _Gauges, report: dict[str, Any]) -> None:
     gauges.add("gates_passed", not report["failures"], {})
     for place, level in enumerate(report["levels"], 1):
         alpha = _alpha_label(level["alpha"])
         if level["alpha"] is not None:
-            gauges.add("target_ratio", round(1 - level["alpha"], 12), {"alpha": alpha})
+            _add_target(gauges, level["alpha"])
         elif len(report["levels"]) > 1:
             alpha = f"level {place}"
         for labels, figures in _slices(level):
             _add_slice(gauges, figures, report["controlled"], {"alpha": alpha} | labels)
-    return gauges.text()
 
 
 def _alpha_label(alpha: float | None) -> str:

@@ -1,0 +1,1 @@
+"""`run`: the nightly job, as a layer over the other commands."""
