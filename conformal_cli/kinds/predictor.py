@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from conformal_cli.core import Array
+from conformal_cli.core import Array, Side
 from conformal_cli.core.calibrators import RESIDUALS
 from conformal_cli.core.conformal import LevelLimits, Scoring, fixed_levels
 from conformal_cli.core.draws import Purpose, uniform
@@ -141,6 +141,11 @@ def highest_covered(limits: Array) -> Array:
 def scores_covered(scores: Array, highest: Array) -> Array:
     """Whether the region would hold the truth that has this score. No region reaches an infinite score."""
     return (scores <= highest) & (scores < np.inf)
+
+
+def bounds_on(threshold: Calibration, side: Side | None) -> Calibration:
+    """The corrections of the quantiles on one side, as a threshold of their own."""
+    return threshold.changed(side=side, thresholds=[entry for entry in threshold.quantile_bounds if entry.side == side])
 
 
 def cells_of_rows(rows: Rows) -> Array:

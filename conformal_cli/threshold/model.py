@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from conformal_cli.core import Array
 from conformal_cli.kinds.cells import Cells, class_slots
+from conformal_cli.kinds.predictor import bounds_on
 from conformal_cli.kinds.table import check_listed, kind_of, scoring_of, spec_of
 from conformal_cli.schema.calibration import NAMING_KEYS, Calibration, Cell, StoredLayout
 from conformal_cli.schema.document import Document
@@ -27,17 +28,8 @@ def check_threshold(file: Calibration) -> None:
     _check_learned(file)
     _check_cells(file)
     _check_numbers(file)
-    if file.columns.quantile_levels and not file.each:
-        _check_quantile_bounds(file)
-
-
-def _check_quantile_bounds(file: Calibration) -> None:
-    from conformal_cli.kinds.intervals.scoring import bounds_by_side
-
-    for side, alphas in bounds_by_side(file.columns.quantile_levels).items():
-        bounds = file.changed(side=side, thresholds=[entry for entry in file.quantile_bounds if entry.side == side])
-        must(set(bounds.alphas) == set(alphas), "the correction of a quantile is missing")
-        _check_cells(bounds)
+    for side in dict.fromkeys(entry.side for entry in file.quantile_bounds):
+        _check_cells(bounds := bounds_on(file, side))
         _check_numbers(bounds)
 
 

@@ -20,10 +20,11 @@ from conformal_cli.errors import DataError, UsageError, listed, missing_extra, q
 from conformal_cli.io.formats.pieces import Request
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.intervals.learned import check_tables
-from conformal_cli.kinds.intervals.scoring import INTERVAL_METHODS, IntervalMethod, IntervalScoring
+from conformal_cli.kinds.intervals.scoring import INTERVAL_METHODS, IntervalMethod, IntervalScoring, bounds_by_side
 from conformal_cli.kinds.kind import LEVEL_NAMES, WIDEN, Discovery
 from conformal_cli.kinds.method import AUTO_METHOD, Method
 from conformal_cli.kinds.options import RANDOM_TIES, Accepted, adapting, output_columns, taking, weighting
+from conformal_cli.kinds.predictor import bounds_on
 from conformal_cli.kinds.reader import ReaderSettings, Spec, check_labels, read_role, read_shared, shared_request
 from conformal_cli.kinds.table import kind_of
 from conformal_cli.layout import (
@@ -206,6 +207,8 @@ def check_predictions(file: Calibration, method: IntervalMethod) -> None:
     must(len(levels) == len(file.columns.quantiles), "the quantile columns and their levels do not pair up")
     must(all(low < high for low, high in pairwise([0, *levels, 1])), "the quantile levels are out of order")
     must(not levels or (len(levels) > 1 and file.method == _FOR_GRIDS), "the quantile columns do not fit the method")
+    for side, alphas in bounds_by_side(() if file.each else levels).items():
+        must(set(bounds_on(file, side).alphas) == set(alphas), "the correction of a quantile is missing")
     if file.columns.score_column is None and not levels:
         for role in method.needs:
             must(role in file.columns.roles, f"the method {file.method} needs a {role.name} column")

@@ -21,7 +21,7 @@ from conformal_cli.kinds.intervals.bands import Band, Intervals
 from conformal_cli.kinds.intervals.learned import FEWEST_ROWS, additive, feature_numbers, widening
 from conformal_cli.kinds.kind import Sample
 from conformal_cli.kinds.method import ANY_SCORE, TUNING, Method, Param, by_name, learned_arrays
-from conformal_cli.kinds.predictor import PlainForm, Predictor
+from conformal_cli.kinds.predictor import PlainForm, Predictor, bounds_on
 from conformal_cli.kinds.promise import (
     EACH_GROUP,
     each_example_counts_once,
@@ -208,12 +208,7 @@ class CorrectedQuantiles:
             f"--quantiles takes the levels of the model's own columns: {', '.join(by_short_name)}",
         )
         self._wanted = [level if level in levels else by_short_name[str(np.float32(level))] for level in wanted]
-        self._by_side = {}
-        for side in bounds_by_side(levels):
-            bounds = threshold.changed(
-                side=side, thresholds=[one for one in threshold.quantile_bounds if one.side == side]
-            )
-            self._by_side[side] = load(bounds)
+        self._by_side = {side: load(bounds_on(threshold, side)) for side in bounds_by_side(levels)}
 
     def __call__(self, rows: NumberRows) -> list[Array]:
         ends = {}
