@@ -51,7 +51,7 @@ def given_classes(finder: Finder) -> list[str] | None:
     return split_list(finder.flags.classes) if finder.flags.classes is not None else None
 
 
-def file_order(finder: Finder, found: Found) -> list[str] | None:
+def _file_order(finder: Finder, found: Found) -> list[str] | None:
     """The class of each column or entry, after --classes; None if nothing names them."""
     if found.count > limits.CLASSES:
         raise finder.error(f"{found.count:,} classes are past the limit of {limits.CLASSES:,}. Merge the rarest")
@@ -112,12 +112,12 @@ def name_classes(
                 f"--partial needs a list in each row or a column for each class, but {quoted(found.columns[0])} is "
                 "one number. Name those with --probs; for a row to each candidate, use --method hit --example COL"
             )
-        pair = binary_classes(finder, found, labels)
+        pair = _binary_classes(finder, found, labels)
         return placed(layout, finder, found, pair, pair), pair
     # Where --truth lists only the positive rows, --positive names their class.
     if finder.flags.positive is not None and layout.label is not None and not one_class:
         raise UsageError("--positive is for a single probability column, but every class has its own. Leave it out")
-    order = file_order(finder, found)
+    order = _file_order(finder, found)
     if order is None:
         order = _unnamed_classes(finder, layout, found, labels)
         by_position = True
@@ -224,7 +224,7 @@ def _require_numbers(finder: Finder, column: str) -> None:
         )
 
 
-def binary_classes(finder: Finder, found: Found, labels: Sequence[str]) -> list[str]:
+def _binary_classes(finder: Finder, found: Found, labels: Sequence[str]) -> list[str]:
     """The negative class, then the one that the column speaks of. The reader names any row of a third."""
     _require_numbers(finder, found.columns[0])
     pairs = [[no, yes] for yes, negatives in NEGATIVES.items() for no in negatives]
@@ -331,7 +331,7 @@ def _later_order(finder: Finder, layout: ClassScores, found: Found, classes: Seq
             return list(classes)
         return _order_of_single(finder, layout, found, expected)
     keys = keys_of(expected)
-    order = file_order(finder, found) or []
+    order = _file_order(finder, found) or []
     by_position = found.shape == "pairs" and layout.pairs_by_position and finder.flags.classes is None
     if by_position and order == positions(len(keys)):
         order = expected

@@ -1,4 +1,7 @@
-"""Finding one column: by its flag, by what the threshold remembers, or by a common name."""
+"""Finding one column: by its flag, by what the threshold remembers, or by a common name.
+
+Only names and types decide. Where they leave no reading or two, the error shows the columns and does not guess.
+"""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -35,6 +38,22 @@ from conformal_cli.values.text import MARKED_NUMBER, as_text, decoded, parse_num
 Answer = TypeVar("Answer")
 # Takes an array for each column, and gives a boolean for each row.
 RowTest = Callable[..., Array]
+
+
+ColumnType = Literal["empty", "number", "time", "text", "vector", "pairs", "list of names", "nested"]
+# What no column was found for, with each flag that could name it.
+Wanted = dict[str, list[str]]
+NO_KEY = "none"
+_MOST_LISTED = 16
+_MOST_DESCRIBED = 40
+_EXAMPLE_LENGTH = 24
+_CENTRE_AND_ENDS = ("pred", "lower", "upper")
+_NUMBER_PARTS = (*(role.name for role in NUMBER_ROLES), "quantile_columns")
+_MOST_NEGATIVES = 100
+
+# Flags that only forecasts take. One of the first three makes the rows forecasts.
+FORECAST_FLAGS = ("series", "origin", "step", "origin_at")
+_TREC_KEY = ("query", "doc")
 
 
 class Survey:
@@ -80,23 +99,6 @@ class Survey:
             return bool(test(*(chunk.batch.column(name) for name in names)).all())
 
         return all(self._first_then_all(names, passes))
-
-
-# Which column plays a role: by its flag, by what the threshold remembers, or by a common name.
-#
-# Only names and types decide. Where they leave no reading or two, the error shows the columns and does not guess.
-
-
-ColumnType = Literal["empty", "number", "time", "text", "vector", "pairs", "list of names", "nested"]
-# What no column was found for, with each flag that could name it.
-Wanted = dict[str, list[str]]
-
-NO_KEY = "none"
-_MOST_LISTED = 16
-_MOST_DESCRIBED = 40
-_EXAMPLE_LENGTH = 24
-_CENTRE_AND_ENDS = ("pred", "lower", "upper")
-_NUMBER_PARTS = (*(role.name for role in NUMBER_ROLES), "quantile_columns")
 
 
 def split_list(text: str) -> list[str]:
@@ -439,9 +441,6 @@ class Finder:
         return f"{self.source.name}: {problem}. Its columns{header} are {', '.join(shown)}"
 
 
-_MOST_NEGATIVES = 100
-
-
 def other_labels(finder: Finder, label: str, positive: str, may_lack_positives: bool) -> tuple[str, ...]:
     """Anything but the positive label counts as negative, so a misspelt --positive would make every row one."""
     labels = finder.survey.distinct(label, enough=_MOST_NEGATIVES + 1)
@@ -464,8 +463,7 @@ def _differ_from(key: str, labels: pa.Array) -> Array:
     return Categories.of(labels).places_in(texts([key])) < 0
 
 
-# Flags that only forecasts take. One of the first three makes the rows forecasts.
-FORECAST_FLAGS = ("series", "origin", "step", "origin_at")
+# Which kind the flags ask for
 
 
 def asks_for_forecasts(flags: ColumnOptions) -> bool:
@@ -529,7 +527,7 @@ def names_with_intervals(finder: Finder) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-_KEY = ("query", "doc")
+# TREC runs and qrels
 
 
 def _is_run(source: Source) -> bool:
@@ -542,17 +540,17 @@ def with_trec_defaults(source: Source, flags: ColumnOptions) -> ColumnOptions:
 
 
 def document_key(source: Source) -> tuple[str, ...]:
-    return _KEY if _is_run(source) else ()
+    return _TREC_KEY if _is_run(source) else ()
 
 
-def is_qrels(truth: Source) -> bool:
+def _is_qrels(truth: Source) -> bool:
     return tuple(truth.schema.names) == TREC_QRELS
 
 
 def with_qrels_defaults(source: Source, truth: Source, flags: ColumnOptions) -> ColumnOptions:
     """Qrels judge a query's documents, and one that they leave out is not relevant."""
-    if not is_qrels(truth):
+    if not _is_qrels(truth):
         return flags
-    if not flags.id and set(_KEY) <= set(source.schema.names):
-        flags = replace(flags, id=_KEY)
+    if not flags.id and set(_TREC_KEY) <= set(source.schema.names):
+        flags = replace(flags, id=_TREC_KEY)
     return flags if flags.missing_label is not None else replace(flags, missing_label="0")

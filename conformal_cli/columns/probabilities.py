@@ -23,8 +23,20 @@ from conformal_cli.values.text import MARKED_NUMBER, as_text, parse_numbers
 # Past this, a difference or a square could overflow.
 LARGEST = 1e150
 
+# Wide enough for a softmax computed in half precision.
+SUM_TOLERANCE = 0.005
+HIGHEST = 1 + 1e-6
+_HIGHEST_LOG = 1e-6
+_IF_PARTIAL = "If rows list only some classes, or score each on its own, calibrate with --partial"
+NO_LOG_PROBABILITY = (
+    "is no log-probability, which is what --logits means with --partial: nothing tells what the logits of only some "
+    "classes are worth. Export probabilities or their logarithms"
+)
+_ROWS_THAT_MAY_BE_ROUNDED = 4
+_FLOATS = {pa.float32(), pa.float64()}
 
-def note_wrong_text(chunk: Chunk, name: str, wrong: Array | None) -> None:
+
+def _note_wrong_text(chunk: Chunk, name: str, wrong: Array | None) -> None:
     if wrong is None or not wrong.any():
         return
     other_mark = "." if chunk.decimal == "," else ","
@@ -44,11 +56,11 @@ def raw_numbers(chunk: Chunk, name: str) -> Array:
             f"column {quoted(name)} is of type {column.type}. Convert it to a plain number, such as seconds"
         )
     numbers, wrong = parse_numbers(column, chunk.decimal)
-    note_wrong_text(chunk, name, wrong)
+    _note_wrong_text(chunk, name, wrong)
     return numbers
 
 
-def note_not_finite(chunk: Chunk, name: str, numbers: Array, optional: bool = False) -> None:
+def _note_not_finite(chunk: Chunk, name: str, numbers: Array, optional: bool = False) -> None:
     # A NaN fails this comparison too.
     if not len(numbers) or -LARGEST < float(numbers.min()) <= float(numbers.max()) < LARGEST:
         return
@@ -60,21 +72,8 @@ def note_not_finite(chunk: Chunk, name: str, numbers: Array, optional: bool = Fa
 def finite_numbers(chunk: Chunk, name: str, optional: bool = False) -> Array:
     """As float64. If `optional`, a missing value is NaN rather than a fault."""
     numbers = raw_numbers(chunk, name)
-    note_not_finite(chunk, name, numbers, optional)
+    _note_not_finite(chunk, name, numbers, optional)
     return to_float64(numbers)
-
-
-# Wide enough for a softmax computed in half precision.
-SUM_TOLERANCE = 0.005
-HIGHEST = 1 + 1e-6
-_HIGHEST_LOG = 1e-6
-_IF_PARTIAL = "If rows list only some classes, or score each on its own, calibrate with --partial"
-NO_LOG_PROBABILITY = (
-    "is no log-probability, which is what --logits means with --partial: nothing tells what the logits of only some "
-    "classes are worth. Export probabilities or their logarithms"
-)
-_ROWS_THAT_MAY_BE_ROUNDED = 4
-_FLOATS = {pa.float32(), pa.float64()}
 
 
 def _excess(probs: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Log-probabilities, as language models give them."""
+"""Cells that pack several numbers: vectors, pairs of class and score, and their forms as text."""
 
 import ast
 import json
@@ -33,13 +33,6 @@ from conformal_cli.values.set_text import split_sets
 from conformal_cli.values.stored_types import SPARK_SCHEMA_KEY, notes_of
 from conformal_cli.values.text import as_text, decoded, parse_numbers
 
-
-def from_logs(logs: Array) -> Array:
-    """By way of float32, since exp would widen the gap between a float32 and its text past the slack for ties."""
-    with np.errstate(over="ignore"):
-        return np.exp(logs.astype(np.float32, copy=False), dtype=np.float64)
-
-
 NAME_FIELDS = ("label", "class", "name", "key", "token")
 SCORE_FIELDS = ("score", "prob", "probability", "value")
 LOG_FIELD = "logprob"
@@ -52,6 +45,16 @@ _NUMBER = r"[-+.0-9][-+.0-9eE]*|null|None|NaN|nan"
 # One `"cat": 0.7` of an object that is keyed by class. Python also has keys with no quotes, such as 0 and True.
 _ENTRY = rf"({_QUOTED}|[-.\w]+)\s*:\s*({_NUMBER})\s*"
 _KEYED_BY_CLASS = rf"^\s*\{{\s*{_ENTRY}(?:,\s*{_ENTRY})*\}}\s*$"
+_TO_CLOSING_BRACE = rf"""((?:{_QUOTED}|[^'"}}])*\}})"""
+# A noncharacter, to mark where a pair ends.
+_PAIR_END = "\ufdd0"
+# pandas prints the lists in a Spark vector as array([...]).
+_LIST_FIELD = r"(?:array\()?\[\s*(?P<text>[^\]]*)\]"
+_SPARK_FIELDS = {"type", "size", "indices", "values"}
+_SPARK_SPARSE = 0
+_SPARK_DENSE = 1
+# In place of the length of a cell whose names and scores do not pair up.
+UNPAIRED = -1
 
 
 def _field(names: str, value: str) -> str:
@@ -62,36 +65,32 @@ def _field(names: str, value: str) -> str:
 _PAIR_NAME = _field("|".join(NAME_FIELDS), rf"(?P<text>{_QUOTED}|[^,}}]+)")
 _PAIR_SCORE = _field("|".join(SCORE_FIELDS), r"(?P<text>[^,}]+)")
 _PAIR_LOG = _field(LOG_FIELD, r"(?P<text>[^,}]+)")
-_TO_CLOSING_BRACE = rf"""((?:{_QUOTED}|[^'"}}])*\}})"""
-# A noncharacter.
-_PAIR_END = "\ufdd0"
-# pandas prints the lists in a Spark vector as array([...]).
-_LIST_FIELD = r"(?:array\()?\[\s*(?P<text>[^\]]*)\]"
+
 _SPARK_TYPE = _field("type", r"(?P<text>[01])")
 _SPARK_SIZE = _field("size", r"(?P<text>[0-9]{1,9})\b")
 _SPARK_INDICES = _field("indices", _LIST_FIELD)
 _SPARK_VALUES = _field("values", _LIST_FIELD)
 
 
-def cell_shape(cell: str) -> Shape | None:
-    if is_keyed_cell(cell):
+def _cell_shape(cell: str) -> Shape | None:
+    if _is_keyed_cell(cell):
         return "pairs"
-    if is_spark_cell(cell) or _NUMBER_LIST.fullmatch(cell):
+    if _is_spark_cell(cell) or _NUMBER_LIST.fullmatch(cell):
         return "vector"
     if cell.startswith("[") and cell.endswith("]") and "{" in cell:
         return "pairs"
     return None
 
 
-def is_keyed_cell(cell: str) -> bool:
+def _is_keyed_cell(cell: str) -> bool:
     return cell.startswith("{") and bool(matches(texts([cell]), _KEYED_BY_CLASS)[0])
 
 
-def is_spark_cell(cell: str) -> bool:
+def _is_spark_cell(cell: str) -> bool:
     return cell.startswith("{") and all(re.search(field, cell) for field in (_SPARK_TYPE, _SPARK_VALUES))
 
 
-def split_numbers(cells: pa.Array) -> pa.Array:
+def _split_numbers(cells: pa.Array) -> pa.Array:
     """A list of texts for each cell."""
     inner = pc.ascii_trim(cells, "[]{}" + _AROUND_NUMBER)
     # Splitting an empty text would give one item rather than none.
@@ -106,7 +105,7 @@ def _null_where(where: Array, cells: pa.Array) -> pa.Array:
     return pc.if_else(to_arrow(where), pa.nulls(len(cells), pa.string()), cells) if where.any() else cells
 
 
-def are_number_lists(cells: pa.Array) -> bool:
+def _are_number_lists(cells: pa.Array) -> bool:
     """Whether every cell that is not empty is such as [3, 14]."""
     return bool((matches(cells, r"^\s*\[[-.,\d\s]*\]\s*$") | blank(cells)).all())
 
@@ -117,13 +116,13 @@ def spark_vectors(cells: pa.Array) -> pa.Array:
     fields = {
         "type": pc.cast(_extracted(cells, _SPARK_TYPE), pa.int64()),
         "size": pc.cast(_extracted(cells, _SPARK_SIZE), pa.int64()),
-        "indices": split_numbers(_extracted(cells, _SPARK_INDICES)),
-        "values": split_numbers(values),
+        "indices": _split_numbers(_extracted(cells, _SPARK_INDICES)),
+        "values": _split_numbers(values),
     }
     return pa.StructArray.from_arrays(list(fields.values()), names=list(fields))
 
 
-def split_pairs(cells: pa.Array) -> tuple[Array, pa.Array, Array, bool]:
+def _split_pairs(cells: pa.Array) -> tuple[Array, pa.Array, Array, bool]:
     """The number of pairs in each cell, the names and scores of them all, and whether those stood as logarithms."""
     cells = _null_where(matches(cells, r"^\s*(\[\s*\]|\{\s*\})\s*$"), cells)
     cells = _keyed_as_pairs(cells)
@@ -173,11 +172,10 @@ def _unquoted(name: str) -> str:
         return name[1:-1]
 
 
-_SPARK_FIELDS = {"type", "size", "indices", "values"}
-_SPARK_SPARSE = 0
-_SPARK_DENSE = 1
-# In place of a length.
-UNPAIRED = -1
+def from_logs(logs: Array) -> Array:
+    """By way of float32, since exp would widen the gap between a float32 and its text past the slack for ties."""
+    with np.errstate(over="ignore"):
+        return np.exp(logs.astype(np.float32, copy=False), dtype=np.float64)
 
 
 @dataclass(frozen=True)
@@ -238,7 +236,7 @@ def _is_struct_of_numbers(kind: pa.DataType) -> bool:
 
 def holds_keyed_numbers(sample: pa.Array) -> bool:
     """Whether the cells are objects such as {"cat": 0.7, "dog": 0.3}."""
-    return _is_struct_of_numbers(sample.type) or is_keyed_cell(_first_text(sample))
+    return _is_struct_of_numbers(sample.type) or _is_keyed_cell(_first_text(sample))
 
 
 def packed_shape(sample: pa.Array) -> Shape | None:
@@ -247,7 +245,7 @@ def packed_shape(sample: pa.Array) -> Shape | None:
         return "pairs"
     if is_spark_vector(kind) or (is_list(kind) and is_number(kind.value_type)):
         return "vector"
-    return cell_shape(_first_text(sample))
+    return _cell_shape(_first_text(sample))
 
 
 def holds_quoted_numbers(sample: pa.Array) -> bool:
@@ -275,8 +273,8 @@ def _first_text(sample: pa.Array) -> str:
 def split_names(names: pa.Array) -> tuple[Array, pa.Array]:
     """The length of each row's list of names, and the names of them all."""
     names = decoded(names)
-    if is_text(names.type) and are_number_lists(names):
-        names = split_numbers(names)
+    if is_text(names.type) and _are_number_lists(names):
+        names = _split_numbers(names)
         # Numbers of any other kind stay text, and are matched as such.
         with suppress(pa.ArrowInvalid):
             names = pc.cast(names, pa.list_(pa.int64()))
@@ -316,14 +314,14 @@ def _unpack_vectors(column: pa.Array) -> Packed:
         # A plain list of numbers has no colon.
         if holds_any(column, b":"):
             return _unpack_spark(spark_vectors(column))
-        column = split_numbers(column)
+        column = _split_numbers(column)
     counts, items = list_parts(column)
     return Packed(counts, parse_numbers(items)[0], counts)
 
 
 def _unpack_pairs(column: pa.Array) -> Packed:
     if is_text(column.type):
-        counts, names, scores, were_logs = split_pairs(column)
+        counts, names, scores, were_logs = _split_pairs(column)
         return Packed(counts, scores, counts, spellings=names, were_logs=were_logs)
     fields = _pair_fields(column.type)
     assert fields is not None

@@ -41,8 +41,22 @@ _ONE_COLUMN_ROLES = (
 # A column with two parts is shown with the later of these, or else with one of these.
 _SHOWN_FIRST = ("id", "series", "features", "quantile_columns")
 
+# Keys that hold data by the thousand. Each is shown as its length, and compared whole.
+_BULK = (
+    "scores",
+    "residuals",
+    "windows",
+    "counted",
+    "reference",
+    "series_history",
+    "learned",
+    "categories",
+    "quantile_bounds",
+    "probability_steps",
+)
 
-def inspect_scores(
+
+def _inspect_scores(
     source: Source,
     threshold: Threshold | None,
     flags: ColumnOptions,
@@ -167,21 +181,6 @@ def _flags(recipe: Recipe, given: ColumnOptions, options: CalibrateOptions) -> l
     return [*as_flags(replace(options, method=method)), *as_flags(replace(given, **spelt))]
 
 
-# Keys that hold data by the thousand. Each is shown as its length, and compared whole.
-_BULK = (
-    "scores",
-    "residuals",
-    "windows",
-    "counted",
-    "reference",
-    "series_history",
-    "learned",
-    "categories",
-    "quantile_bounds",
-    "probability_steps",
-)
-
-
 def _settings(threshold: Threshold) -> dict[str, Any]:
     """Every key but the cells, with those inside an object written as `columns.label`."""
     settings: dict[str, Any] = {}
@@ -197,7 +196,7 @@ def _cell(entry: Entry) -> dict[str, Any]:
     return {"cell": describe(entry), **entry.naming()}
 
 
-def inspect_threshold(threshold: Threshold) -> dict[str, Any]:
+def _inspect_threshold(threshold: Threshold) -> dict[str, Any]:
     settings = {key: value for key, value in _settings(threshold).items() if key not in _BULK}
     cells = [_cell(entry) | {"n": entry.n, "threshold": entry.threshold} for entry in threshold.thresholds]
     for cell, entry in zip(cells, threshold.thresholds, strict=True):
@@ -217,7 +216,7 @@ def inspect_threshold(threshold: Threshold) -> dict[str, Any]:
     }
 
 
-def compare_thresholds(first: Threshold, second: Threshold) -> dict[str, Any]:
+def _compare_thresholds(first: Threshold, second: Threshold) -> dict[str, Any]:
     """`same` says that they give the same predictions: where and when each was made does not count."""
     before, after = _settings(first), _settings(second)
     settings: list[dict[str, Any]] = []
@@ -285,12 +284,12 @@ def _is_threshold(item: object) -> bool:
 def _thresholds(session: Session, inputs: Sequence[Any]) -> dict[str, Any]:
     require(len(inputs) <= 2, "inspect takes one threshold file, or two to compare")
     thresholds = [session.threshold(item) for item in inputs]
-    return inspect_threshold(*thresholds) if len(thresholds) == 1 else compare_thresholds(*thresholds)
+    return _inspect_threshold(*thresholds) if len(thresholds) == 1 else _compare_thresholds(*thresholds)
 
 
 def _scores(session: Session, threshold: Threshold | None, chosen: CalibrateOptions) -> dict[str, Any]:
     source, flags = session.source(threshold, rereadable=True)
-    result = inspect_scores(source, threshold, flags, session.columns, chosen, session.run)
+    result = _inspect_scores(source, threshold, flags, session.columns, chosen, session.run)
     if (words := result.pop("flags")) is not None:
         result["command"] = session.calibrate_line(
             [*words, *as_flags(RunOptions(allow=session.running.allow))], session.paths

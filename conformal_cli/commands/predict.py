@@ -30,7 +30,7 @@ from conformal_cli.threshold.guarantee import promise_of_run
 from conformal_cli.values.arrays import conformed
 
 
-def names_a_folder(files: PredictFiles) -> bool:
+def _names_a_folder(files: PredictFiles) -> bool:
     return any(name.endswith("/") for name in (files.output, files.review) if name is not None)
 
 
@@ -164,7 +164,7 @@ class PredictRun:
         # Opened first, so that no other run replaces the threshold between reading and saving it.
         self._saved = session.open(files.save)
         threshold = session.threshold(threshold, replaceable=True)
-        self._folders = PredictFolders(session, files, options) if names_a_folder(files) else None
+        self._folders = PredictFolders(session, files, options) if _names_a_folder(files) else None
         names = () if self._folders else (files.output, files.review)
         self._outputs = [session.outputs.open(name) for name in names if name is not None]
         if any(output.on_terminal for output in self._outputs):

@@ -55,7 +55,7 @@ class _Reader:
         return places, keys, np.empty(0)
 
 
-def split_source(
+def _split_source(
     source: Source, flags: ColumnOptions, options: SplitOptions, run: Run, make: Callable[[Chunk, list[Array]], Part]
 ) -> Iterator[Part]:
     """What `make` makes of each chunk, given which of its rows calibrate and which test."""
@@ -189,7 +189,7 @@ def split(data: Data, **options: Any) -> Any:
         source, flags = session.source(rereadable=True)
 
         def divided(make: Callable[[Chunk, list[Array]], Any]) -> Iterator[Any]:
-            return split_source(source, flags, chosen, session.run, make)
+            return _split_source(source, flags, chosen, session.run, make)
 
         # One digest cannot speak for the rows of several files.
         schema = without_calibration(source.schema) if len(source.files) > 1 else source.schema

@@ -78,6 +78,23 @@ from conformal_cli.schema.strict import must
 from conformal_cli.values.arrays import texts
 from conformal_cli.values.keys import Categories, natural_order
 
+TASK_NAME = "cross_validation"
+
+# Refused before the file is searched for its columns.
+NOT_WITH_FOLDS = {
+    **refusing(
+        (*PROBABILITY_COLUMNS, "--positive", "--features", "--sigma", "--lower", "--upper", "--score-column"),
+        "cv+ takes --pred and --fold, and has no use for {flag}",
+    ),
+    "--example": "--example has no guarantee with cv+. Keep one row of each, or calibrate one model on held-out rows",
+}
+FOLD = "fold"
+
+# So many predictions at a time stay near the processor's cache. With fewer, threads keep waiting for the interpreter.
+_BLOCK_VALUES = 2**18
+# `argmax` is slow on short rows, so up to this many folds are compared a whole column at a time.
+_FEW_FOLDS = 64
+
 
 @dataclass(frozen=True, kw_only=True)
 class Folds(Predictions):
@@ -92,7 +109,6 @@ class Folds(Predictions):
         return {"pred": self.fold_preds} | super().parts | as_parts({"fold": self.fold})
 
 
-TASK_NAME = "cross_validation"
 FOLD_METHODS = by_name(
     replace(
         INTERVAL_METHODS["absolute"],
@@ -103,17 +119,7 @@ FOLD_METHODS = by_name(
 )
 
 
-# Refused before the file is searched for its columns.
-NOT_WITH_FOLDS = {
-    **refusing(
-        (*PROBABILITY_COLUMNS, "--positive", "--features", "--sigma", "--lower", "--upper", "--score-column"),
-        "cv+ takes --pred and --fold, and has no use for {flag}",
-    ),
-    "--example": "--example has no guarantee with cv+. Keep one row of each, or calibrate one model on held-out rows",
-}
-
-
-def fold_options(recipe: Recipe) -> Accepted:
+def _fold_options(recipe: Recipe) -> Accepted:
     # In a later file, `locate` has a plainer refusal of --fold.
     accepted = taking("--side", "--min", "--max", "--hardest", "--pred", "--fold")
     accepted |= refusing(
@@ -143,7 +149,7 @@ def fold_options(recipe: Recipe) -> Accepted:
     }
 
 
-def find_folds(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[Folds]:
+def _find_folds(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[Folds]:
     enforce(NOT_WITH_FOLDS, given_flags(finder.flags))
     require(not asks_for_targets(finder), "cv+ takes one target. Calibrate each --label with its own --pred")
     finder = finder.with_flags(fold=finder.role("fold", ["fold"]))
@@ -156,7 +162,7 @@ def find_folds(finder: Finder, shared: Layout, options: CalibrateOptions) -> Dis
     return Discovery(next(iter(FOLD_METHODS)), checked_columns(layout))
 
 
-def locate_folds(finder: Finder, threshold: Calibration, layout: Folds) -> Folds:
+def _locate_folds(finder: Finder, threshold: Calibration, layout: Folds) -> Folds:
     require(finder.flags.fold is None, "new rows belong to no fold. Leave --fold out")
     stem = finder.flags.pred or layout.pred
     wanted = [_column_of_fold(finder, stem, fold) for fold in layout.folds]
@@ -169,7 +175,7 @@ def locate_folds(finder: Finder, threshold: Calibration, layout: Folds) -> Folds
     return replace(layout, pred=None, fold=None, fold_preds=tuple(finder.present(wanted)))
 
 
-def check_folds(file: Calibration) -> None:
+def _check_folds(file: Calibration) -> None:
     check_predictions(file, FOLD_METHODS[file.method])
     folds = file.columns.folds
     must(file.columns.fold and len(set(folds)) == len(folds) > 1, "cv+ needs two folds or more, each listed once")
@@ -229,9 +235,6 @@ def _check_against_thresholds(file: Calibration) -> None:
         must(agrees, "a threshold does not follow from the stored errors")
 
 
-FOLD = "fold"
-
-
 @dataclass(kw_only=True)
 class FoldRows(NumberRows):
     # A calibration row's fold, as a place in the layout's `folds`.
@@ -266,7 +269,7 @@ class FoldReader(NumberSettings[Folds]):
         return rows
 
 
-def calibrate_folds(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
+def _calibrate_folds(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     tuned = set_aside(plan, run)
     scoring = interval_task(tuned.recipe)
     scored = score_rows(tuned, partial(_score_with_folds, scoring), options, run)
@@ -311,7 +314,7 @@ def _used_folds(fit: Fit) -> tuple[str, ...]:
     return used
 
 
-def proven_coverage(threshold: Calibration, entry: Entry) -> float:
+def _proven_coverage(threshold: Calibration, entry: Entry) -> float:
     """For one cell at one level. docs/folds.md derives it."""
     folds = len(threshold.columns.folds)
     loss = 2 * (1 - entry.alpha) * (folds - 1) / (entry.n + folds)
@@ -322,7 +325,7 @@ def proven_coverage(threshold: Calibration, entry: Entry) -> float:
     return max(1 - 2 * entry.alpha - loss, 0.0)
 
 
-def folds_guarantee(threshold: Calibration, adapting: bool) -> str:
+def _folds_guarantee(threshold: Calibration, adapting: bool) -> str:
     proven = " and ".join(_least_proven(threshold, alpha) for alpha in threshold.alphas)
     assumption = (
         "This assumes that new rows are exchangeable with the calibration rows, that the folds were drawn at "
@@ -338,6 +341,14 @@ def folds_guarantee(threshold: Calibration, adapting: bool) -> str:
     )
 
 
+def _least_proven(threshold: Calibration, alpha: float) -> str:
+    """An unbounded interval always covers, so its cell does not count."""
+    bounded = [entry for entry in threshold.thresholds if entry.alpha == alpha and math.isfinite(entry.threshold)]
+    least = min((_proven_coverage(threshold, entry) for entry in bounded), default=1.0)
+    # Rounded down, but not for an error in the last bit.
+    return f"{math.floor(least * 1000 + 1e-9) / 10:g}%"
+
+
 def _describe(threshold: Calibration) -> Description:
     folds, pred = threshold.columns.folds, threshold.columns.pred
     note = (
@@ -345,20 +356,6 @@ def _describe(threshold: Calibration) -> Description:
         "A threshold is how far an end lies from their predictions where these agree."
     )
     return Description(UNBOUNDED, units=None, notes=[note], procedure="Cross-validated conformal prediction")
-
-
-def _least_proven(threshold: Calibration, alpha: float) -> str:
-    """An unbounded interval always covers, so its cell does not count."""
-    bounded = [entry for entry in threshold.thresholds if entry.alpha == alpha and math.isfinite(entry.threshold)]
-    least = min((proven_coverage(threshold, entry) for entry in bounded), default=1.0)
-    # Rounded down, but not for an error in the last bit.
-    return f"{math.floor(least * 1000 + 1e-9) / 10:g}%"
-
-
-# So many predictions at a time stay near the processor's cache. With fewer, threads keep waiting for the interpreter.
-_BLOCK_VALUES = 2**18
-# `argmax` is slow on short rows, so up to this many folds are compared a whole column at a time.
-_FEW_FOLDS = 64
 
 
 class FoldErrors:
@@ -481,16 +478,16 @@ FOLDS = Kind(
     name=TASK_NAME,
     title="The method for cross-validation",
     methods=FOLD_METHODS,
-    options=fold_options,
+    options=_fold_options,
     scoring=IntervalScoring,
     spec=Folds,
-    find=find_folds,
-    locate=locate_folds,
-    check_file=check_folds,
+    find=_find_folds,
+    locate=_locate_folds,
+    check_file=_check_folds,
     reader=FoldReader.of,
     outputs=FoldOutputs,
-    calibrate=calibrate_folds,
-    guarantee=folds_guarantee,
+    calibrate=_calibrate_folds,
+    guarantee=_folds_guarantee,
     describe=_describe,
     written=written_intervals,
     measure=INTERVALS.measure,

@@ -71,6 +71,10 @@ from conformal_cli.schema.strict import must
 from conformal_cli.values.arrays import to_arrow
 from conformal_cli.values.keys import keys_of
 
+DIRECTION = Param("direction", "high", words=("high", "low"))
+NOT_WITH_OUTLIERS = NO_SIZE | NO_TABLE_FOR_EACH
+_LABEL_NAMES = known.ANOMALY_LABELS + known.ROLES["label"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class AnomalyScores(Layout):
@@ -87,8 +91,6 @@ class AnomalyScores(Layout):
     def without_model_output(self) -> Self:
         return replace(self, weight=None, score_column=None)
 
-
-DIRECTION = Param("direction", "high", words=("high", "low"))
 
 OUTLIER_METHODS = by_name(
     Method(
@@ -129,10 +131,7 @@ class OutlierScoring:
         return scores[None]
 
 
-NOT_WITH_OUTLIERS = NO_SIZE | NO_TABLE_FOR_EACH
-
-
-def outlier_options(recipe: Recipe) -> Accepted:
+def _outlier_options(recipe: Recipe) -> Accepted:
     return {
         **taking("--keep-scores", "--fdr", "--p-values"),
         **output_columns(recipe),
@@ -141,10 +140,7 @@ def outlier_options(recipe: Recipe) -> Accepted:
     }
 
 
-_LABEL_NAMES = known.ANOMALY_LABELS + known.ROLES["label"]
-
-
-def find_outliers(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[AnomalyScores]:
+def _find_outliers(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[AnomalyScores]:
     other_flags = [*PROBABILITY_FLAGS, *(role.name for role in REGRESSION_ROLES)]
     require(
         not any(getattr(finder.flags, name) for name in other_flags),
@@ -162,14 +158,21 @@ def find_outliers(finder: Finder, shared: Layout, options: CalibrateOptions) -> 
     return Discovery("outlier", layout)
 
 
-def locate_outliers(finder: Finder, threshold: Calibration, layout: AnomalyScores) -> AnomalyScores:
+def anomaly_labels(finder: Finder) -> tuple[str | None, str | None]:
+    """The column that marks anomalies, and the value that does if it is not 1 or true."""
+    label = finder.role("label", _LABEL_NAMES)
+    positive = finder.flags.positive
+    return label, keys_of([positive])[0] if positive else None
+
+
+def _locate_outliers(finder: Finder, threshold: Calibration, layout: AnomalyScores) -> AnomalyScores:
     return replace(layout, score_column=finder.needed(SCORE.name, SCORE.meaning, known.ANOMALY_SCORES))
 
 
-def locate_anomaly_labels(finder: Finder, threshold: Calibration, calibrated: AnomalyScores) -> AnomalyScores:
+def _locate_anomaly_labels(finder: Finder, threshold: Calibration, calibrated: AnomalyScores) -> AnomalyScores:
     """The scores do not depend on how the labels are spelt, so a later file may mark anomalies otherwise."""
     layout = locate_label(finder, threshold, calibrated, _LABEL_NAMES)
-    if any(layout.label in level.columns for level in flag_columns(finder)):
+    if any(layout.label in level.columns for level in _flag_columns(finder)):
         # The label of calibration was named as the column that predict writes.
         require(
             finder.flags.label is None,
@@ -182,20 +185,13 @@ def locate_anomaly_labels(finder: Finder, threshold: Calibration, calibrated: An
     return layout if positive == layout.positive else replace(layout, positive=positive, negatives=())
 
 
-def check_outliers(file: Calibration) -> None:
+def _check_outliers(file: Calibration) -> None:
     must(file.columns.score_column, "the column of anomaly scores is missing")
 
 
-def flag_columns(finder: Finder) -> list[LevelColumns]:
+def _flag_columns(finder: Finder) -> list[LevelColumns]:
     # In a raw file, a column named outlier is the label.
     return find_levels(finder, (OUTLIER,)) if finder.lookup(P_VALUE) else []
-
-
-def anomaly_labels(finder: Finder) -> tuple[str | None, str | None]:
-    """The column that marks anomalies, and the value that does if it is not 1 or true."""
-    label = finder.role("label", _LABEL_NAMES)
-    positive = finder.flags.positive
-    return label, keys_of([positive])[0] if positive else None
 
 
 @dataclass(frozen=True)
@@ -227,7 +223,7 @@ def _anomaly_findings(rows: ScoreRows, recipe: Recipe) -> Failures:
         yield backwards([layout.score_column], layout.truth_columns, remedy)
 
 
-def calibrate_outliers(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
+def _calibrate_outliers(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     tuned = set_aside(plan, run)
     scoring = OutlierScoring(tuned.recipe, method_of(tuned.recipe))
     scored = score_rows(tuned, partial(_score_normal_rows, scoring), options, run)
@@ -244,7 +240,7 @@ def _score_normal_rows(scoring: OutlierScoring, rows: ScoreRows) -> Scored:
     return with_scores(scoring.recipe, rows, scoring.scores(rows, Purpose.CALIBRATION))
 
 
-def outliers_guarantee(threshold: Calibration, adapting: bool) -> str:
+def _outliers_guarantee(threshold: Calibration, adapting: bool) -> str:
     claim = f"At least {promised_levels(threshold)} of new normal rows are not flagged"
     return usual_guarantee(threshold, adapting, claim, EACH_GROUP, each_example_counts_once(threshold))
 
@@ -307,11 +303,11 @@ def _merged(first: Counted, second: Counted) -> Counted:
     return values, np.bincount(places, np.append(first[1], second[1]), len(values))
 
 
-def outlier_first_pass(threshold: Calibration, options: PredictOptions) -> FirstPass | None:
+def _outlier_first_pass(threshold: Calibration, options: PredictOptions) -> FirstPass | None:
     return partial(Discoveries, fdr=options.fdr) if options.fdr else None
 
 
-def outlier_outputs(predictor: SplitPredictor[OutlierScoring] | Discoveries, job: Job) -> Outputs:
+def _outlier_outputs(predictor: SplitPredictor[OutlierScoring] | Discoveries, job: Job) -> Outputs:
     return predictor if isinstance(predictor, Discoveries) else OutlierOutputs(predictor, job)
 
 
@@ -376,8 +372,8 @@ def _flag_figures(sums: Sums) -> Figures:
     }
 
 
-def written_flags(finder: Finder, threshold: Calibration) -> list[LevelColumns]:
-    levels = flag_columns(finder)
+def _written_flags(finder: Finder, threshold: Calibration) -> list[LevelColumns]:
+    levels = _flag_columns(finder)
     if len(levels) == 1 and levels[0].alpha is None:
         # --fdr writes one column, however many levels the threshold has.
         return [replace(levels[0], alpha=threshold.alphas[0])]
@@ -388,20 +384,20 @@ OUTLIERS = Kind(
     name="outlier",
     title="The method for anomalies",
     methods=OUTLIER_METHODS,
-    options=outlier_options,
+    options=_outlier_options,
     scoring=OutlierScoring,
     spec=AnomalyScores,
-    find=find_outliers,
-    locate=locate_outliers,
-    locate_labels=locate_anomaly_labels,
-    check_file=check_outliers,
+    find=_find_outliers,
+    locate=_locate_outliers,
+    locate_labels=_locate_anomaly_labels,
+    check_file=_check_outliers,
     reader=ScoreReader.of,
-    first_pass=outlier_first_pass,
-    outputs=outlier_outputs,
-    calibrate=calibrate_outliers,
-    guarantee=outliers_guarantee,
+    first_pass=_outlier_first_pass,
+    outputs=_outlier_outputs,
+    calibrate=_calibrate_outliers,
+    guarantee=_outliers_guarantee,
     describe=_describe,
-    written=written_flags,
+    written=_written_flags,
     measure=OutlierMeasure,
     params=(DIRECTION, TUNING),
 )

@@ -27,6 +27,11 @@ from conformal_cli.schema.calibration import Calibration, Cell, Entry, ScoreList
 
 Scorer = TypeVar("Scorer", bound=Scoring[Any], covariant=True)
 
+# Nobody asked for this test, and it runs on every input, so a false warning must be very rare.
+_LEVEL = 1e-6
+# Groups are counted apart up to this many; more of them share counts, which keeps the counting cheap.
+_POOLS = 64
+
 
 class Predictor(Protocol):
     """It holds nothing of an input, so that it can be sent to another machine."""
@@ -203,12 +208,6 @@ class RanksRows(Protocol):
 def as_calibrated(threshold: Calibration, options: PredictOptions) -> bool:
     """Whether the results are the threshold's own: neither adapted, nor filled."""
     return not (options.online or options.non_empty or threshold.adapted)
-
-
-# Nobody asked for this test, and it runs on every input, so a false warning must be very rare.
-_LEVEL = 1e-6
-# Groups are counted apart up to this many; more of them share counts, which keeps the counting cheap.
-_POOLS = 64
 
 
 class EmptyResults:

@@ -40,6 +40,10 @@ from conformal_cli.schema.calibration import Calibrated, Calibration, Entry, Rec
 from conformal_cli.schema.strict import must
 from conformal_cli.values.keys import keys_of, natural_order
 
+# The threshold file's `task` and `method`, while they wait for that file.
+UNDECIDED_TASK = "scores"
+GIVEN = "given"
+
 
 class UndecidedScoring:
     sides: tuple[Side | None, ...] = (None,)
@@ -61,18 +65,13 @@ class UndecidedScoring:
         return scores[None]
 
 
-def undecided_options(recipe: Recipe) -> Accepted:
+def _undecided_options(recipe: Recipe) -> Accepted:
     accepted = taking("--delta", "--per-class", "--keep-scores") | weighting(recipe) | adapting(recipe)
     accepted["--example"] = (
         "--example needs to know the --method of ready-made scores. If they are a retriever's, pass --method hit, "
         "and the relevant items with --label COL or --truth FILE"
     )
     return accepted
-
-
-# The threshold file's `task` and `method`, while they wait for that file.
-UNDECIDED_TASK = "scores"
-GIVEN = "given"
 
 
 def as_sets(threshold: Calibrated) -> Calibrated:
@@ -186,11 +185,11 @@ def find_ready_made(finder: Finder, shared: Layout, options: CalibrateOptions) -
     return Discovery(method or GIVEN, layout.with_label(label), classes)
 
 
-def check_ready_made(file: Calibration) -> None:
+def _check_ready_made(file: Calibration) -> None:
     must(file.score_range, "ready-made scores need their score_range")
 
 
-def calibrate_ready_made(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
+def _calibrate_ready_made(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     tuned = set_aside(plan, run)
     scoring = UndecidedScoring(tuned.recipe, method_of(tuned.recipe))
     scored = score_rows(tuned, partial(_take_scores, scoring), options, run)
@@ -232,15 +231,15 @@ READY_MADE = Kind(
             paper="Vovk (2012), Conditional Validity of Inductive Conformal Predictors",
         )
     ),
-    options=undecided_options,
+    options=_undecided_options,
     scoring=UndecidedScoring,
     spec=ClassScores,
     find=find_ready_made,
     locate=locate_class_scores,
-    check_file=check_ready_made,
+    check_file=_check_ready_made,
     reader=ClassReader.of,
     outputs=SETS.outputs,
-    calibrate=calibrate_ready_made,
+    calibrate=_calibrate_ready_made,
     guarantee=_undecided_guarantee,
     describe=_describe,
     written=_written_sets_or_intervals,

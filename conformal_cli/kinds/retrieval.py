@@ -75,6 +75,10 @@ from conformal_cli.schema.strict import must
 
 _SIGN = np.uint32(2**31)
 _LARGEST = np.finfo(np.float32).max
+AUTO_SCORE = "auto"
+SCORE = Param("score", AUTO_SCORE, words=("raw", "relative", "rank", AUTO_SCORE))
+_MOST_TUNING_ITEMS = 500_000
+EACH_EXAMPLE = "group or example"
 
 
 def _narrowed(scores: Array) -> Array:
@@ -133,9 +137,6 @@ def _scores_in(keys: Array) -> Array:
     return _falling(keys.astype(np.uint32)).view(np.float32)
 
 
-AUTO_SCORE = "auto"
-
-
 @dataclass(frozen=True)
 class Merit:
     """How an item is rated, from its example's leaders and code and its own score. Higher means keep."""
@@ -151,10 +152,9 @@ MERITS = {
     "raw": None,
     "rank": Merit(lambda leaders, codes, scores: -leaders.ranks(codes, scores), depth=lambda cut: math.ceil(-cut)),
 }
-SCORE = Param("score", AUTO_SCORE, words=("raw", "relative", "rank", AUTO_SCORE))
 
 
-def merits_among(merit: Merit | None, examples: Array, scores: Array, chosen: Array | slice) -> Array:
+def _merits_among(merit: Merit | None, examples: Array, scores: Array, chosen: Array | slice) -> Array:
     """Of the `chosen` items, where whole examples are at hand."""
     if merit is None:
         return to_float64(scores[chosen])
@@ -172,7 +172,7 @@ class HitCuts:
         """With their merits as scores."""
         examples, positive = scores["example"], scores["marks"][0]
         codes, distinct = numbered(examples)
-        merits = merits_among(self.merit, examples, scores["probs"][0], positive)
+        merits = _merits_among(self.merit, examples, scores["probs"][0], positive)
         return ItemScores(merits, np.ones(len(merits), bool), codes[positive], len(distinct))
 
     def fit(self, cell: int, scores: Scores, alphas: Sequence[float], delta: float | None) -> CellFit:
@@ -205,31 +205,31 @@ HIT_METHODS = by_name(
 )
 
 
-def merit_of(recipe: Recipe) -> Merit | None:
+def _merit_of(recipe: Recipe) -> Merit | None:
     """None where an item's own score is its merit, whatever else its example holds."""
     return MERITS.get(str(recipe.params[SCORE.name]))
 
 
-def hit_scoring(recipe: Recipe, method: RiskMethod) -> RiskScoring:
+def _hit_scoring(recipe: Recipe, method: RiskMethod) -> RiskScoring:
     """A repeated item changes the ranks of the others."""
     return RiskScoring(recipe, method, counts_items=recipe.params[SCORE.name] == "rank")
 
 
-def hit_options(recipe: Recipe) -> Accepted:
+def _hit_options(recipe: Recipe) -> Accepted:
     return (
         taking("--delta")
         | output_columns(recipe)
         | NO_TABLE_FOR_EACH
-        | {"sets()": OWN_CANDIDATES if merit_of(recipe) else None}
+        | {"sets()": OWN_CANDIDATES if _merit_of(recipe) else None}
     )
 
 
-def find_hits(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[Items]:
+def _find_hits(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[Items]:
     return replace(find_items(finder, shared, HIT_METHODS["hit"]), may_omit_truth=True)
 
 
-def locate_hits(finder: Finder, threshold: Calibration, layout: Items) -> Items:
-    if merit_of(threshold) is not None and layout.example is None:
+def _locate_hits(finder: Finder, threshold: Calibration, layout: Items) -> Items:
+    if _merit_of(threshold) is not None and layout.example is None:
         raise finder.error(
             f"each item is judged beside the others of its {quoted(threshold.columns.example)}, and that column is "
             "missing. Add it under that name"
@@ -237,16 +237,13 @@ def locate_hits(finder: Finder, threshold: Calibration, layout: Items) -> Items:
     return locate_items(finder, threshold, layout)
 
 
-def check_hits(file: Calibration) -> None:
+def _check_hits(file: Calibration) -> None:
     check_class_scores(file)
     must(file.columns.example and file.columns.positive, "the columns are not those of a long table")
     must(file.params[SCORE.name] != AUTO_SCORE, "the score was never chosen")
 
 
-_MOST_TUNING_ITEMS = 500_000
-
-
-def calibrate_retrieval(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
+def _calibrate_retrieval(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     method, params = HIT_METHODS[plan.recipe.method], plan.recipe.params
     chooses = params[SCORE.name] == AUTO_SCORE
     tuned = set_aside(plan, run, tuning_share(plan.recipe, chooses), _MOST_TUNING_ITEMS)
@@ -281,7 +278,7 @@ def _items_kept(method: RiskMethod, merit: Merit | None, tuning: ItemRows, alpha
     """How many items each tuning example keeps, averaged over the levels."""
     assert tuning.example is not None
     codes, _ = numbered(tuning.example)
-    merits = merits_among(merit, tuning.example, tuning.probs[0], slice(None))
+    merits = _merits_among(merit, tuning.example, tuning.probs[0], slice(None))
     # At the usual rank: so few examples could seldom show that the lists are long enough.
     scores = np.sort(-HitCuts(merit).positives(item_arrays(tuning)).highest(slice(None)))
     cuts = [-at_rank(scores, conformal_rank(len(scores), exact(alpha))) for alpha in alphas]
@@ -289,17 +286,18 @@ def _items_kept(method: RiskMethod, merit: Merit | None, tuning: ItemRows, alpha
     return np.bincount(codes, np.mean(kept, axis=0))
 
 
-EACH_EXAMPLE = "group or example"
-
-
-def retrieval_guarantee(threshold: Calibration, adapting: bool) -> str:
+def _retrieval_guarantee(threshold: Calibration, adapting: bool) -> str:
     claim = risk_claim(threshold, HIT_METHODS[threshold.method])
     unlisted = counts_as_miss("An example that lists no positive", threshold, "examples")
     return usual_guarantee(threshold, adapting, claim, EACH_EXAMPLE, unlisted, assumption_on_lists(threshold))
 
 
-def hit_first_pass(threshold: Calibration, options: PredictOptions) -> FirstPass | None:
-    merit = merit_of(threshold)
+def _describe(threshold: Calibration) -> Description:
+    return Description(WHOLE_LIST, units_of(threshold), EACH_EXAMPLE)
+
+
+def _hit_first_pass(threshold: Calibration, options: PredictOptions) -> FirstPass | None:
+    merit = _merit_of(threshold)
     return None if merit is None else partial(AmongLeaders, merit=merit)
 
 
@@ -365,26 +363,22 @@ def _hit_figures(sums: Sums) -> Figures:
     return coverage_figures(sums, _hits) | kept | unlisted
 
 
-def _describe(threshold: Calibration) -> Description:
-    return Description(WHOLE_LIST, units_of(threshold), EACH_EXAMPLE)
-
-
 RETRIEVAL = Kind(
     name="retrieval",
     title="A method for retrieval (a long table, with --example)",
     methods=HIT_METHODS,
-    options=hit_options,
-    scoring=hit_scoring,
+    options=_hit_options,
+    scoring=_hit_scoring,
     spec=Items,
-    find=find_hits,
-    locate=locate_hits,
+    find=_find_hits,
+    locate=_locate_hits,
     locate_labels=locate_marks,
-    check_file=check_hits,
+    check_file=_check_hits,
     reader=ItemReader.of,
-    first_pass=hit_first_pass,
+    first_pass=_hit_first_pass,
     outputs=RiskOutputs,
-    calibrate=calibrate_retrieval,
-    guarantee=retrieval_guarantee,
+    calibrate=_calibrate_retrieval,
+    guarantee=_retrieval_guarantee,
     describe=_describe,
     written=written_items,
     measure=HitMeasure,

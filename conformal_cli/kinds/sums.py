@@ -30,6 +30,9 @@ from conformal_cli.values.keys import Categories, Vocabulary, category_keys
 
 Figures: TypeAlias = dict[str, Array]
 
+# A cell is too small to judge if even this much below its target would pass.
+_DETECTABLE_DROP = 0.2
+
 
 def ratio(part: Array, whole: Array) -> Array:
     return np.divide(part, whole, out=np.full(len(whole), np.nan), where=whole > 0)
@@ -215,10 +218,6 @@ def item_figures(sums: Sums) -> Figures:
         squares = None if exact else sums.amount(f"{name} squared")
         figures |= share(name, sums.amount(name), sums.count("labelled", among), squares)
     return figures
-
-
-# A cell is too small to judge if even this much below its target would pass.
-_DETECTABLE_DROP = 0.2
 
 
 @dataclass(frozen=True)

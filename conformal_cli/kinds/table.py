@@ -94,18 +94,18 @@ def spec_of(recipe: Recipe) -> Layout:
     return converted(recipe.columns, kind_of(recipe).spec)
 
 
-def options_of(recipe: Recipe) -> Accepted:
+def _options_of(recipe: Recipe) -> Accepted:
     subject = f"{recipe.method} on this file" if is_offered(recipe) else "ready-made scores with no --method"
     accepted = {**general_refusals(recipe.method, subject), **kind_of(recipe).options(recipe)}
     return {"--online": accepted["adapt"], **accepted}
 
 
 def require_taken(recipe: Recipe, *wanted: str) -> None:
-    enforce(options_of(recipe), wanted)
+    enforce(_options_of(recipe), wanted)
 
 
 def takes(recipe: Recipe, wanted: str) -> bool:
-    return options_of(recipe).get(wanted) is None
+    return _options_of(recipe).get(wanted) is None
 
 
 def reader_of(recipe: Recipe, layout: Layout, labels: Labels, keyed: bool = False) -> Reader[Any]:

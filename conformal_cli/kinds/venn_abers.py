@@ -1,4 +1,9 @@
-"""Venn-Abers: the sets of `lac` for two classes, and steps of calibrated probability from the same rows."""
+"""Venn-Abers: the sets of `lac` for two classes, and steps of calibrated probability from the same rows.
+
+A step is the isotonic fit at a new score, after adding it to the calibration rows with label 0 and with label 1. Plot
+the positives so far against the rows so far, in order of score. An isotonic fit is the slope of the lower convex hull
+of these points, so the fits at all new scores follow from that one hull.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -54,15 +59,19 @@ VENN_ABERS_METHODS = by_name(
     )
 )
 
+# Refused before the file is searched for its columns.
+NOT_WITH_VENN_ABERS = {
+    **refusing(
+        ("--partial", "--candidates", "--features", "--pred", "--sigma", "--lower", "--upper", "--score-column"),
+        "venn-abers takes a binary model's --probs, and has no use for {flag}. For a margin, add --logits",
+    ),
+    "--example": "--example has no guarantee with venn-abers. Keep one row of each",
+}
+ENDS = ("low", "high")
 
-def positive_probability(recipe: Recipe, rows: ClassRows) -> Array:
+
+def _positive_probability(recipe: Recipe, rows: ClassRows) -> Array:
     return to_float64(rows.probs[positive_place(recipe)])
-
-
-# The isotonic fit at a new score, after adding it to the calibration rows with label 0 and with label 1.
-#
-# Plot the positives so far against the rows so far, in order of score. An isotonic fit is the slope of the lower convex
-# hull of these points, so the fits at all new scores follow from that one hull.
 
 
 class Steps(NamedTuple):
@@ -128,17 +137,7 @@ def _lower_hull(x: Array, y: Array) -> Array:
         corners = corners[np.concatenate([[True], bends_up, [True]])]
 
 
-# Refused before the file is searched for its columns.
-NOT_WITH_VENN_ABERS = {
-    **refusing(
-        ("--partial", "--candidates", "--features", "--pred", "--sigma", "--lower", "--upper", "--score-column"),
-        "venn-abers takes a binary model's --probs, and has no use for {flag}. For a margin, add --logits",
-    ),
-    "--example": "--example has no guarantee with venn-abers. Keep one row of each",
-}
-
-
-def venn_abers_options(recipe: Recipe) -> Accepted:
+def _venn_abers_options(recipe: Recipe) -> Accepted:
     why = (
         "{flag} has no guarantee for the probabilities of venn-abers. Leave it out or, for sets alone, use --method lac"
     )
@@ -151,55 +150,7 @@ def venn_abers_options(recipe: Recipe) -> Accepted:
     }
 
 
-class VennAbersPredictor:
-    def __init__(self, threshold: Calibration, scoring: SetScoring) -> None:
-        self.sets = sets = load_sets(threshold, scoring)
-        self.threshold, self.alphas, self.cells, self.scoring = threshold, sets.alphas, sets.cells, scoring
-        self.predict, self.region, self.limits = sets.predict, sets.region, sets.limits
-        # By the first cell of their group.
-        self._steps: dict[int, Steps] = {}
-        for stored in threshold.probability_steps:
-            steps = Steps(np.array(stored.cuts), np.array(stored.low), np.array(stored.high))
-            self._steps[self.cells.index(Cell(group=stored.group))] = steps
-
-    def pair(self, rows: ClassRows) -> tuple[Array, Array]:
-        """The low and the high probability of the positive class."""
-        scores = positive_probability(self.threshold, rows)
-        low = np.empty(rows.count)
-        high = np.empty(rows.count)
-        for cell, own in runs_by_value(np.broadcast_to(cells_of_rows(rows), rows.count)):
-            low[own], high[own] = self._steps.get(cell, NOTHING_KNOWN).at(scores[own])
-        return low, high
-
-    def calibrated(self, prepared: ClassRows) -> Array:
-        return self.merged(*self.pair(prepared))
-
-    def merged(self, low: Array, high: Array) -> Array:
-        """One probability for each class, of shape (classes, rows)."""
-        positive = high / (1 - low + high)
-        return np.stack([1 - positive, positive] if positive_place(self.threshold) else [positive, 1 - positive])
-
-
-ENDS = ("low", "high")
-
-
-class VennAbersOutputs:
-    def __init__(self, predictor: VennAbersPredictor, job: Job) -> None:
-        self._predictor, self._options = predictor, job.options
-        self._sets = SetOutputs(predictor.sets, job._replace(options=replace(job.options, probabilities=False)))
-        self.warn, self.ease = self._sets.warn, self._sets.ease
-
-    def columns(self, rows: ClassRows, regions: Sequence[Sets], tally: Counter[str]) -> Iterator[Column]:
-        yield from self._sets.columns(rows, regions, tally)
-        if not self._options.probabilities:
-            return
-        pair = self._predictor.pair(rows)
-        yield from probability_columns(self._predictor.threshold, self._predictor.merged(*pair))
-        for end, values in zip(ENDS, pair, strict=True):
-            yield f"{CALIBRATED}_{end}", to_arrow(values)
-
-
-def find_venn_abers(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[ClassScores]:
+def _find_venn_abers(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[ClassScores]:
     enforce(NOT_WITH_VENN_ABERS, given_flags(finder.flags))
     layout = converted(shared, ClassScores, label=finder.role("label"))
     labels = some_labels(finder, layout.label)
@@ -225,7 +176,7 @@ def find_venn_abers(finder: Finder, shared: Layout, options: CalibrateOptions) -
     return Discovery(next(iter(VENN_ABERS_METHODS)), layout, classes)
 
 
-def check_venn_abers(file: Calibration) -> None:
+def _check_venn_abers(file: Calibration) -> None:
     check_class_scores(file)
     must(len(file.classes or ()) == 2 and file.columns.score_column is None, "venn-abers needs two classes")
     must(not (file.adapted or file.pool_rare or file.columns.weight), "a setting does not fit venn-abers")
@@ -243,7 +194,7 @@ def check_venn_abers(file: Calibration) -> None:
         must(is_below and steps.low[0] == 0 and steps.high[-1] == 1, "the low probabilities do not fit the high")
 
 
-def calibrate_venn_abers(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
+def _calibrate_venn_abers(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     tuned = set_aside(plan, run, tuning_share(plan.recipe, options.max_auto_error is not None))
     scoring = set_scoring(tuned.recipe)
     scored = score_rows(tuned, partial(_score_with_probability, scoring, options), options, run)
@@ -256,7 +207,7 @@ def calibrate_venn_abers(plan: Plan, options: CalibrateOptions, run: Run) -> Cal
 def _score_with_probability(scoring: SetScoring, options: CalibrateOptions, rows: ClassRows) -> Scored:
     rows = rows.with_labels()
     scored = score_sets(scoring, options, rows)
-    scored.extras["probability"] = positive_probability(scoring.recipe, rows)
+    scored.extras["probability"] = _positive_probability(scoring.recipe, rows)
     return scored
 
 
@@ -277,7 +228,7 @@ def _probability_steps(fit: Fit) -> list[ProbabilitySteps]:
     return stored
 
 
-def venn_abers_guarantee(threshold: Calibration, adapting: bool) -> str:
+def _venn_abers_guarantee(threshold: Calibration, adapting: bool) -> str:
     positive = f"class {(threshold.classes or [])[positive_place(threshold)]}"
     where = " within each group" if threshold.columns.by else ""
     claim = (
@@ -293,20 +244,65 @@ def _describe(threshold: Calibration) -> Description:
     return Description("every class, and probabilities from 0 to 1", units_of(threshold), EACH_CLASS, [note])
 
 
+class VennAbersPredictor:
+    def __init__(self, threshold: Calibration, scoring: SetScoring) -> None:
+        self.sets = sets = load_sets(threshold, scoring)
+        self.threshold, self.alphas, self.cells, self.scoring = threshold, sets.alphas, sets.cells, scoring
+        self.predict, self.region, self.limits = sets.predict, sets.region, sets.limits
+        # By the first cell of their group.
+        self._steps: dict[int, Steps] = {}
+        for stored in threshold.probability_steps:
+            steps = Steps(np.array(stored.cuts), np.array(stored.low), np.array(stored.high))
+            self._steps[self.cells.index(Cell(group=stored.group))] = steps
+
+    def pair(self, rows: ClassRows) -> tuple[Array, Array]:
+        """The low and the high probability of the positive class."""
+        scores = _positive_probability(self.threshold, rows)
+        low = np.empty(rows.count)
+        high = np.empty(rows.count)
+        for cell, own in runs_by_value(np.broadcast_to(cells_of_rows(rows), rows.count)):
+            low[own], high[own] = self._steps.get(cell, NOTHING_KNOWN).at(scores[own])
+        return low, high
+
+    def calibrated(self, prepared: ClassRows) -> Array:
+        return self.merged(*self.pair(prepared))
+
+    def merged(self, low: Array, high: Array) -> Array:
+        """One probability for each class, of shape (classes, rows)."""
+        positive = high / (1 - low + high)
+        return np.stack([1 - positive, positive] if positive_place(self.threshold) else [positive, 1 - positive])
+
+
+class VennAbersOutputs:
+    def __init__(self, predictor: VennAbersPredictor, job: Job) -> None:
+        self._predictor, self._options = predictor, job.options
+        self._sets = SetOutputs(predictor.sets, job._replace(options=replace(job.options, probabilities=False)))
+        self.warn, self.ease = self._sets.warn, self._sets.ease
+
+    def columns(self, rows: ClassRows, regions: Sequence[Sets], tally: Counter[str]) -> Iterator[Column]:
+        yield from self._sets.columns(rows, regions, tally)
+        if not self._options.probabilities:
+            return
+        pair = self._predictor.pair(rows)
+        yield from probability_columns(self._predictor.threshold, self._predictor.merged(*pair))
+        for end, values in zip(ENDS, pair, strict=True):
+            yield f"{CALIBRATED}_{end}", to_arrow(values)
+
+
 VENN_ABERS = Kind(
     name=TASK_NAME,
     title="The method for binary probabilities",
     methods=VENN_ABERS_METHODS,
-    options=venn_abers_options,
+    options=_venn_abers_options,
     scoring=SetScoring,
     spec=ClassScores,
-    find=find_venn_abers,
+    find=_find_venn_abers,
     locate=locate_class_scores,
-    check_file=check_venn_abers,
+    check_file=_check_venn_abers,
     reader=ClassReader.of,
     outputs=VennAbersOutputs,
-    calibrate=calibrate_venn_abers,
-    guarantee=venn_abers_guarantee,
+    calibrate=_calibrate_venn_abers,
+    guarantee=_venn_abers_guarantee,
     describe=_describe,
     written=written_sets,
     measure=SETS.measure,

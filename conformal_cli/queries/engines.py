@@ -18,6 +18,20 @@ from conformal_cli.options import require
 _UNSAFE_IN_TEXT = re.compile(r"([\x00-\x1f\x7f\\]|\$(?=\{))")
 _PLAIN_NAME = re.compile(r"[a-z_][a-z0-9_]*")
 
+# A cast alone makes 0 of any text.
+_SQLITE_NUMBER = "CASE WHEN x = CAST(x AS REAL) THEN CAST(x AS REAL) END"
+# Trino's cast does not take the T of ISO 8601.
+_TRINO_TIME = "REGEXP_REPLACE(TRIM(CAST(x AS VARCHAR)), '(?<=[0-9])T', ' ')"
+_SQLITE_MICROSECONDS = (
+    "(CAST(STRFTIME('%s', x) AS INTEGER) * 1000 + CAST(SUBSTRING(STRFTIME('%f', x), 4) AS INTEGER)) * 1000"
+)
+_ARGUMENT = r"""\s*(\w+\s*=\s*)?('[^'\\\n]*'|"[^"\\\n]*"|\d+)\s*"""
+_DBT_RELATION = re.compile(rf"\{{\{{\s*(ref|source)\({_ARGUMENT}(,{_ARGUMENT})*\)\s*\}}\}}")
+# No name or text of a query can hold this.
+_RELATION_MARK = "\0"
+# Jinja would act on a brace, and change a carriage return.
+_JINJA_ESCAPES = str.maketrans({"{": "{{ '{' }}", "\r": "{{ '\\r' }}"})
+
 
 def _tuples(rows: Sequence[Sequence[str]]) -> list[str]:
     return [f"({', '.join(row)})" for row in rows]
@@ -164,14 +178,6 @@ def _postgres_type(*names: str) -> str:
     types = ", ".join(f"CAST('{name}' AS REGTYPE)" for name in names)
     return f"PG_TYPEOF(COALESCE(x, NULL)) IN ({types})"
 
-
-# A cast alone makes 0 of any text.
-_SQLITE_NUMBER = "CASE WHEN x = CAST(x AS REAL) THEN CAST(x AS REAL) END"
-# Trino's cast does not take the T of ISO 8601.
-_TRINO_TIME = "REGEXP_REPLACE(TRIM(CAST(x AS VARCHAR)), '(?<=[0-9])T', ' ')"
-_SQLITE_MICROSECONDS = (
-    "(CAST(STRFTIME('%s', x) AS INTEGER) * 1000 + CAST(SUBSTRING(STRFTIME('%f', x), 4) AS INTEGER)) * 1000"
-)
 
 _ENGINES = (
     Engine(
@@ -326,14 +332,6 @@ _ENGINES = (
     ),
 )
 ENGINES = {engine.name: engine for engine in _ENGINES}
-
-
-_ARGUMENT = r"""\s*(\w+\s*=\s*)?('[^'\\\n]*'|"[^"\\\n]*"|\d+)\s*"""
-_DBT_RELATION = re.compile(rf"\{{\{{\s*(ref|source)\({_ARGUMENT}(,{_ARGUMENT})*\)\s*\}}\}}")
-# No name or text of a query can hold this.
-_RELATION_MARK = "\0"
-# Jinja would act on a brace, and change a carriage return.
-_JINJA_ESCAPES = str.maketrans({"{": "{{ '{' }}", "\r": "{{ '\\r' }}"})
 
 
 def source_table(name: str, engine: Engine, dbt: bool) -> exp.Expr:

@@ -32,6 +32,8 @@ from conformal_cli.values.arrays import lists, texts
 from conformal_cli.values.keys import split_key
 from conformal_cli.values.set_text import join_sets
 
+CLASS_KEYS = ("shape", "probs", "pattern", "order", "partial", "logits")
+
 
 @dataclass(frozen=True)
 class Cuts:
@@ -153,9 +155,6 @@ class Translation:
         known = self.layout.model_values
         model = key_term(self.query, "model", given or self.layout.model, known)
         self.query.require(model.is_in(list(spellings_of(known))))
-
-
-CLASS_KEYS = ("shape", "probs", "pattern", "order", "partial", "logits")
 
 
 class ClassTerms:

@@ -16,8 +16,14 @@ from conformal_cli.queries.query import Lookup, Query, lookup_by_key
 from conformal_cli.queries.terms import Term, all_of, case, clipped, total
 from conformal_cli.schema.calibration import Recipe
 
+# Each end moves outwards by this share of the terms in its sum. That outweighs the rounding of `predict` and of the
+# engine, so that no label is inside for one and outside for the other.
+NOISE = 2.0**-46
+# `predict` reads a float32 as the decimal that it stands for.
+FLOAT32_NOISE = 2.0**-22
 
-def additive_terms(query: Query, recipe: Recipe, pred: Term) -> tuple[Term, Term, Term]:
+
+def _additive_terms(query: Query, recipe: Recipe, pred: Term) -> tuple[Term, Term, Term]:
     """The band's low end, high end and scale."""
     learned = recipe.learned
     used = [name for name in recipe.columns.features if f"scale of {name}" in learned]
@@ -54,13 +60,6 @@ def _by_bin(query: Query, recipe: Recipe, name: str, number: Term) -> Lookup:
     assert column is not None
     bins = bin_of(query, column, number, Cuts.of(reaches, edges.shape))
     return Lookup(query, "feature", [bins], {(place,): place for place in range(len(edges) + 1)})
-
-
-# Each end moves outwards by this share of the terms in its sum. That outweighs the rounding of `predict` and of the
-# engine, so that no label is inside for one and outside for the other.
-NOISE = 2.0**-46
-# `predict` reads a float32 as the decimal that it stands for.
-FLOAT32_NOISE = 2.0**-22
 
 
 def _added(translation: Translation) -> Added:
@@ -108,7 +107,7 @@ class BandTerms:
         scoring = translation.fitted.scoring
         self._has_features = scoring.method.has_features
         if self._has_features:
-            low, high, scale = additive_terms(self.query, self.threshold, numbers[PRED.name])
+            low, high, scale = _additive_terms(self.query, self.threshold, numbers[PRED.name])
         else:
             band = scoring.method.formula(numbers, scoring.learned)
             low, high, scale = band.low, band.high, band.scale

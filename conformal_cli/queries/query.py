@@ -26,6 +26,13 @@ MOST_VALUES = 1_000_000
 _ROWS = "scores"
 _MOST_NODES_WRITTEN_OUT = 100_000
 _MOST_NODES_REPEATED = 500
+_MOST_BRANCHES = 8
+# No engine prints a number with a leading zero, so 007 is a name.
+_NUMBER = re.compile(r"-?((0|[1-9][0-9]*)(\.[0-9]+)?(e[+-]?[0-9]+)?|inf|infinity)", re.IGNORECASE)
+_PLAIN_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_LARGEST_WHOLE = 1e18
+_SPACE = re.compile(f"[ {NO_BREAK_SPACES}]")
+_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 
 def refuse_many_values(count: int) -> None:
@@ -253,15 +260,6 @@ def _select(columns: list[exp.Expr], source: exp.Expr, joins: list[exp.Join]) ->
     return exp.Select(expressions=columns, from_=exp.From(this=rows), joins=joins)
 
 
-_MOST_BRANCHES = 8
-# No engine prints a number with a leading zero, so 007 is a name.
-_NUMBER = re.compile(r"-?((0|[1-9][0-9]*)(\.[0-9]+)?(e[+-]?[0-9]+)?|inf|infinity)", re.IGNORECASE)
-_PLAIN_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_LARGEST_WHOLE = 1e18
-_SPACE = re.compile(f"[ {NO_BREAK_SPACES}]")
-_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
-
-
 class Lookup:
     """`places` has, for values of the `keys`, a place in the arrays. Any other row gets their last entry."""
 
@@ -421,7 +419,7 @@ def lookup_by_key(query: Query, name: str, column: str, keys: Sequence[str]) -> 
     return Lookup(query, name, [key_term(query, name, column, keys)], places)
 
 
-def place_among(query: Query, name: str, column: str, keys: Sequence[str]) -> Term:
+def _place_among(query: Query, name: str, column: str, keys: Sequence[str]) -> Term:
     """The place of a row's value, or the number of keys for any other."""
     return lookup_by_key(query, name, column, keys).of(name, np.arange(len(keys) + 1))
 
@@ -437,7 +435,7 @@ def lookup_by_keys(query: Query, name: str, columns: Sequence[str], keys: Sequen
 def coded(query: Query, name: str, column: str, values: Sequence[str]) -> tuple[Term, list[int]]:
     """A code for the row's value, and the code of each of `values`."""
     codes = {value: code for code, value in enumerate(dict.fromkeys(values))}
-    return place_among(query, f"{name}_part", column, list(codes)), [codes[value] for value in values]
+    return _place_among(query, f"{name}_part", column, list(codes)), [codes[value] for value in values]
 
 
 def lookup_by_codes(query: Query, name: str, parts: Sequence[tuple[Term, Sequence[int]]]) -> Lookup:

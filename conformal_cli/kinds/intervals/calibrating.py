@@ -44,7 +44,7 @@ _MANY_BELOW_ZERO = 0.05
 def calibrate_intervals(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     tuned = tune(plan, IntervalComparison(plan.recipe, options), options, run)
     scoring = interval_task(tuned.recipe)
-    scored = score_rows(tuned, partial(score_intervals, scoring, options.alpha, options.keep_scores), options, run)
+    scored = score_rows(tuned, partial(_score_intervals, scoring, options.alpha, options.keep_scores), options, run)
     fit = fit_intervals(scoring, scored, options.alpha, tuned.rows, options.keep_scores)
     if not scoring.tracks_logarithm:
         fit = fit.with_windows()
@@ -57,7 +57,7 @@ def interval_task(recipe: Recipe) -> IntervalScoring:
     return IntervalScoring(recipe, method_of(recipe))
 
 
-def score_intervals(
+def _score_intervals(
     scoring: IntervalScoring, alphas: Sequence[float], keep_residuals: bool, rows: NumberRows
 ) -> Scored:
     rows = rows.with_labels()
@@ -175,7 +175,7 @@ class IntervalComparison:
     def fit(self, recipe: Recipe, rows: NumberRows, alphas: Sequence[float], tuning: NumberRows) -> SplitPredictor[Any]:
         scoring = interval_task(recipe)
         return SplitPredictor(
-            fit_intervals(scoring, score_intervals(scoring, alphas, False, rows), alphas, tuning).threshold, scoring
+            fit_intervals(scoring, _score_intervals(scoring, alphas, False, rows), alphas, tuning).threshold, scoring
         )
 
     def costs(self, recipe: Recipe, region: Intervals, rows: NumberRows, alpha: float) -> Array:

@@ -56,9 +56,10 @@ _WITHOUT_POINT = re.compile(
 # As statsforecast names the ends of its 90% interval: MODEL-lo-90.
 _END = re.compile(r"-(lo|hi)-(\d+(?:\.\d+)?)$")
 _MEDIAN = "-median"
+_FOR_GRIDS = "cqr"
 
 
-def with_quantiles(finder: Finder, layout: OfNumbers, choice: str) -> OfNumbers:
+def _with_quantiles(finder: Finder, layout: OfNumbers, choice: str) -> OfNumbers:
     """A pattern passes over the columns that have another part, or no level."""
     by_name = finder.present(split_list(choice))
     taken = {*layout.taken, *layout.by}
@@ -120,18 +121,18 @@ def _refuse_lost_point(name: str) -> None:
         )
 
 
-def located_quantiles(finder: Finder, calibrated: OfNumbers) -> OfNumbers:
+def _located_quantiles(finder: Finder, calibrated: OfNumbers) -> OfNumbers:
     if finder.flags.quantile_columns is None:
         purpose = "the threshold's quantiles. If they have other names here, list them all with --quantile-columns"
         names = (finder.column(name, purpose) for name in calibrated.quantiles)
         return replace(calibrated, quantiles=tuple(names))
-    layout = with_quantiles(finder, calibrated, finder.flags.quantile_columns)
+    layout = _with_quantiles(finder, calibrated, finder.flags.quantile_columns)
     if layout.quantile_levels != calibrated.quantile_levels:
         raise finder.error(f"calibration had the levels {listed(calibrated.quantile_levels, 30)}. Name those columns")
     return layout
 
 
-def refuse_long_form(finder: Finder, layout: Layout) -> None:
+def _refuse_long_form(finder: Finder, layout: Layout) -> None:
     for name in finder.named(LEVEL_NAMES):
         if name not in layout.by:
             raise finder.error(f"it is in long form, with a row for each {quoted(name)}. {WIDEN}")
@@ -173,13 +174,10 @@ def any_interval(recipe: Recipe) -> dict[str, str | None]:
     return accepted | output_columns(recipe)
 
 
-_FOR_GRIDS = "cqr"
-
-
 def find_intervals(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[Predictions]:
     layout = converted(shared, Predictions, label=finder.role("label"), example=finder.role("example"))
     if finder.flags.pred is None:
-        refuse_long_form(finder, layout)
+        _refuse_long_form(finder, layout)
     method = options.method or implied_method(finder)
     layout = checked_columns(interval_columns(finder, layout, method))
     features, categorical = find_features(finder, layout, method)
@@ -189,7 +187,7 @@ def find_intervals(finder: Finder, shared: Layout, options: CalibrateOptions) ->
 def locate_intervals(finder: Finder, threshold: Calibration, layout: OfNumbers) -> OfNumbers:
     layout = replace(layout, features=locate_features(finder, layout.features))
     if layout.quantiles:
-        return located_quantiles(finder, layout)
+        return _located_quantiles(finder, layout)
     used = [role for role in layout.roles if role in REGRESSION_ROLES]
     columns = finder.require_roles({role.name: role.meaning for role in used})
     return layout.with_roles(dict(zip(used, columns, strict=True)))
@@ -236,7 +234,7 @@ def interval_columns(finder: Finder, layout: OfNumbers, name: str) -> OfNumbers:
             require(
                 not getattr(finder.flags, role.name), f"--quantile-columns takes the place of {flag_name(role.name)}"
             )
-        return with_quantiles(finder, layout, finder.flags.quantile_columns)
+        return _with_quantiles(finder, layout, finder.flags.quantile_columns)
     if name == AUTO_METHOD:
         return _columns_of_every_method(finder, layout)
     method = INTERVAL_METHODS[name]

@@ -29,19 +29,35 @@ from conformal_cli.values.keys import Categories
 TABLES = ("scale", "lower", "upper")
 PREDICTION = "the prediction"
 _FEATURE = "feature "
+MOST_BINS = 32
+FEWEST_ROWS = 100
+_MOST_TREES = 400
+_PATIENCE = 20
+_SETTINGS = {
+    "num_leaves": 2,
+    "learning_rate": 0.1,
+    "min_data_in_leaf": 20,
+    "min_data_per_group": 20,
+    "feature_pre_filter": False,
+    # The same rows give the same tables on any machine.
+    "num_threads": 1,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbose": -1,
+}
 
 
-def feature_key(name: str) -> str:
+def _feature_key(name: str) -> str:
     """Among a row's numbers. A feature of numbers is float32 there; one of categories is their places."""
     return _FEATURE + name
 
 
-def features_among(rows: Mapping[str, Array]) -> dict[str, Array]:
+def _features_among(rows: Mapping[str, Array]) -> dict[str, Array]:
     own = {key.removeprefix(_FEATURE): values for key, values in rows.items() if key.startswith(_FEATURE)}
     return {PREDICTION: to_float32(rows["pred"]), **own}
 
 
-def bins_of_feature(values: Array, edges: Array | None) -> Array:
+def _bins_of_feature(values: Array, edges: Array | None) -> Array:
     """A value's bin is the number of edges that it reaches. Missing values have the last."""
     if edges is None:
         return values
@@ -55,10 +71,10 @@ def bins_of_feature(values: Array, edges: Array | None) -> Array:
 def additive(rows: Mapping[str, Array], learned: Mapping[str, Array]) -> Band:
     pred = rows["pred"]
     scale, lower, upper = (np.full(len(pred), learned[table][0]) for table in TABLES)
-    for name, values in features_among(rows).items():
+    for name, values in _features_among(rows).items():
         if f"scale of {name}" not in learned:
             continue
-        bins = bins_of_feature(values, learned.get(f"edges of {name}")).astype(np.intp)
+        bins = _bins_of_feature(values, learned.get(f"edges of {name}")).astype(np.intp)
         scale *= learned[f"scale of {name}"].take(bins)
         lower += learned[f"lower of {name}"].take(bins)
         upper += learned[f"upper of {name}"].take(bins)
@@ -99,24 +115,6 @@ def widening(learned: Mapping[str, Sequence[float]], categories: Mapping[str, Se
     return sorted(effects, key=lambda effect: -effect["ratio"])
 
 
-MOST_BINS = 32
-FEWEST_ROWS = 100
-_MOST_TREES = 400
-_PATIENCE = 20
-_SETTINGS = {
-    "num_leaves": 2,
-    "learning_rate": 0.1,
-    "min_data_in_leaf": 20,
-    "min_data_per_group": 20,
-    "feature_pre_filter": False,
-    # The same rows give the same tables on any machine.
-    "num_threads": 1,
-    "deterministic": True,
-    "force_col_wise": True,
-    "verbose": -1,
-}
-
-
 def fit_tables(
     rows: Mapping[str, Array], labels: Array, sizes: Mapping[str, int], tails: tuple[float, float]
 ) -> Learned:
@@ -126,10 +124,10 @@ def fit_tables(
     if len(errors) < FEWEST_ROWS or not unit:
         return {"scale": [1.0], "lower": [0.0], "upper": [0.0]}
 
-    features = features_among(rows)
+    features = _features_among(rows)
     edges = {name: _edges(values) for name, values in features.items() if name not in sizes}
     design = _Design(
-        np.column_stack([bins_of_feature(values, edges.get(name)) for name, values in features.items()]),
+        np.column_stack([_bins_of_feature(values, edges.get(name)) for name, values in features.items()]),
         [sizes[name] if name in sizes else len(edges[name]) + 2 for name in features],
         [name in sizes for name in features],
     )
@@ -246,7 +244,7 @@ def feature_numbers(recipe: Recipe, rows: NumberRows) -> dict[str, Array]:
             listed_values = recipe.categories[name]
             places = column.places_among(listed_values)
             column = np.where(places < 0, len(listed_values), places)
-        numbers[feature_key(name)] = column
+        numbers[_feature_key(name)] = column
     return numbers
 
 

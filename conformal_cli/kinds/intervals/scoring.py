@@ -34,9 +34,18 @@ from conformal_cli.schema.calibration import Calibration, Learned, ParamValue, R
 
 _SCALE_BINS = 20
 _SCALE_BIN_ROWS = 50
+# A prediction this far below the usual one would stop a nightly run, or get an interval of no width.
+_NEAR_ZERO = 50
+_UNBOUNDED = Reach(np.array(np.inf))
+UNBOUNDED = "unbounded intervals"
+SUBJECTS = {
+    None: "The interval holds the true value",
+    "upper": "The true value is at most the upper bound",
+    "lower": "The true value is at least the lower bound",
+}
 
 
-def fit_scale(pred: Array, errors: Array) -> tuple[Array, Array]:
+def _fit_scale(pred: Array, errors: Array) -> tuple[Array, Array]:
     """Knots of the mean absolute error as a function of the prediction."""
     order = np.lexsort((errors, pred))
     parts = np.array_split(order, int(np.clip(len(pred) // _SCALE_BIN_ROWS, 1, _SCALE_BINS)))
@@ -48,8 +57,6 @@ def fit_scale(pred: Array, errors: Array) -> tuple[Array, Array]:
 
 # By the name of their role, or as a method learned them.
 Numbers: TypeAlias = Mapping[str, Array]
-# A prediction this far below the usual one would stop a nightly run, or get an interval of no width.
-_NEAR_ZERO = 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +105,7 @@ def _learn_scale(tuning: NumberRows) -> Learned:
     if not tuning.count:
         return {"scale_pred": [1.0], "scale_error": [1.0]}
     pred = tuning.numbers["pred"]
-    knots, errors = fit_scale(pred, np.abs(tuning.label - pred))
+    knots, errors = _fit_scale(pred, np.abs(tuning.label - pred))
     return {"scale_pred": knots.tolist(), "scale_error": errors.tolist()}
 
 
@@ -173,7 +180,7 @@ INTERVAL_METHODS = by_name(
 )
 
 
-def with_pair(rows: NumberRows, levels: Sequence[float], tail: float) -> NumberRows:
+def _with_pair(rows: NumberRows, levels: Sequence[float], tail: float) -> NumberRows:
     """The columns nearest to `tail` and 1 - `tail` become the low and high prediction. Of two as near, the outer."""
     low = int(np.argmin(np.abs(np.array(levels) - tail).round(9)))
     from_top = int(np.argmin(np.abs(np.array(levels[::-1]) - (1 - tail)).round(9)))
@@ -181,14 +188,14 @@ def with_pair(rows: NumberRows, levels: Sequence[float], tail: float) -> NumberR
     return replace(rows, numbers=rows.numbers | pair)
 
 
-def as_bound(level: float) -> tuple[Side, float]:
+def _as_bound(level: float) -> tuple[Side, float]:
     """A low quantile has at most its share below it, and a high one at least its share. This is the side and alpha."""
     return ("lower", level) if level < 0.5 else ("upper", float(1 - exact(level)))
 
 
 def bounds_by_side(levels: Sequence[float]) -> dict[Side, list[float]]:
     alphas: dict[Side, list[float]] = {}
-    for side, alpha in map(as_bound, levels):
+    for side, alpha in map(_as_bound, levels):
         alphas.setdefault(side, []).append(alpha)
     return alphas
 
@@ -220,11 +227,8 @@ class CorrectedQuantiles:
                 ends[side, alpha] = np.where(intervals.empty, edge or 0.0, getattr(intervals, side))
         # Lowering a low quantile keeps its promise, and keeps the two halves in order.
         median = max((key for key in ends if key[0] == "upper"), default=None)
-        bounds = map(as_bound, self._wanted)
+        bounds = map(_as_bound, self._wanted)
         return [np.minimum(ends[key], ends[median]) if median and key[0] == "lower" else ends[key] for key in bounds]
-
-
-_UNBOUNDED = Reach(np.array(np.inf))
 
 
 class IntervalScoring:
@@ -262,7 +266,7 @@ class IntervalScoring:
         return alpha if self.recipe.side else alpha / 2
 
     def at_level(self, rows: NumberRows, alpha: float) -> NumberRows:
-        return with_pair(rows, self.recipe.columns.quantile_levels, self.tail(alpha)) if self.by_level else rows
+        return _with_pair(rows, self.recipe.columns.quantile_levels, self.tail(alpha)) if self.by_level else rows
 
     def score_name(self, alpha: float, side: Side | None) -> str | None:
         return f"{side or 'both'} at {self.tail(alpha):.10g}" if self.by_level else side
@@ -343,14 +347,6 @@ def _reach(limits: Limits, rows: NumberRows) -> Reach:
 
 def _reach_of_only_cell(table: Array) -> Reach:
     return Reach(np.array(table[0]))
-
-
-UNBOUNDED = "unbounded intervals"
-SUBJECTS = {
-    None: "The interval holds the true value",
-    "upper": "The true value is at most the upper bound",
-    "lower": "The true value is at least the lower bound",
-}
 
 
 def intervals_guarantee(threshold: Calibration, adapting: bool) -> str:

@@ -29,6 +29,21 @@ from conformal_cli.values.arrays import blank, matches, text_parts, texts, to_ar
 from conformal_cli.values.keys import Categories, category_keys, integer_keys, match_keys, places_in
 from conformal_cli.values.text import as_text, decoded
 
+_HIGHEST_CODE = 2**31 - 1
+# Leaves room for probabilities that were rounded.
+_HIGHEST_SUM = 1.02
+_SAMPLED_NAMES = 4096
+_NO_LIST = "stands where a list is needed. Write [] if there are no candidates, or remove the row"
+_NO_ID = "is not a plain whole number, as the candidates are. Give the label as their id"
+_ONLY_SPACE = (
+    "is only white space, which no name can be. Give labels and candidates as token ids; leaving such rows out would "
+    "overstate coverage"
+)
+_NO_POSITION = (
+    "is not a position from 0 up, and the lists have no names. Give the label as its position, or name a column that "
+    "lists each row's candidates with --candidates COL"
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class CandidateLists(ClassScores):
@@ -162,22 +177,6 @@ def _by_row(rows: Array, codes: Array) -> Array:
     return rows << 32 | codes
 
 
-_HIGHEST_CODE = 2**31 - 1
-# Leaves room for probabilities that were rounded.
-_HIGHEST_SUM = 1.02
-_SAMPLED_NAMES = 4096
-_NO_LIST = "stands where a list is needed. Write [] if there are no candidates, or remove the row"
-_NO_ID = "is not a plain whole number, as the candidates are. Give the label as their id"
-_ONLY_SPACE = (
-    "is only white space, which no name can be. Give labels and candidates as token ids; leaving such rows out would "
-    "overstate coverage"
-)
-_NO_POSITION = (
-    "is not a position from 0 up, and the lists have no names. Give the label as its position, or name a column that "
-    "lists each row's candidates with --candidates COL"
-)
-
-
 @dataclass(kw_only=True)
 class ListRows(Rows):
     """With no list of classes to count in, a `label` is a digest of its name."""
@@ -209,7 +208,7 @@ class ListReader(ReaderSettings[CandidateLists]):
     def extract(self, chunk: Chunk) -> ListRows:
         rows = ListRows(len(chunk))
         if self.layout.probs:
-            rows.lists = read_lists(chunk, self.layout)
+            rows.lists = _read_lists(chunk, self.layout)
             if self.draws == "output":
                 rows.draw_keys = rows.lists.output_keys()
         read_shared(self, chunk, rows)
@@ -242,7 +241,7 @@ class ListReader(ReaderSettings[CandidateLists]):
         return labels
 
 
-def read_lists(chunk: Chunk, layout: CandidateLists) -> Lists:
+def _read_lists(chunk: Chunk, layout: CandidateLists) -> Lists:
     name = layout.probs[0]
     column = decoded(chunk.batch.column(name))
     chunk.fault(blank(column), name, _NO_LIST)
@@ -270,7 +269,7 @@ def read_lists(chunk: Chunk, layout: CandidateLists) -> Lists:
 def read_candidates(chunk: Chunk, layout: CandidateLists) -> Lists:
     """Only to tell what was listed, so a column of names is enough."""
     if layout.candidates is None:
-        return read_lists(chunk, layout)
+        return _read_lists(chunk, layout)
     sizes, spellings = split_names(chunk.batch.column(layout.candidates))
     unknown = np.zeros(len(spellings), np.float32)
     return _named(Packed(sizes, unknown, sizes, spellings=spellings), unknown, layout)

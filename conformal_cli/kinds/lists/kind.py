@@ -80,6 +80,11 @@ from conformal_cli.values.keys import keys_of
 # Working on this many entries at a time keeps the temporary arrays in the cache.
 _BLOCK_ENTRIES = 2**16
 
+# A method that learns a number for each class, or follows their order, needs to know them all.
+LIST_METHODS = {name: method for name, method in SET_METHODS.items() if method.learn is None and not method.ordered}
+NO_CLASSES = "needs the same classes in every row, and these rows list their own"
+TASK_NAME = "candidate_lists"
+
 
 @dataclass(frozen=True)
 class _Block(Ragged):
@@ -139,10 +144,6 @@ def prediction_sets(
     return Sets(sizes, np.concatenate(members))
 
 
-# A method that learns a number for each class, or follows their order, needs to know them all.
-LIST_METHODS = {name: method for name, method in SET_METHODS.items() if method.learn is None and not method.ordered}
-
-
 class ListScoring:
     sides: tuple[Side | None, ...] = (None,)
     unseen_limit = math.inf
@@ -169,10 +170,7 @@ class ListScoring:
         return scores[None]
 
 
-NO_CLASSES = "needs the same classes in every row, and these rows list their own"
-
-
-def list_options(recipe: Recipe) -> Accepted:
+def _list_options(recipe: Recipe) -> Accepted:
     by_class = ("--per-class", "--clustered", "--keep-scores", "--p-values")
     weighted = "--weight and --half-life can call for every class, which a partial list cannot give. Leave them out"
     return {
@@ -184,10 +182,7 @@ def list_options(recipe: Recipe) -> Accepted:
     }
 
 
-NAME = "candidate_lists"
-
-
-def find_lists(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[CandidateLists]:
+def _find_lists(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[CandidateLists]:
     method = options.method
     layout = converted(shared, CandidateLists, label=finder.role("label"), example=finder.role("example"), partial=True)
     found = find_probabilities(finder, some_labels(finder, layout.label), layout.taken)
@@ -204,7 +199,7 @@ def find_lists(finder: Finder, shared: Layout, options: CalibrateOptions) -> Dis
     return Discovery(method or next(iter(LIST_METHODS)), layout, may_omit_truth=True)
 
 
-def locate_lists(finder: Finder, threshold: Calibration, layout: CandidateLists) -> CandidateLists:
+def _locate_lists(finder: Finder, threshold: Calibration, layout: CandidateLists) -> CandidateLists:
     """`layout` with this file's lists: the columns that calibration used, unless a flag names others."""
     flags = finder.flags
     require(flags.positive is None, "--positive is for a single probability column, not lists. Leave it out")
@@ -241,7 +236,7 @@ def _placed(layout: CandidateLists, found: Found) -> CandidateLists:
     return replace(layout, shape=found.shape, probs=tuple(found.columns), candidates=found.candidates)
 
 
-def check_lists(file: Calibration) -> None:
+def _check_lists(file: Calibration) -> None:
     layout = file.columns
     must(
         converted(layout, ClassScores).has_lists and len(layout.probs) == 1 and not file.classes,
@@ -250,13 +245,13 @@ def check_lists(file: Calibration) -> None:
     must(layout.weight is None and layout.score_column is None, "lists have no weights or ready-made scores")
 
 
-def calibrate_lists(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
+def _calibrate_lists(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     tuned = tune(plan, ListComparison(options), options, run)
-    scored = score_rows(tuned, partial(_score_lists, _list_task(tuned.recipe), options), options, run)
+    scored = score_rows(tuned, partial(_score_lists, _list_scoring(tuned.recipe), options), options, run)
     if ids_should_break_ties(scored):
         tuned = tuned.with_recipe(tuned.recipe.changed(draws="id"))
-        scored = score_again(tuned, partial(_score_lists, _list_task(tuned.recipe), options), scored, run)
-    scoring = _list_task(tuned.recipe)
+        scored = score_again(tuned, partial(_score_lists, _list_scoring(tuned.recipe), options), scored, run)
+    scoring = _list_scoring(tuned.recipe)
     fit = _fit_lists(scoring, scored, options.alpha, tuned.rows).with_windows()
 
     units, longer = units_of(tuned.recipe), "Export longer lists"
@@ -268,7 +263,7 @@ def calibrate_lists(plan: Plan, options: CalibrateOptions, run: Run) -> Calibrat
     return finish_sets(tuned, fit, fitted, int(covered_rows(fit, fitted).sum()), options, run)
 
 
-def _list_task(recipe: Recipe) -> ListScoring:
+def _list_scoring(recipe: Recipe) -> ListScoring:
     return ListScoring(recipe, method_of(recipe))
 
 
@@ -287,7 +282,7 @@ def _fit_lists(scoring: ListScoring, scored: Scored, alphas: Sequence[float], tu
     )
 
 
-def compare_lists(plan: Plan, sample: Sample[ListRows], options: CalibrateOptions) -> Comparable[ListRows]:
+def _compare_lists(plan: Plan, sample: Sample[ListRows], options: CalibrateOptions) -> Comparable[ListRows]:
     """Refuses rows on which no method could keep the promise."""
     alpha = min(options.alpha)
     unlisted = float((sample.rows.listed_at < 0).mean())
@@ -320,7 +315,7 @@ class ListComparison:
     def fit(
         self, recipe: Recipe, rows: ListRows, alphas: Sequence[float], tuning: ListRows
     ) -> SplitPredictor[ListScoring]:
-        scoring = _list_task(recipe)
+        scoring = _list_scoring(recipe)
         scored = with_scores(recipe, rows, scoring.scores(rows, Purpose.CALIBRATION))
         return load_sets(_fit_lists(scoring, scored, alphas, tuning).threshold, scoring)
 
@@ -332,13 +327,17 @@ class ListComparison:
         return figures_of_sets(region, truth) | {"unlisted_rate": truth < 0}
 
 
-def lists_guarantee(threshold: Calibration, adapting: bool) -> str:
+def _lists_guarantee(threshold: Calibration, adapting: bool) -> str:
     unlisted = "A truth that is not listed"
     if adapting:
         claims = [f"{unlisted} counts as a miss, so this holds only while the lists themselves hold it that often."]
     else:
         claims = [counts_as_miss(unlisted, threshold, units_of(threshold)), assumption_on_lists(threshold) or ""]
     return guarantee_of_sets(threshold, adapting, *claims, automatic_error(threshold, adapting))
+
+
+def _describe(threshold: Calibration) -> Description:
+    return Description(WHOLE_LIST, units_of(threshold), EACH_CLASS)
 
 
 class ListOutputs:
@@ -451,27 +450,23 @@ def _passed_lists(finder: Finder, calibrated: CandidateLists) -> CandidateLists 
     return replace(calibrated, probs=tuple(probs)) if is_named == (calibrated.shape == "pairs") else None
 
 
-def _describe(threshold: Calibration) -> Description:
-    return Description(WHOLE_LIST, units_of(threshold), EACH_CLASS)
-
-
 LISTS = Kind(
-    name=NAME,
+    name=TASK_NAME,
     title="Methods for lists of candidates, with --partial",
     methods=LIST_METHODS,
-    options=list_options,
+    options=_list_options,
     scoring=ListScoring,
     spec=CandidateLists,
-    find=find_lists,
-    locate=locate_lists,
-    check_file=check_lists,
+    find=_find_lists,
+    locate=_locate_lists,
+    check_file=_check_lists,
     reader=ListReader.of,
     load=load_sets,
     outputs=ListOutputs,
-    calibrate=calibrate_lists,
-    guarantee=lists_guarantee,
+    calibrate=_calibrate_lists,
+    guarantee=_lists_guarantee,
     describe=_describe,
-    comparable=compare_lists,
+    comparable=_compare_lists,
     written=written_sets,
     measure=ListMeasure,
     params=(TUNING, TIES),

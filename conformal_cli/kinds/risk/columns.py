@@ -37,6 +37,10 @@ from conformal_cli.schema.calibration import Calibration, Recipe
 from conformal_cli.values.arrays import is_list, nulls, to_arrow
 from conformal_cli.values.keys import Categories, Vocabulary, category_keys, keys_of
 
+# For each figure, the report's count of the labelled examples that it leaves out.
+LEFT_OUT = {"recall": "no_positive", "precision": "none_kept"}
+_PLACE = "the labels that only --truth has"
+
 
 def risk_options(recipe: Recipe) -> Accepted:
     accepted = taking("--delta", "sets()") | output_columns(recipe) | NO_TABLE_FOR_EACH
@@ -59,7 +63,7 @@ def find_items(finder: Finder, shared: Layout, method: RiskMethod) -> Discovery[
         f"{name} needs --example COL, the answer or query that each row belongs to",
     )
     layout = converted(shared, Items, example=finder.role("example"))
-    refuse_one_label_for_each_example(finder, layout.example)
+    _refuse_one_label_for_each_example(finder, layout.example)
     pattern = _indicator_pattern(finder)
     require(not (pattern and flags.positive), "each label has a 0/1 column of its own. Leave --positive out")
     label = None if pattern else finder.role("label", known.ROLES["label"] + known.TRUTH_MARKS)
@@ -86,7 +90,7 @@ def find_items(finder: Finder, shared: Layout, method: RiskMethod) -> Discovery[
     layout, classes = name_classes(finder, layout, found, [])
     layout = replace(layout, label=label, label_is_position=False)
     if pattern:
-        layout = replace(layout, indicators=indicator_columns(finder, pattern, classes))
+        layout = replace(layout, indicators=_indicator_columns(finder, pattern, classes))
     return Discovery(method.name, layout, classes)
 
 
@@ -98,10 +102,10 @@ def locate_items(finder: Finder, threshold: Calibration, layout: Items) -> Items
 
 def locate_marks(finder: Finder, threshold: Calibration, calibrated: Items) -> Items:
     _refuse_another_positive(finder, calibrated)
-    refuse_one_label_for_each_example(finder, calibrated.example and finder.role("example"))
+    _refuse_one_label_for_each_example(finder, calibrated.example and finder.role("example"))
     chosen = finder.flags.label
     if chosen is not None and "*" in chosen and finder.lookup(chosen) is None:
-        indicators = indicator_columns(finder, chosen, threshold.classes or [])
+        indicators = _indicator_columns(finder, chosen, threshold.classes or [])
     elif chosen is None and finder.present(calibrated.indicators):
         indicators = tuple(finder.column(name, "one of the threshold's labels") for name in calibrated.indicators)
     else:
@@ -116,7 +120,7 @@ def _with_negatives(finder: Finder, layout: Items, label: str) -> Items:
     return replace(layout, negatives=other_labels(finder, label, layout.positive, may_lack_positives=False))
 
 
-def refuse_one_label_for_each_example(finder: Finder, example: str | None) -> None:
+def _refuse_one_label_for_each_example(finder: Finder, example: str | None) -> None:
     if finder.flags.truth is not None and example is not None and finder.key() == (example,):
         raise finder.error(
             f"--truth is joined on {quoted(example)} alone, so all of its items would get one label. Add the column "
@@ -159,7 +163,7 @@ def _indicator_pattern(finder: Finder) -> str | None:
     return next((pattern for pattern in known.INDICATORS if family(finder.names, pattern).count > 1), None)
 
 
-def indicator_columns(finder: Finder, pattern: str, classes: list[str]) -> tuple[str, ...]:
+def _indicator_columns(finder: Finder, pattern: str, classes: list[str]) -> tuple[str, ...]:
     found = family(finder.matching(pattern, "--label"), pattern)
     match = match_classes(found.names or [], classes)
     if odd := sorted(match.missing + match.new):
@@ -274,10 +278,6 @@ def refuse_repeated_items(name: str, key: Sequence[str], repeats: int, remedy: s
         )
 
 
-# For each figure, the report's count of the labelled examples that it leaves out.
-LEFT_OUT = {"recall": "no_positive", "precision": "none_kept"}
-
-
 def left_out_phrase(method: str, left_out: int, examples: int) -> str:
     reason = "no positive" if method == "recall" else "nothing kept"
     return f"leaves out {left_out:,} of {counted(examples, 'example')} ({left_out / examples:.1%}) with {reason}"
@@ -291,9 +291,6 @@ def warn_of_left_out(method: str, left_out: int, examples: int, may_be_cut_short
     if method == "recall" and may_be_cut_short:
         warning += ". If they have positives that are not listed, those are lost unseen: give them all in --truth FILE"
     run.warn(warning)
-
-
-_PLACE = "the labels that only --truth has"
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,9 @@ from conformal_cli.kinds.promise import (
 from conformal_cli.layout import ClassScores
 from conformal_cli.schema.calibration import Calibration, Recipe, StoredLayout
 
+# The arrays that risk control keeps of each row, as the fields of `Rows` that they are.
+ITEM_ARRAYS = ("probs", "marks", "example", "unlisted", "labelled")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Items(ClassScores):
@@ -49,10 +52,6 @@ class Items(ClassScores):
 
     def with_label(self, label: str | None) -> Self:
         return replace(self, label=label, indicators=())
-
-
-# The arrays that risk control keeps of each row, as the fields of `Rows` that they are.
-ITEM_ARRAYS = ("probs", "marks", "example", "unlisted", "labelled")
 
 
 def item_arrays(rows: Rows) -> Scores:

@@ -50,7 +50,7 @@ def _are_same_classes(order: Sequence[str], classes: Sequence[str]) -> bool:
     return sorted(keys_of(order)) == sorted(keys_of(classes))
 
 
-def check_order(finder: Finder, layout: ClassScores, classes: Sequence[str], order: str | None) -> None:
+def _check_order(finder: Finder, layout: ClassScores, classes: Sequence[str], order: str | None) -> None:
     """Without --order, the classes rank as they stand, unless a library may have put them so."""
     if order is not None:
         if not _are_same_classes(split_list(order), classes):
@@ -97,7 +97,7 @@ def find_sets(finder: Finder, shared: Layout, options: CalibrateOptions) -> Disc
         method = for_pooled_classes(method)
     layout, classes = name_classes(finder, layout, found, labels)
     if method in SET_METHODS and SET_METHODS[method].ordered:
-        check_order(finder, layout, classes, options.order)
+        _check_order(finder, layout, classes, options.order)
     return Discovery(method, layout, classes)
 
 

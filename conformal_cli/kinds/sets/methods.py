@@ -1,4 +1,8 @@
-"""The set methods: each one's formula, what it learns, and the sets that follow from a limit. NumPy only."""
+"""The set methods: each one's formula, what it learns, and the sets that follow from a limit. NumPy only.
+
+A class is in the set when its score is at most the limit. Each formula is written once, over `Candidates`, and serves
+calibration and prediction alike.
+"""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
@@ -26,6 +30,17 @@ BLOCK_ROWS = 2**16
 # Running sums in fixed point are exact, so they cannot depend on where a batch begins.
 _MASS_UNIT = 2.0**45
 _TOP_BITS = np.uint32(0x7FFFFFFF)
+_SMALLEST_PROBABILITY = 1e-12
+_CLUSTER_QUANTILES = [0.5, 0.6, 0.7, 0.8, 0.9]
+_RANDOMIZED = Param("randomized", True)
+_RAPS_PAPER = (
+    "Angelopoulos, Bates, Malik and Jordan (2021), Uncertainty Sets for Image Classifiers using Conformal Prediction"
+)
+_BLOCK_CELLS = 2**22
+_RANKED_CELLS = 2**17
+_FEW_PAIRS = 2**16
+# Picks a column with a value for each class, which broadcasts over a block.
+_EVERY_CLASS: Any = np.s_[:, None]
 
 
 class RowTerms(Protocol):
@@ -165,10 +180,6 @@ class Candidates:
         return lowest if self.p.ndim == 2 else lowest[self.label, self.row].astype(np.float64)
 
 
-_SMALLEST_PROBABILITY = 1e-12
-_CLUSTER_QUANTILES = [0.5, 0.6, 0.7, 0.8, 0.9]
-
-
 def least_probability(from_logits: bool) -> float:
     return 1e-300 if from_logits else _SMALLEST_PROBABILITY
 
@@ -197,7 +208,7 @@ def fit_temperature(probs: Array, labels: Array, from_logits: bool) -> float:
     return round(float(grid[bisect_left(grid, True, hi=len(grid) - 1, key=past_the_best)]), 4)
 
 
-def prevalences(probs: Array) -> Array:
+def _prevalences(probs: Array) -> Array:
     """Mean probabilities, which estimate a rare class's share better than its few labels do."""
     return np.maximum(probs.mean(axis=1, dtype=np.float64), _SMALLEST_PROBABILITY)
 
@@ -232,9 +243,7 @@ def _k_means(points: Array, weights: Array, count: int) -> Array:
     return nearest
 
 
-# The methods for sets. A class is in the set when its score is at most the limit.
-#
-# Each formula is written once, over `Candidates`, and serves calibration and prediction alike.
+# The formulas
 
 
 @dataclass(frozen=True)
@@ -314,7 +323,7 @@ def _saps_floor(block: Block, limit: Array, settings: Settings) -> Array:
 
 
 def _learn_priors(tuning: ClassRows) -> Learned:
-    priors = prevalences(tuning.probs) if tuning.count else np.ones(len(tuning.probs))
+    priors = _prevalences(tuning.probs) if tuning.count else np.ones(len(tuning.probs))
     return {"priors": priors.tolist()}
 
 
@@ -322,11 +331,6 @@ def for_pooled_classes(method: str) -> str:
     """In a class's own cell, pas gives the sets of lac. In a shared cell, it keeps them small."""
     return "pas" if method == "lac" else method
 
-
-_RANDOMIZED = Param("randomized", True)
-_RAPS_PAPER = (
-    "Angelopoulos, Bates, Malik and Jordan (2021), Uncertainty Sets for Image Classifiers using Conformal Prediction"
-)
 
 SET_METHODS = by_name(
     SetMethod(
@@ -408,13 +412,6 @@ SET_METHODS = by_name(
         ordered=True,
     ),
 )
-
-
-_BLOCK_CELLS = 2**22
-_RANKED_CELLS = 2**17
-_FEW_PAIRS = 2**16
-# Picks a column with a value for each class, which broadcasts over a block.
-_EVERY_CLASS: Any = np.s_[:, None]
 
 
 class Grid(NamedTuple):

@@ -67,9 +67,12 @@ SMALLEST_PROBABILITY = 1e-15
 _EDGE_SLACK = 1e-5
 _IN_EACH_BIN = ("rows", "stated", "happened")
 _AMOUNTS = ("brier", "log_loss", "ruled_out", *(f"{name} {place}" for name in _IN_EACH_BIN for place in range(BINS)))
+_ON_ALL_ROWS = "Report on both of its files together, or on the raw scores"
+# Calibration makes an input with one route only unsurprising if it would come about this often.
+_UNSURPRISING = 0.01
 
 
-def top_class_credit(probs: Array, true: Array, top: Array, squares: Array) -> Array:
+def _top_class_credit(probs: Array, true: Array, top: Array, squares: Array) -> Array:
     """1 where the true class is the likeliest; classes that tie share it."""
     is_top = true == top
     credit = is_top.astype(np.float64)
@@ -80,7 +83,7 @@ def top_class_credit(probs: Array, true: Array, top: Array, squares: Array) -> A
     return credit
 
 
-def true_probability(probs: Array, labels: Array) -> Array:
+def _true_probability(probs: Array, labels: Array) -> Array:
     """0 for a label that has no column."""
     rows = np.arange(len(labels))
     known = labels >= 0
@@ -97,7 +100,7 @@ def positive_place(recipe: Recipe | None) -> int:
     return int(first != positive)
 
 
-def probability_sums(
+def _probability_sums(
     probs: Array, labels: Array, labelled: Array, groups: Categories | None, positive: int = 1
 ) -> Sums:
     """`probs` is (classes, rows), and a negative label has no column. Two classes are binned by the positive one."""
@@ -110,7 +113,7 @@ def probability_sums(
     def summed(values: Array) -> Array:
         return np.bincount(codes, values, len(keys)) if codes is not None else values.sum(dtype=float, keepdims=True)
 
-    true = true_probability(probs, labels)
+    true = _true_probability(probs, labels)
     squares = np.einsum("cr,cr->r", probs, probs)
     # Rounding could take a perfect row below 0.
     brier = np.maximum(squares - 2 * true + 1, 0)
@@ -119,7 +122,7 @@ def probability_sums(
         stated, happened = probs[positive], labels == positive
     else:
         stated = probs.max(axis=0)
-        happened = top_class_credit(probs, true, stated, squares)
+        happened = _top_class_credit(probs, true, stated, squares)
     log_loss = -summed(np.log(np.clip(true, SMALLEST_PROBABILITY, 1)))
     bins = np.minimum(stated * BINS - _EDGE_SLACK, BINS - 1).astype(np.intp)
     if codes is not None:
@@ -129,18 +132,18 @@ def probability_sums(
     return Sums((), _AMOUNTS, keys, np.column_stack([*totals, *by_bin]))
 
 
-def table_name(which: str) -> str:
+def _table_name(which: str) -> str:
     """Among a report's totals. No level changes these sums, so they are kept with the first."""
     return f"groups of {which} probabilities"
 
 
-def probability_report(
+def _probability_report(
     first_level: Mapping[str, Sums], classes: Sequence[str], by: Sequence[str], positive: int = 1
 ) -> dict[str, Any]:
     """The report's `probabilities`, or nothing if no labelled row had any."""
     content: dict[str, Any] = {}
     for which in (RAW, CALIBRATED):
-        sums = first_level.get(table_name(which))
+        sums = first_level.get(_table_name(which))
         if sums is None or not sums.count().any():
             continue
         total = sums.total()
@@ -188,11 +191,6 @@ def _reliability(total: Sums) -> list[dict[str, Any]]:
     figures = {"from": edges[:-1], "to": edges[1:], "rows": rows.astype(np.int64)}
     figures |= {"stated": _rounded(ratio(stated, rows))} | share("observed", happened, rows)
     return [own for own in records(figures) if own["rows"]]
-
-
-_ON_ALL_ROWS = "Report on both of its files together, or on the raw scores"
-# Calibration makes an input with one route only unsurprising if it would come about this often.
-_UNSURPRISING = 0.01
 
 
 class TrueClasses(NamedTuple):
@@ -265,8 +263,8 @@ class SetMeasure:
                 labelled, groups = truth.labelled, slices.get("groups")
                 for which, probs in ((RAW, rows.probs), (CALIBRATED, _calibrated(fitted, prepared))):
                     if probs is not None:
-                        sums = probability_sums(probs, truth.codes, labelled, groups, self._positive)
-                        totals.tables[0, table_name(which)] = sums
+                        sums = _probability_sums(probs, truth.codes, labelled, groups, self._positive)
+                        totals.tables[0, _table_name(which)] = sums
         for level, (sets, outcome) in enumerate(self.outcomes(chunk, rows, truth, written, predicted)):
             totals.add(level, outcome, slices | {"sizes": by_number(sets.sizes)}, rows.example)
         members = {name for _, names in written for name in names.keys.to_pylist()}
@@ -304,7 +302,7 @@ class SetMeasure:
 
     def finish(self, totals: ClassTotals, slicing: Slicing, source: Source, run: Run) -> Findings:
         content, sums = self.findings(totals.totals, slicing)
-        content |= probability_report(sums[0].sums, self.reader.classes, list(slicing.by), self._positive)
+        content |= _probability_report(sums[0].sums, self.reader.classes, list(slicing.by), self._positive)
         threshold = self.measured.threshold
         if threshold is None or threshold.columns.score_column is not None:
             labels = {figures["class"] for figures in content["levels"][0]["classes"]}
@@ -462,7 +460,7 @@ class AccuracyMeasure:
         outcome = Outcome({"labelled": rows.labelled, "covered": rows.top_class == rows.label}, {})
         totals = Totals()
         totals.add(0, outcome, slices | {"classes": self.reader.label_names(chunk), "overall": whole(rows.count)})
-        totals.tables[0, table_name(RAW)] = probability_sums(
+        totals.tables[0, _table_name(RAW)] = _probability_sums(
             rows.probs, rows.label, rows.labelled, slices.get("groups")
         )
         return ClassTotals(totals, Counter(rows.unknown_labels))
@@ -479,7 +477,7 @@ class AccuracyMeasure:
                 checks.refuse(checks.WORSE_THAN_NOTHING, refusal, run.allowed)
             run.warn(f"{problem}, which count as having probability 0")
         content = {"kind": "raw_probabilities", "controlled": "accuracy", "levels": [level]}
-        return Findings(content | probability_report(sums[0].sums, self.reader.classes, list(slicing.by)), sums)
+        return Findings(content | _probability_report(sums[0].sums, self.reader.classes, list(slicing.by)), sums)
 
     def check(self, check: Check) -> dict[str, Any]:
         return not_applied("raw probabilities promise nothing")

@@ -46,6 +46,10 @@ if TYPE_CHECKING:
 
 TEMPERATURE = Param("temperature", 1.0, least=1e-3, words=("fit",))
 CLUSTERS = Param("clusters", 1, least=1)
+_DEFAULT_DELTA = 0.05
+# Under --per-class, the cuts that are tried aim to pass these shares of each class.
+_SHARES = np.linspace(0.005, 1, 200)
+EACH_CLASS = "class or row"
 
 
 class SetScoring:
@@ -144,11 +148,6 @@ SetScorer = TypeVar("SetScorer", bound=GivesSets)
 
 def load_sets(threshold: Calibration, scoring: SetScorer) -> SplitPredictor[SetScorer]:
     return SplitPredictor(threshold, scoring, [scoring.form.limit(entry) for entry in threshold.thresholds])
-
-
-_DEFAULT_DELTA = 0.05
-# Under --per-class, the cuts that are tried aim to pass these shares of each class.
-_SHARES = np.linspace(0.005, 1, 200)
 
 
 def learn_auto_lane(fit: "Fit", fitted: SplitPredictor[GivesSets], tuning: Any, error: float) -> AutoLane:
@@ -309,9 +308,6 @@ class Router:
         if rows.first_cells is None or self._pools:
             return True
         return self._calibrated.take(rows.first_cells, mode="clip")
-
-
-EACH_CLASS = "class or row"
 
 
 def sets_guarantee(threshold: Calibration, adapting: bool) -> str:

@@ -44,8 +44,22 @@ from conformal_cli.threads import in_order
 # Stands for a probability of 0, whose logarithm has no end.
 _SMALLEST = 1e-300
 
+# A cell is common if it can expect this many times the rows that a finite threshold needs.
+_MARGIN = 3
+# A pool that is too small takes in common cells, if they are no more than this many times the least common one.
+_SMALL_ENOUGH_TO_JOIN = 10
 
-def fit_each(
+# The windows of all cells together hold about this many scores.
+_WINDOW_BUDGET = 50_000
+_SMALLEST_WINDOW = 19
+
+# The levels that advice may name: tenths of a percent, and from 2% whole ones.
+_LEVELS = [step / 1000 for step in (*range(1, 20), *range(20, 1000, 10))]
+# Limits that rest on no one rank cannot allow for a lucky sample, so only this part of alpha may be out of reach.
+_NEGLIGIBLE = 0.1
+
+
+def _fit_each(
     sides: Sequence[Side | None],
     cells: Cells,
     scores: Scores,
@@ -92,13 +106,7 @@ def _memberships(cells: Cells) -> Array:
     return memberships
 
 
-# A cell is common if it can expect this many times the rows that a finite threshold needs.
-_MARGIN = 3
-# A pool that is too small takes in common cells, if they are no more than this many times the least common one.
-_SMALL_ENOUGH_TO_JOIN = 10
-
-
-def common_cells(cells: Cells, tuning: Rows, calibration_rows: int, rows_needed: int) -> Array:
+def _common_cells(cells: Cells, tuning: Rows, calibration_rows: int, rows_needed: int) -> Array:
     """A boolean for each known cell."""
     if not tuning.count:
         return np.zeros(cells.known, bool)
@@ -131,11 +139,6 @@ def _expected_counts(cells: Cells, tuning: Rows, counts: Array) -> Array:
     return np.outer(rows_of_group, tuning.probs.mean(axis=1, dtype=np.float64)).ravel()
 
 
-# The windows of all cells together hold about this many scores.
-_WINDOW_BUDGET = 50_000
-_SMALLEST_WINDOW = 19
-
-
 def as_entries(cells: Cells, fits: Sequence[CellFit]) -> list[Entry]:
     entries = []
     for cell, fit in zip(cells.calibrated, fits, strict=True):
@@ -154,7 +157,7 @@ def as_threshold(recipe: Recipe, entries: list[Entry]) -> Calibration:
     return Calibration(format_version=FORMAT_VERSION, thresholds=entries, guarantee="", **fields)
 
 
-def score_lists(sides: Sequence[Side | None], cells: Cells, fits: Sequence[CellFit]) -> list[ScoreList]:
+def _score_lists(sides: Sequence[Side | None], cells: Cells, fits: Sequence[CellFit]) -> list[ScoreList]:
     return [
         _as_list(fit.sorted_scores[side], side=side, **cells.naming(cell))
         for cell, fit in enumerate(fits)
@@ -175,7 +178,7 @@ def _as_list(scores: SortedScores, **naming: Any) -> ScoreList:
     return ScoreList(values=scores.values.tolist(), weights=weights, **naming)
 
 
-def window_lists(
+def _window_lists(
     sides: Sequence[Side | None], cells: Cells, scores: Scores, row_cells: Array, alpha: float, seed: int
 ) -> list[ScoreList]:
     size = min(window_size(alpha / len(sides)), max(_WINDOW_BUDGET // cells.known, _SMALLEST_WINDOW))
@@ -188,7 +191,7 @@ def window_lists(
     return windows
 
 
-def drift_edges(values: Array | None, seed: int) -> Edges | None:
+def _drift_edges(values: Array | None, seed: int) -> Edges | None:
     if values is None:
         return None
     values = thinned(values, seed)
@@ -217,7 +220,7 @@ class Fit:
 
     def with_stored_scores(self) -> "Fit":
         """Every score, for p-values and for weighted limits. The calibrator must have kept them."""
-        return self.with_keys(scores=score_lists(self.sides, self.cells, self.cell_fits))
+        return self.with_keys(scores=_score_lists(self.sides, self.cells, self.cell_fits))
 
     def with_windows(self) -> "Fit":
         """A sample of each cell's scores, for `adapt` to start from, unless an option rules adapting out."""
@@ -226,7 +229,7 @@ class Fit:
             return self
         alpha, seed = threshold.alphas[-1], threshold.seed
         return self.with_keys(
-            windows=window_lists(self.sides, self.cells, self.scored.scores, self.row_cells, alpha, seed)
+            windows=_window_lists(self.sides, self.cells, self.scored.scores, self.row_cells, alpha, seed)
         )
 
 
@@ -266,7 +269,7 @@ class Partition:
         self.cells = Cells.among(recipe, scored.groups)
         if recipe.pool_rare and tuning is not None:
             needed = rows_needed(exact(min(alphas)) / len(sides), recipe.delta)
-            self.cells.pool(common_cells(self.cells, tuning, scored.count, needed))
+            self.cells.pool(_common_cells(self.cells, tuning, scored.count, needed))
         self._row_cells = _cells_of_scored(self.cells, scored)
         self._delta = self._shared_delta()
         self.scores = with_row_shares(scored.scores)
@@ -275,7 +278,7 @@ class Partition:
         self, scores: Scores, sides: Sides, calibrator: Calibrator, alphas: Sequence[float], multiplies: bool = False
     ) -> list[CellFit]:
         if self._recipe.each:
-            return fit_each(sides, self.cells, scores, self._row_cells, alphas, multiplies)
+            return _fit_each(sides, self.cells, scores, self._row_cells, alphas, multiplies)
         return fit_cells(calibrator, scores, self._row_cells, self.cells.calibrated, alphas, self._delta)
 
     def fit(self, cell_fits: list[CellFit]) -> Fit:
@@ -319,16 +322,10 @@ def finish(tuned: Tuned, fit: Fit, watched: Array | None, run: Run) -> Calibrati
     reference = Reference()
     # The rows of one example are not independent, so `drift` cannot watch them.
     if recipe.columns.example is None:
-        jobs = [partial(drift_edges, values, recipe.seed) for values in (watched, scored.extras.get("output"))]
+        jobs = [partial(_drift_edges, values, recipe.seed) for values in (watched, scored.extras.get("output"))]
         scores, outputs = in_order(jobs, run.threads)
         reference = Reference(scores=scores, outputs=outputs)
     return fit.threshold.changed(provenance=origin, reference=reference)
-
-
-# The levels that advice may name: tenths of a percent, and from 2% whole ones.
-_LEVELS = [step / 1000 for step in (*range(1, 20), *range(20, 1000, 10))]
-# Limits that rest on no one rank cannot allow for a lucky sample, so only this part of alpha may be out of reach.
-_NEGLIGIBLE = 0.1
 
 
 def require_enough_rows(fit: Fit, units: str, effect: str, run: Run, no_limit: float = math.inf) -> None:

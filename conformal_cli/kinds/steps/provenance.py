@@ -31,6 +31,16 @@ _LABEL_COLUMNS = 8
 # The two sums travel as one number, so far apart that adding up the chunks never carries from one to the other.
 _GAP_BITS = 128
 
+# In a tally, this comes before a model's name.
+_MODEL = "rows of model "
+_FIRST_ROWS = 15
+_LISTED_INPUTS = 20
+_SPELLINGS: dict[LabelType, re.Pattern[str]] = {
+    "integer": re.compile(r"0|-?[1-9]\d*"),
+    "float": re.compile(r"-?(0|[1-9]\d*)(\.\d+)?"),
+    "boolean": re.compile("true|false", re.IGNORECASE),
+}
+
 
 def output_columns(layout: Layout) -> list[str | None]:
     """For each kind of model output, one column of plain numbers that stands for it."""
@@ -100,10 +110,6 @@ def _number_keys(chunk: Chunk, name: str) -> Array:
     return value_keys(parse_numbers(chunk.batch.column(name), chunk.decimal)[0])
 
 
-# In a tally, this comes before a model's name.
-_MODEL = "rows of model "
-
-
 def count_models(chunk: Chunk, column: str, labelled: Array | None) -> None:
     """A model whose rows have no labels yet has not been calibrated."""
     models = Categories.of(chunk.batch.column(column))
@@ -141,15 +147,6 @@ def _refuse_too_many(name: str, column: str, count: int) -> None:
             f"{name}: {quoted(column)} names more than {limits.MODELS:,} models, which is the most that a threshold "
             "records. Pass --model none"
         )
-
-
-_FIRST_ROWS = 15
-_LISTED_INPUTS = 20
-_SPELLINGS: dict[LabelType, re.Pattern[str]] = {
-    "integer": re.compile(r"0|-?[1-9]\d*"),
-    "float": re.compile(r"-?(0|[1-9]\d*)(\.\d+)?"),
-    "boolean": re.compile("true|false", re.IGNORECASE),
-}
 
 
 def now() -> str:

@@ -30,6 +30,9 @@ from conformal_cli.values.keys import Categories, Vocabulary
 
 # Past this many different unknown labels, only the commonest of each chunk are counted.
 _MOST_UNKNOWN_LABELS = 10_000
+_FEWEST_TUNING_ROWS = 10
+_PREVIEW_ROWS = 64
+_PREVIEW_NUMBERS = 1000
 
 
 @dataclass(frozen=True)
@@ -93,10 +96,6 @@ def _joined(columns: dict[Any, list[Array]]) -> dict[Any, Array]:
 
 # It is given a chunk's rows, with and without labels. It may run in another process, so it must hold no source.
 Scorer = Callable[[Any], Scored]
-
-_FEWEST_TUNING_ROWS = 10
-_PREVIEW_ROWS = 64
-_PREVIEW_NUMBERS = 1000
 
 
 def with_scores(recipe: Recipe, rows: Rows, scores: Scores, outputs: Array | None = None) -> Scored:

@@ -30,6 +30,8 @@ from conformal_cli.values.keys import Categories
 MOST_TUNING_ROWS = 50_000
 _MOST_TUNING_VALUES = 4_000_000
 _ROWS_TO_SPARE = 5
+_FOLDS = 4
+_ENOUGH_TO_JUDGE = 10_000
 
 
 @dataclass(frozen=True)
@@ -160,10 +162,6 @@ def learned_bins(recipe: Recipe, counts: dict[str, int], tuning: Rows) -> Recipe
     columns = zip(recipe.columns.by, tuning.by, strict=True)
     edges = {name: bin_edges(values, counts[name]) for name, values in columns if not isinstance(values, Categories)}
     return recipe.changed(bins=edges)
-
-
-_FOLDS = 4
-_ENOUGH_TO_JUDGE = 10_000
 
 
 def tune(plan: Plan, methods: Comparable[Any], options: CalibrateOptions, run: Run) -> Tuned:

@@ -56,6 +56,8 @@ NOT_WITH_TARGETS = NO_SIZE | refusing(
     (flag for flag in _EVERY_FLAG if flag not in _WITH_TARGETS),
     "{flag} does not go with several targets. Leave it out, or calibrate each target alone",
 )
+TASK_NAME = "multi_target"
+MOST_TARGETS = 200
 
 
 def targets_options(recipe: Recipe) -> Accepted:
@@ -68,14 +70,10 @@ def targets_options(recipe: Recipe) -> Accepted:
     }
 
 
-TASK_NAME = "multi_target"
-MOST_TARGETS = 200
-
-
 def find_targets(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[Targets]:
     """Only flags name the columns, since a common name could not say which target it is for."""
     enforce(NOT_WITH_TARGETS, given_flags(finder.flags))
-    lists = paired_lists(finder)
+    lists = _paired_lists(finder)
     require(shared.weight not in lists[LABEL], "--weight names a label, which is unknown when predicting")
     first = finder.with_flags(**{role: columns[0] for role, columns in lists.items()})
     method = options.method or implied_method(first)
@@ -129,7 +127,7 @@ def check_targets(file: Calibration) -> None:
         check_predictions(file.changed(columns=own.columns, learned=own.learned), scoring.method)
 
 
-def paired_lists(finder: Finder) -> dict[str, list[str]]:
+def _paired_lists(finder: Finder) -> dict[str, list[str]]:
     """By role, a column for each target."""
     labels = listed_columns(finder, LABEL)
     require(labels, "several targets need their labels, in the order of the other lists. Name them with --label A,B")
@@ -240,7 +238,7 @@ def written_targets_alone(finder: Finder) -> Measured[TargetsReader]:
     enforce(NOT_WITH_TARGETS, given_flags(flags))
     if flags.lower is not None or flags.upper is not None:
         return _foreign(finder)
-    labels = written_targets(finder) if flags.label is None else paired_lists(finder)[LABEL]
+    labels = written_targets(finder) if flags.label is None else _paired_lists(finder)[LABEL]
     if not labels:
         raise finder.error("no label has intervals named after it. Pass -t FILE, or --truth FILE with --label A,B")
     layout = _labelled(finder, labels)
@@ -276,7 +274,7 @@ def _foreign(finder: Finder) -> Measured[TargetsReader]:
         finder.flags.lower and finder.flags.upper,
         "to judge another tool's intervals, name both ends of each target: --lower A,B --upper C,D",
     )
-    lists = paired_lists(finder)
+    lists = _paired_lists(finder)
     lowers, uppers = lists[LOWER.name], lists[UPPER.name]
     require(set(lowers).isdisjoint(uppers), "--lower and --upper must name different columns")
     ends = tuple(name for pair in zip(lowers, uppers, strict=True) for name in pair)

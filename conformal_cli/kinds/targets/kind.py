@@ -62,6 +62,8 @@ from conformal_cli.schema.calibration import Calibration
 from conformal_cli.values.arrays import texts, to_arrow
 from conformal_cli.values.keys import Categories
 
+_TARGETS = "targets"
+
 
 class TargetsOutputs:
     def __init__(self, predictor: Predictor, job: Job) -> None:
@@ -99,9 +101,6 @@ def _envelope(box: Box) -> Intervals:
     lower = reduce(np.minimum, (intervals.lower for intervals in box))
     upper = reduce(np.maximum, (intervals.upper for intervals in box))
     return Intervals(lower, upper)
-
-
-_TARGETS = "targets"
 
 
 class TargetsMeasure:
@@ -169,7 +168,7 @@ def _joint(outcomes: Sequence[Outcome]) -> Outcome:
     return Outcome(flags, {"width": np.full(len(flags["covered"]), np.nan)})
 
 
-def written_boxes(finder: Finder, threshold: Calibration) -> list[LevelColumns]:
+def _written_boxes(finder: Finder, threshold: Calibration) -> list[LevelColumns]:
     names = target_names(spec_of(threshold))
     levels = target_levels(finder, names)
     if not levels and (suffixes := interval_suffixes(finder)):
@@ -202,6 +201,6 @@ TARGETS = Kind(
     guarantee=targets_guarantee,
     describe=describe_targets,
     comparable=_comparable,
-    written=written_boxes,
+    written=_written_boxes,
     measure=TargetsMeasure,
 )

@@ -52,6 +52,10 @@ from conformal_cli.schema.strict import must
 _ROUNDING = 2.0**-50
 _PLACES = 6
 
+# Each has a number for each target and, where a method keeps them apart, for each of its sides.
+_OFFSETS, _UNITS = "offsets", "units"
+_WHERE = {None: "in their intervals", "upper": "at most their upper bounds", "lower": "at least their lower bounds"}
+
 
 @dataclass(frozen=True)
 class Scaling:
@@ -109,10 +113,6 @@ class _VaryingLimits(Limits, frozen=True):
         return self.scaling.own(self.joint.at(cells, rows))
 
 
-# Each has a number for each target and, where a method keeps them apart, for each of its sides.
-_OFFSETS, _UNITS = "offsets", "units"
-
-
 def _prefix(place: int) -> str:
     return f"target {place + 1}: "
 
@@ -130,7 +130,7 @@ def target_recipes(recipe: Recipe) -> list[Recipe]:
     ]
 
 
-def scalings_in(recipe: Recipe) -> list[Scaling]:
+def _scalings_in(recipe: Recipe) -> list[Scaling]:
     return [Scaling(*pair) for pair in zip(recipe.learned[_OFFSETS], recipe.learned[_UNITS], strict=True)]
 
 
@@ -186,7 +186,7 @@ class TargetsScoring:
     @cached_property
     def scalings(self) -> list[dict[Side | None, Scaling]]:
         """For each target, by side."""
-        in_turn = iter(scalings_in(self.recipe))
+        in_turn = iter(_scalings_in(self.recipe))
         return [{side: next(in_turn) for side in scoring.sides} for scoring in self.targets]
 
     def each_target(self, rows: TargetRows) -> Iterator[tuple[IntervalScoring, NumberRows]]:
@@ -228,14 +228,14 @@ def any_empty(box: Box) -> Array:
 
 def calibrate_targets(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     tuned = tune(plan, TargetsComparison(plan.recipe, options), options, run)
-    scoring = _targets_task(tuned.recipe)
+    scoring = _targets_scoring(tuned.recipe)
     scored = score_rows(tuned, partial(_score_targets, scoring), options, run)
     fit = _fit_targets(scoring, scored, options.alpha, tuned.rows)
     require_enough_rows(fit, units_of(scoring.recipe), TOO_FEW_ROWS_EFFECT, run)
     return finish(tuned, fit, scored.scores[scoring.recipe.side], run)
 
 
-def _targets_task(recipe: Recipe) -> TargetsScoring:
+def _targets_scoring(recipe: Recipe) -> TargetsScoring:
     return TargetsScoring(recipe, method_of(recipe))
 
 
@@ -263,7 +263,7 @@ class TargetsComparison:
     def candidates(self, recipe: Recipe, sample: Sample[TargetRows]) -> list[Candidate]:
         """Those that suit every target."""
         by_target = []
-        for place, (scoring, own) in enumerate(_targets_task(recipe).each_target(sample.rows)):
+        for place, (scoring, own) in enumerate(_targets_scoring(recipe).each_target(sample.rows)):
             alone = Sample(own, sample.cut, sample.least_predictions[place : place + 1], sample.labelled_in_all)
             candidates = self._one_target.candidates(scoring.recipe, alone)
             by_target.append({candidate.name: candidate for candidate in candidates})
@@ -275,7 +275,7 @@ class TargetsComparison:
 
     def learn(self, recipe: Recipe, tuning: TargetRows) -> Recipe:
         """One scaling serves every level, so that the levels stay nested."""
-        joint = _targets_task(recipe)
+        joint = _targets_scoring(recipe)
         shares = [alpha / len(joint.targets) for alpha in self._alphas]
         recipes, scalings = [], []
         for untuned, own in joint.each_target(tuning):
@@ -287,12 +287,12 @@ class TargetsComparison:
         return with_learned(recipe, recipes, scalings)
 
     def fit(self, recipe: Recipe, rows: TargetRows, alphas: Sequence[float], tuning: TargetRows) -> SplitPredictor[Any]:
-        scoring = _targets_task(recipe)
+        scoring = _targets_scoring(recipe)
         return SplitPredictor(_fit_targets(scoring, _score_targets(scoring, rows), alphas, tuning).threshold, scoring)
 
     def costs(self, recipe: Recipe, region: Box, rows: TargetRows, alpha: float) -> Array:
         """The mean over the targets, each in units of its mean absolute error, which no method changes."""
-        pairs = zip(_targets_task(recipe).each_target(rows), region, strict=True)
+        pairs = zip(_targets_scoring(recipe).each_target(rows), region, strict=True)
         share = alpha / len(region)
         return np.mean(
             [interval_costs(scoring, ends, own, share) / _mean_error(own) for (scoring, own), ends in pairs], axis=0
@@ -300,7 +300,7 @@ class TargetsComparison:
 
     def figures(self, recipe: Recipe, region: Box, rows: TargetRows, alpha: float) -> dict[str, Array]:
         held, widths = [], []
-        for (_, own), intervals in zip(_targets_task(recipe).each_target(rows), region, strict=True):
+        for (_, own), intervals in zip(_targets_scoring(recipe).each_target(rows), region, strict=True):
             held.append(intervals.hold(own.label))
             widths.append(intervals.widths / _mean_error(own))
         costs = self.costs(recipe, region, rows, alpha)
@@ -317,9 +317,6 @@ def _with_all_targets(recipe: Recipe, first: Recipe) -> Recipe:
 
 def _mean_error(rows: NumberRows) -> float:
     return float(np.abs(rows.label - rows.output).sum()) / max(rows.count, 1) or 1.0
-
-
-_WHERE = {None: "in their intervals", "upper": "at most their upper bounds", "lower": "at least their lower bounds"}
 
 
 def targets_guarantee(threshold: Calibration, adapting: bool) -> str:

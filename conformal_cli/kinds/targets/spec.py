@@ -16,6 +16,9 @@ from conformal_cli.core.lazy import lazy
 from conformal_cli.core.rows import NumberRows, Rows, as_type
 from conformal_cli.layout import REGRESSION_ROLES, Layout, Parts, Predictions, converted
 
+LABEL = "label"
+ROLE_NAMES = tuple(role.name for role in REGRESSION_ROLES)
+
 
 class Target(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     label: str | None = None
@@ -64,10 +67,6 @@ def target_names(layout: Layout) -> list[str]:
     if len(in_truth) == len(layout.truth_columns) > 1:
         return in_truth
     return list(layout.truth_columns)
-
-
-LABEL = "label"
-ROLE_NAMES = tuple(role.name for role in REGRESSION_ROLES)
 
 
 @dataclass(kw_only=True)
