@@ -7,6 +7,7 @@ from benchmarks.corners import corners
 from benchmarks.fairer import fairer
 from benchmarks.folds import folds
 from benchmarks.forecasts import forecasts
+from benchmarks.gaps import gaps
 from benchmarks.jobs import job
 from benchmarks.lakes import folders, tables
 from benchmarks.lists import lists
@@ -191,6 +192,7 @@ SUITES = {
         tables,
         folders,
         monitoring,
+        gaps,
         job,
         api,
         spark,

@@ -180,9 +180,11 @@ class ReportOptions:
     by: tuple[str, ...] = flag((), "Show each group; repeatable. COL:N makes N bins.", "COL")
     each: tuple[str, ...] = flag((), "Show a table for COL alone; repeatable.", "COL")
     every: Period | None = flag(None, "Show each period of --time.")
+    gaps: bool = flag(False, "Search the other columns for slices with low coverage.")
+    search: str | None = flag(None, "With --gaps: search only these columns.", "COLS")
     alpha: float | None = flag(None, "The miss rate that was aimed at, where there is no -t.", "RATE")
     check: bool = flag(False, "Fail when coverage is lower than chance explains. Needs -t.", group=_GATE)
-    level: float = flag(0.01, "False-alarm rate of --check.", "RATE", _GATE)
+    level: float = flag(0.01, "False-alarm rate of --check, and of --gaps.", "RATE", _GATE)
     fail_under: float | None = flag(None, "Fail when overall coverage is below this.", "SHARE", _GATE)
     max_size: float | None = flag(None, "Fail when mean size or width is above this.", "SIZE", _GATE)
     min_labels: int | None = flag(None, "Fail when fewer rows than this have a label.", "N", _GATE)
@@ -192,6 +194,7 @@ class ReportOptions:
         _share("--alpha", self.alpha)
         _positive("--max-size", self.max_size)
         _positive("--min-labels", self.min_labels)
+        require(self.gaps or self.search is None, "--search needs --gaps")
         under = self.fail_under
         require(under is None or 0 <= under <= 1, f"--fail-under is a share, such as 0.88; got {under}")
 

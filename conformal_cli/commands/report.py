@@ -10,7 +10,7 @@ from conformal_cli.io.outputs import Output
 from conformal_cli.kinds.measure import Draws
 from conformal_cli.kinds.table import first_pass_of
 from conformal_cli.options import PredictOptions, ReportOptions
-from conformal_cli.render.report import headline, report_csv, report_view
+from conformal_cli.render.report import gap_notes, headline, mending_notes, report_csv, report_view
 from conformal_cli.render.view import Note, View, markdown
 from conformal_cli.reporting.run import Report, report_on
 from conformal_cli.threshold import Threshold
@@ -54,7 +54,9 @@ def _summary(content: dict[str, Any]) -> View:
     overall = content["levels"][0]["overall"]
     rows = counted(overall["rows"], content.get("unit", "row"))
     headlines = "; ".join(headline(content, level) for level in content["levels"])
-    return [Note(f"{headlines}. Labels for {overall['rows'] - overall['unlabelled']:,} of {rows}.")]
+    totals = Note(f"{headlines}. Labels for {overall['rows'] - overall['unlabelled']:,} of {rows}.")
+    gaps = [note for level in content["levels"] for note in gap_notes(content, level)]
+    return [totals, *gaps, *mending_notes(content)]
 
 
 def _write(output: Output, kind: str, content: dict[str, Any]) -> None:

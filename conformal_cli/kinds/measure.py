@@ -157,12 +157,15 @@ class Totals:
     """`tables[level, dimension]` are Sums, or ExampleCounts where an example's rows may lie in any chunk."""
 
     tables: dict[tuple[int, str], Any] = field(default_factory=dict)
+    # Of one chunk: each level's flags for every row, from the first outcome that was added for it.
+    flags: dict[int, dict[str, Array]] = field(default_factory=dict)
     # Sums wait until they have as many keys as their table, so that adding them takes time in proportion to them.
     _waiting: dict[tuple[int, str], list[Sums]] = field(default_factory=dict)
     _waiting_keys: Counter[tuple[int, str]] = field(default_factory=Counter)
 
     def add(self, level: int, outcome: Outcome, slices: Slices, examples: Array | None = None) -> None:
         """Given the example of each row, coverage is also counted for each example."""
+        self.flags.setdefault(level, outcome.flags)
         for dimension, categories in slices.items():
             self._accumulate((level, dimension), outcome.summed(categories))
         if examples is None:

@@ -91,7 +91,10 @@ NO_SIZE = {
         "--max-size is for sets, kept items and one target's intervals; these results have no size. Leave it out"
     )
 }
-NO_TABLE_FOR_EACH = {REPORT_EACH: "--each is for sets and intervals. Use --by"}
+NO_TABLE_FOR_EACH = {
+    REPORT_EACH: "--each is for sets and intervals. Use --by",
+    "--gaps": "--gaps is for sets and intervals, whose rows are each covered or not. Use --by",
+}
 
 
 def untestable(reason: str) -> dict[str, str]:

@@ -16,10 +16,12 @@ from conformal_cli.monitor.verdict import Drift
 from conformal_cli.render import plots
 from conformal_cli.render.report import (
     closing_notes,
+    gap_notes,
     headline,
     interval,
     judged_probabilities,
     level_notes,
+    mending_notes,
     opening_notes,
     probability_view,
     sections,
@@ -119,6 +121,10 @@ def report_html(
         target, bar = yardstick(level, name), "overall figure" if level["alpha"] is None else "target"
         notes = [note for note in level_notes(report, level) if not note.alert]
         parts.append(_Part(f"Overall{at}", [slice_table(report, level, None), *notes]))
+        if "gaps" in level:
+            plot = plots.gap_plot(level, target, bar) if level["gaps"] else None
+            advice = mending_notes(report) if level["gaps"] else []
+            parts.append(_Part(f"Gaps{at}", [*gap_notes(report, level), *advice], plot=plot))
         for section in sections(level):
             plot, table = None, slice_table(report, level, section)
             if not section.promised:

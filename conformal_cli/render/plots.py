@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from conformal_cli.kinds.measure import Sketch
-from conformal_cli.render.report import Section, is_low
-from conformal_cli.render.view import printable
+from conformal_cli.render.report import Section, gap_name, is_low
+from conformal_cli.render.view import percentage, printable
 
 _INK, _LOW, _GREY = "#1f5f8b", "#c0392b", "#666666"
 _SECOND = "#d9822b"
@@ -49,9 +49,9 @@ def _svg(axes: Axes) -> str:
     return re.sub(r' (xmlns(:\w+)?|width|height)="[^"]*"', "", head) + ">" + body
 
 
-def _short(name: str) -> str:
+def _short(name: str, longest: int = _LONGEST_NAME) -> str:
     name = printable(name)
-    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
+    return name if len(name) <= longest else name[: longest - 1] + "…"
 
 
 def _tick_some(axes: Axes, names: Sequence[str]) -> None:
@@ -97,6 +97,25 @@ def coverage_plot(section: Section, controlled: str, target: float | None, bar: 
     axes.grid(axis="x")
     which = f"The {len(shown)} worst of {len(known):,}, each" if len(shown) < len(known) else "Each one"
     return _svg(axes), f"{which} with its 95% interval. A red diamond marks an interval wholly below the {bar}."
+
+
+@rc_context(STYLE)
+def gap_plot(level: dict[str, Any], target: float | None, bar: str) -> tuple[str, str]:
+    """A bar for all rows, and one for each gap."""
+    gaps = [(f"{_short(gap_name(gap), 80)}: {percentage(gap['share'])} of the rows", gap) for gap in level["gaps"]]
+    axes = _axes(0.6 + 0.55 * (len(gaps) + 1))
+    for place, (name, figures) in enumerate([("All rows", level["overall"]), *gaps]):
+        coverage = figures["coverage"]
+        axes.barh(place, coverage, 0.36, color=_LOW if place else _INK)
+        axes.hlines(place, figures["coverage_low"], figures["coverage_high"], color="black", linewidth=1.4)
+        axes.text(0.004, place - 0.25, name, va="bottom")
+        axes.text(1.01, place, percentage(coverage), va="center", fontweight="bold")
+    if target is not None:
+        axes.axvline(target, color=_GREY, linestyle="--", linewidth=1)
+        axes.text(target, -0.72, f"{bar} {target:.1%}", ha="center", va="bottom", color=_GREY)
+    axes.set(xlim=(0, 1), ylim=(len(gaps) + 0.4, -0.7), yticks=[], xlabel="coverage")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    return _svg(axes), "Each gap's coverage on rows that the search did not see. The black line is its 95% interval."
 
 
 @rc_context(STYLE)

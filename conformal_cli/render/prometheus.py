@@ -13,6 +13,8 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from conformal_cli.render.report import gap_name
+
 _PREFIX = "conformal_"
 _HELP = {
     "target_ratio": "The share that is promised: 1 - alpha.",
@@ -24,6 +26,9 @@ _HELP = {
     "unbounded_rows": "The rows whose interval is unbounded.",
     "rows": "The rows, or the examples of a long table.",
     "labelled_rows": "The rows or examples that have a label.",
+    "gaps": "The slices with low coverage that --gaps found.",
+    "gap_share_ratio": "The share of the labelled rows that lie in a gap.",
+    "gap_columns": "The columns that --gaps searched.",
     "gates_passed": "0 if a gate of the report failed, else 1.",
     "drift_alarm": "1 if any monitor has raised the alarm, else 0.",
     "drift_alarm_evidence_log10": "The evidence at which a monitor raises the alarm, as a power of ten.",
@@ -87,6 +92,8 @@ def _add_target(gauges: _Gauges, alpha: float) -> None:
 
 def _add_report(gauges: _Gauges, report: dict[str, Any]) -> None:
     gauges.add("gates_passed", not report["failures"], {})
+    if "gap_search" in report:
+        gauges.add("gap_columns", len(report["gap_search"]["columns"]), {})
     for place, level in enumerate(report["levels"], 1):
         alpha = _alpha_label(level["alpha"])
         if level["alpha"] is not None:
@@ -95,6 +102,12 @@ def _add_report(gauges: _Gauges, report: dict[str, Any]) -> None:
             alpha = f"level {place}"
         for labels, figures in _slices(level):
             _add_slice(gauges, figures, report["controlled"], {"alpha": alpha} | labels)
+        if "gaps" in level:
+            gauges.add("gaps", len(level["gaps"]), {"alpha": alpha})
+        for gap in level.get("gaps", []):
+            labels = {"alpha": alpha, "slice": "gap", "by": "", "name": gap_name(gap)}
+            _add_slice(gauges, gap | {"unlabelled": 0}, report["controlled"], labels)
+            gauges.add("gap_share_ratio", gap["share"], labels)
 
 
 def _alpha_label(alpha: float | None) -> str:

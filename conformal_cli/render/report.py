@@ -11,7 +11,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
-from conformal_cli.errors import abridged, counted
+from conformal_cli.errors import abridged, command_line, counted
 from conformal_cli.kinds.level_columns import AUTO
 from conformal_cli.kinds.measure import Slice
 from conformal_cli.kinds.risk.columns import LEFT_OUT, left_out_phrase
@@ -345,13 +345,55 @@ def closing_notes(report: dict[str, Any]) -> list[Note]:
     return notes + [Note(f"FAILED: {failure}.", alert=True) for failure in report["failures"]]
 
 
+_SIGNS = {">=": "≥", "<=": "≤", "==": "is"}
+
+
+def gap_name(gap: Slice) -> str:
+    def phrase(column: str, op: str, value: str | float | None) -> str:
+        return f"{column} {_SIGNS[op]} {'(missing)' if value is None else value}"
+
+    return " and ".join(phrase(**condition) for condition in gap["where"])
+
+
+def gap_notes(report: dict[str, Any], level: dict[str, Any]) -> list[Note]:
+    """What --gaps found at this level, if it was asked for."""
+    if "gaps" not in level:
+        return []
+    search = report["gap_search"]
+    columns, unit = search["columns"], search["unit"]
+    if not columns:
+        return [Note("No gaps were sought: there is no column to search. Keep the model's features in the file.", True)]
+    if not search["searched"] + search["tested"]:
+        return [Note("No gaps were sought: no row has a label.", alert=True)]
+    scope = f"{counted(search['searched'], unit)} in {counted(len(columns), 'column')} ({abridged(columns)})"
+    others = counted(search["tested"], f"other {unit}")
+    if not level["gaps"]:
+        detail = f"Searched {scope}, and tested on {others}. A small or shallow gap can go unseen."
+        return [Note("No gap was found.", strong=True), Note(detail)]
+    lines = [
+        f"{gap_name(gap)}: {percentage(gap['share'])} of the rows, covered {percentage(gap['coverage'])} "
+        f"({interval(gap, 'coverage')})"
+        for gap in level["gaps"]
+    ]
+    return [
+        Note(f"Coverage is low in {counted(len(lines), 'gap')}:", strong=True),
+        *(Note(line, alert=True) for line in lines),
+        Note(f"Searched {scope}. Coverage is measured on {others}."),
+    ]
+
+
+def mending_notes(report: dict[str, Any]) -> list[Note]:
+    flags = report.get("gap_search", {}).get("mend")
+    return [Note(f"To mend, calibrate again with: {command_line(flags)}", strong=True)] if flags else []
+
+
 def report_view(report: dict[str, Any]) -> View:
     view: View = [*opening_notes(report)]
     for level in report["levels"]:
         view += [Note(headline(report, level), strong=True), slice_table(report, level, None)]
         view += [slice_table(report, level, section) for section in sections(level)]
-        view += level_notes(report, level)
-    return view + probability_view(report) + closing_notes(report)
+        view += [*level_notes(report, level), *gap_notes(report, level)]
+    return view + probability_view(report) + closing_notes(report) + mending_notes(report)
 
 
 def as_cell_text(text: str) -> str:
@@ -364,10 +406,11 @@ def as_cell_text(text: str) -> str:
 def report_csv(report: dict[str, Any]) -> str:
     buffer = io.StringIO()
     writer, keys = csv.writer(buffer, lineterminator="\n"), list(report["levels"][0]["overall"])
+    keys += ["share"] * ("gap_search" in report)
     note = [report["no_test"]] if "no_test" in report else []
     writer.writerow(["alpha", "slice", "name", *keys, *(["no_test"] if note else [])])
     for level in report["levels"]:
-        writer.writerow([level["alpha"], "overall", "", *(level["overall"][key] for key in keys), *note])
+        writer.writerow([level["alpha"], "overall", "", *map(level["overall"].get, keys), *note])
         for section in sections(level, whole=True):
             # With a table for each of several columns, a value alone would not say which.
             several = len({tuple(figures["group"]) for figures in level["groups"]}) > 1
@@ -382,4 +425,13 @@ def report_csv(report: dict[str, Any]) -> str:
                         *note,
                     ]
                 )
+        for kind, name, figures in _gap_lines(report, level):
+            writer.writerow([level["alpha"], kind, as_cell_text(name), *map(figures.get, keys), *note])
     return buffer.getvalue()
+
+
+def _gap_lines(report: dict[str, Any], level: dict[str, Any]) -> Iterator[tuple[str, str, Slice]]:
+    gaps = level.get("gaps")
+    yield from (("gap", gap_name(gap), gap) for gap in gaps or ())
+    notes = mending_notes(report) if gaps else gap_notes(report, level)[:1]
+    yield from (("note", note.text, {}) for note in notes)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -41,7 +41,7 @@ from conformal_cli.kinds.risk.report import sizes_beside
 from conformal_cli.kinds.risk.scoring import Items
 from conformal_cli.kinds.sets.columns import ClassReader
 from conformal_cli.kinds.sets.kind import SETS
-from conformal_cli.kinds.sets.report import raw_probabilities
+from conformal_cli.kinds.sets.report import ClassTotals, raw_probabilities
 from conformal_cli.kinds.steps.checking import note_written_intervals
 from conformal_cli.kinds.steps.provenance import Digester
 from conformal_cli.kinds.sums import no_test
@@ -55,6 +55,12 @@ from conformal_cli.values.arrays import is_list, value_type
 from conformal_cli.values.keys import keys_of
 from conformal_cli.values.text import parse_numbers
 
+if TYPE_CHECKING:
+    from conformal_cli.reporting.gap_sample import Sample, Sampler
+
+# The sums, and under --gaps the sampled rows.
+Evaluated: TypeAlias = tuple[Keyed[Any, Keys], "Sample | None"]
+
 
 @dataclass(frozen=True)
 class Evaluator:
@@ -64,6 +70,7 @@ class Evaluator:
     slicing: Slicing
     # The key that must not repeat, if the gate needs independent rows.
     key: tuple[str, ...] = ()
+    sampler: "Sampler | None" = None
     # Sums the first `digested_rows` into the tally; a longer input is not the calibration file.
     digester: Digester | None = None
     digested_rows: int = 0
@@ -78,14 +85,30 @@ class Evaluator:
             names.update(self.digester.columns)
         numeric = {*for_rows.numeric, *for_measure.numeric} - {*by, *each}
         grouping = [name for name, edges in (by | each).items() if edges is None]
+        if self.sampler is not None:
+            grouping += self.sampler.texts - names
+            names.update(self.sampler.columns, self.sampler.key)
         return Request(names, numeric, {*for_rows.repetitive, *for_measure.repetitive, *grouping})
 
-    def __call__(self, chunk: Chunk) -> Keyed[Any, Keys]:
-        totals = chunk.checked(self._totals)
+    def __call__(self, chunk: Chunk) -> Evaluated:
+        totals, sample = chunk.checked(self._totals_and_sample)
         ids = [keys_to_count(chunk, self.key)] if self.key else []
         if self.digester is not None and chunk.selected_before_in_file < self.digested_rows:
             chunk.tally["digest"] += self.digester(chunk)
-        return Keyed(totals, ids)
+        return Keyed(totals, ids), sample
+
+    def merged(self, first: Evaluated, second: Evaluated) -> Evaluated:
+        summed = first[0] + second[0]
+        if self.sampler is None or first[1] is None or second[1] is None:
+            return summed, None
+        return summed, self.sampler.merged(first[1], second[1])
+
+    def _totals_and_sample(self, chunk: Chunk) -> tuple[Any, "Sample | None"]:
+        totals = self._totals(chunk)
+        if self.sampler is None or chunk.faulty:
+            return totals, None
+        flags = (totals.totals if isinstance(totals, ClassTotals) else totals).flags
+        return totals, self.sampler(chunk, list(flags.values()))
 
     def _totals(self, chunk: Chunk) -> Any:
         measured = self.measure.measured
@@ -241,12 +264,33 @@ def plan_report(finder: Finder, threshold: Threshold | None, options: ReportOpti
     if threshold is not None and not options.by and not options.each:
         calibrated = _calibrated_groups(finder, threshold)
         by, each = ({}, calibrated) if threshold.each else (calibrated, {})
-    return Evaluator(measure, Slicing(by, each, time, options.every or "day"), key)
+    sampler = _sampler(finder, measure.measured, options.search) if options.gaps else None
+    return Evaluator(measure, Slicing(by, each, time, options.every or "day"), key, sampler)
+
+
+def _sampler(finder: Finder, measured: Measured[Any], search: str | None) -> "Sampler":
+    from conformal_cli.reporting.gap_sample import Sampler
+
+    if not measured.written and measured.fitted is None:
+        raise no_predictions(finder)
+    layout = measured.reader.layout
+    require(
+        "time" not in layout.parts and not (finder.named(known.SERIES) and finder.named(known.ORIGINS)),
+        "--gaps needs independent rows, and forecasts are not. Use --by or --series to see who is missed",
+    )
+    if not layout.truth_columns:
+        finder.needed("label", "the labels, without which no gap can be found")
+    return Sampler(finder, measured, search)
 
 
 def _limited_options(options: ReportOptions) -> dict[str, bool]:
     """Those that not every kind takes, and whether each is given."""
-    return {"--check": options.check, "--max-size": options.max_size is not None, REPORT_EACH: bool(options.each)}
+    return {
+        "--check": options.check,
+        "--max-size": options.max_size is not None,
+        REPORT_EACH: bool(options.each),
+        "--gaps": options.gaps,
+    }
 
 
 def _measure(finder: Finder, threshold: Threshold, wanted: Sequence[str], gated: bool, run: Run) -> Measure[Any]:

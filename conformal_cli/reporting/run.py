@@ -2,7 +2,6 @@
 
 import copy
 import math
-import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -191,7 +190,7 @@ def report_on(
         recognition = Recognition(finder, as_used, measure.measured.reader.layout, run)
         evaluator = replace(evaluator, digester=recognition.during_pass, digested_rows=as_used.provenance.rows or 0)
 
-    summed = fold(source, evaluator.request(), evaluator, operator.add, run)
+    summed, sample = fold(source, evaluator.request(), evaluator, evaluator.merged, run)
     refuse_repeats(summed.keys, source, evaluator.key, "--check")
 
     content: dict[str, Any] = {"format_version": FORMAT_VERSION}
@@ -203,6 +202,10 @@ def report_on(
             content["other_model_rows"] = run.tally["other_model"]
     findings = measure.finish(summed.totals, evaluator.slicing, source, run)
     content |= findings.content
+    if evaluator.sampler is not None and sample is not None:
+        from conformal_cli.reporting.gaps import add_gaps
+
+        add_gaps(content, evaluator.sampler, sample, as_used, options.level, source)
     if flags.truth is not None:
         unmatched = {"unmatched_rows": run.tally["unmatched"], "unused_labels": run.tally["unused_labels"]}
         content["truth"] = unmatched | content.get("truth", {})
