@@ -28,7 +28,7 @@ from conformal_cli.kinds.intervals.calibrating import (
     TOO_FEW_ROWS_EFFECT,
     fit_intervals,
     has_negative_labels,
-    interval_task,
+    interval_scoring,
     with_hint_at_min,
 )
 from conformal_cli.kinds.intervals.columns import (
@@ -271,7 +271,7 @@ class FoldReader(NumberSettings[Folds]):
 
 def _calibrate_folds(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     tuned = set_aside(plan, run)
-    scoring = interval_task(tuned.recipe)
+    scoring = interval_scoring(tuned.recipe)
     scored = score_rows(tuned, partial(_score_with_folds, scoring), options, run)
     fit = fit_intervals(scoring, scored, options.alpha, tuned.rows)
     require_enough_rows(fit, units_of(scoring.recipe), TOO_FEW_ROWS_EFFECT, run)

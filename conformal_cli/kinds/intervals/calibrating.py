@@ -43,7 +43,7 @@ _MANY_BELOW_ZERO = 0.05
 
 def calibrate_intervals(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
     tuned = tune(plan, IntervalComparison(plan.recipe, options), options, run)
-    scoring = interval_task(tuned.recipe)
+    scoring = interval_scoring(tuned.recipe)
     scored = score_rows(tuned, partial(_score_intervals, scoring, options.alpha, options.keep_scores), options, run)
     fit = fit_intervals(scoring, scored, options.alpha, tuned.rows, options.keep_scores)
     if not scoring.tracks_logarithm:
@@ -53,7 +53,7 @@ def calibrate_intervals(plan: Plan, options: CalibrateOptions, run: Run) -> Cali
     return with_hint_at_min(threshold, scoring, scored, tuned.rows)
 
 
-def interval_task(recipe: Recipe) -> IntervalScoring:
+def interval_scoring(recipe: Recipe) -> IntervalScoring:
     return IntervalScoring(recipe, method_of(recipe))
 
 
@@ -167,19 +167,19 @@ class IntervalComparison:
         return candidates
 
     def tuning_share(self, recipe: Recipe) -> float:
-        return interval_tuning_share(recipe, interval_task(recipe).method_learns)
+        return interval_tuning_share(recipe, interval_scoring(recipe).method_learns)
 
     def learn(self, recipe: Recipe, tuning: NumberRows) -> Recipe:
-        return learn_intervals(interval_task(recipe), tuning, self._options.alpha)
+        return learn_intervals(interval_scoring(recipe), tuning, self._options.alpha)
 
     def fit(self, recipe: Recipe, rows: NumberRows, alphas: Sequence[float], tuning: NumberRows) -> SplitPredictor[Any]:
-        scoring = interval_task(recipe)
+        scoring = interval_scoring(recipe)
         return SplitPredictor(
             fit_intervals(scoring, _score_intervals(scoring, alphas, False, rows), alphas, tuning).threshold, scoring
         )
 
     def costs(self, recipe: Recipe, region: Intervals, rows: NumberRows, alpha: float) -> Array:
-        return interval_costs(interval_task(recipe), region, rows, alpha)
+        return interval_costs(interval_scoring(recipe), region, rows, alpha)
 
     def figures(self, recipe: Recipe, region: Intervals, rows: NumberRows, alpha: float) -> dict[str, Array]:
         costs = self.costs(recipe, region, rows, alpha)
