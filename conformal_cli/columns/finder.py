@@ -30,11 +30,6 @@ from conformal_cli.values.arrays import blank, matches, texts
 from conformal_cli.values.keys import Categories
 from conformal_cli.values.text import MARKED_NUMBER, as_text, decoded, parse_numbers
 
-# Questions about a table's values, answered for all of its rows.
-#
-# The first rows are asked first, and settle a question only where no later row could change the answer.
-
-
 Answer = TypeVar("Answer")
 # Takes an array for each column, and gives a boolean for each row.
 RowTest = Callable[..., Array]
@@ -52,12 +47,16 @@ _NUMBER_PARTS = (*(role.name for role in NUMBER_ROLES), "quantile_columns")
 _MOST_NEGATIVES = 100
 
 # Flags that only forecasts take. One of the first three makes the rows forecasts.
-FORECAST_FLAGS = ("series", "origin", "step", "origin_at")
+_FORECAST_FLAGS = ("series", "origin", "step", "origin_at")
 _TREC_KEY = ("query", "doc")
 
 
 class Survey:
-    """With no `run`, only the first rows are seen, and the reader must check the answer on each later row."""
+    """Questions about a table's values, answered for all of its rows.
+
+    The first rows are asked first, and settle a question only where no later row could change the answer.
+    With no `run`, only the first rows are seen, and the reader must check the answer on each later row.
+    """
 
     def __init__(self, source: Source, run: Run | None) -> None:
         self._source = source
@@ -467,11 +466,11 @@ def _differ_from(key: str, labels: pa.Array) -> Array:
 
 
 def asks_for_forecasts(flags: ColumnOptions) -> bool:
-    return any(getattr(flags, name) is not None for name in FORECAST_FLAGS)
+    return any(getattr(flags, name) is not None for name in _FORECAST_FLAGS)
 
 
 def refuse_forecast_flags(flags: ColumnOptions) -> None:
-    for name in FORECAST_FLAGS:
+    for name in _FORECAST_FLAGS:
         require(getattr(flags, name) is None, f"{flag_name(name)} needs a threshold that was made with --series")
 
 

@@ -33,9 +33,9 @@ from conformal_cli.values.set_text import split_sets
 from conformal_cli.values.stored_types import SPARK_SCHEMA_KEY, notes_of
 from conformal_cli.values.text import as_text, decoded, parse_numbers
 
-NAME_FIELDS = ("label", "class", "name", "key", "token")
-SCORE_FIELDS = ("score", "prob", "probability", "value")
-LOG_FIELD = "logprob"
+_NAME_FIELDS = ("label", "class", "name", "key", "token")
+_SCORE_FIELDS = ("score", "prob", "probability", "value")
+_LOG_FIELD = "logprob"
 
 # In brackets as JSON and NumPy print it, or in braces as PostgreSQL does.
 _NUMBER_LIST = re.compile(r"[\[{]\s*[-.0-9].*[\]}]", re.DOTALL)
@@ -62,9 +62,9 @@ def _field(names: str, value: str) -> str:
     return rf"""['"](?:{names})['"]\s*:\s*{value}"""
 
 
-_PAIR_NAME = _field("|".join(NAME_FIELDS), rf"(?P<text>{_QUOTED}|[^,}}]+)")
-_PAIR_SCORE = _field("|".join(SCORE_FIELDS), r"(?P<text>[^,}]+)")
-_PAIR_LOG = _field(LOG_FIELD, r"(?P<text>[^,}]+)")
+_PAIR_NAME = _field("|".join(_NAME_FIELDS), rf"(?P<text>{_QUOTED}|[^,}}]+)")
+_PAIR_SCORE = _field("|".join(_SCORE_FIELDS), r"(?P<text>[^,}]+)")
+_PAIR_LOG = _field(_LOG_FIELD, r"(?P<text>[^,}]+)")
 
 _SPARK_TYPE = _field("type", r"(?P<text>[01])")
 _SPARK_SIZE = _field("size", r"(?P<text>[0-9]{1,9})\b")
@@ -209,8 +209,8 @@ def _pair_fields(kind: pa.DataType) -> tuple[str, str] | None:
     if not (is_list(kind) and pa.types.is_struct(kind.value_type)):
         return None
     fields = {field.name.lower(): field.name for field in kind.value_type}
-    names = [fields[name] for name in NAME_FIELDS if name in fields]
-    scores = [fields[name] for name in (*SCORE_FIELDS, LOG_FIELD) if name in fields]
+    names = [fields[name] for name in _NAME_FIELDS if name in fields]
+    scores = [fields[name] for name in (*_SCORE_FIELDS, _LOG_FIELD) if name in fields]
     if not names or not scores:
         return None
     return names[0], scores[0]
@@ -328,7 +328,7 @@ def _unpack_pairs(column: pa.Array) -> Packed:
     counts, pairs = list_parts(column)
     names, scores = (pc.struct_field(pairs, field) for field in fields)
     values = parse_numbers(scores)[0]
-    were_logs = fields[1].lower() == LOG_FIELD
+    were_logs = fields[1].lower() == _LOG_FIELD
     return Packed(counts, from_logs(values) if were_logs else values, counts, spellings=names, were_logs=were_logs)
 
 

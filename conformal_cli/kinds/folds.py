@@ -60,13 +60,7 @@ from conformal_cli.kinds.options import (
     untestable,
 )
 from conformal_cli.kinds.predictor import Column, Job, Predictor, cells_of_rows
-from conformal_cli.kinds.promise import (
-    EACH_GROUP,
-    Description,
-    population,
-    promised_levels,
-    units_of,
-)
+from conformal_cli.kinds.promise import EACH_GROUP, Description, population, promised_levels, units_of
 from conformal_cli.kinds.reader import shared_request
 from conformal_cli.kinds.steps.fitting import Fit, finish, require_enough_rows
 from conformal_cli.kinds.steps.scoring import Scored, score_rows, with_scores
@@ -81,14 +75,14 @@ from conformal_cli.values.keys import Categories, natural_order
 TASK_NAME = "cross_validation"
 
 # Refused before the file is searched for its columns.
-NOT_WITH_FOLDS = {
+_NOT_WITH_FOLDS = {
     **refusing(
         (*PROBABILITY_COLUMNS, "--positive", "--features", "--sigma", "--lower", "--upper", "--score-column"),
         "cv+ takes --pred and --fold, and has no use for {flag}",
     ),
     "--example": "--example has no guarantee with cv+. Keep one row of each, or calibrate one model on held-out rows",
 }
-FOLD = "fold"
+_FOLD = "fold"
 
 # So many predictions at a time stay near the processor's cache. With fewer, threads keep waiting for the interpreter.
 _BLOCK_VALUES = 2**18
@@ -109,7 +103,7 @@ class Folds(Predictions):
         return {"pred": self.fold_preds} | super().parts | as_parts({"fold": self.fold})
 
 
-FOLD_METHODS = by_name(
+_FOLD_METHODS = by_name(
     replace(
         INTERVAL_METHODS["absolute"],
         name="cv+",
@@ -135,7 +129,7 @@ def _fold_options(recipe: Recipe) -> Accepted:
             f"--by {quoted(name)} cannot group new rows, which have a prediction from every fold. Leave it out"
         )
     return accepted | {
-        "--example": NOT_WITH_FOLDS["--example"],
+        "--example": _NOT_WITH_FOLDS["--example"],
         **untestable("the errors of cv+ are not independent, so its coverage follows no known distribution"),
         "adapt": "cv+ has no one limit that could adapt or take --tolerance. Calibrate again on recent rows",
         "drift": (
@@ -150,7 +144,7 @@ def _fold_options(recipe: Recipe) -> Accepted:
 
 
 def _find_folds(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[Folds]:
-    enforce(NOT_WITH_FOLDS, given_flags(finder.flags))
+    enforce(_NOT_WITH_FOLDS, given_flags(finder.flags))
     require(not asks_for_targets(finder), "cv+ takes one target. Calibrate each --label with its own --pred")
     finder = finder.with_flags(fold=finder.role("fold", ["fold"]))
     fold, pred = finder.require_roles(
@@ -159,7 +153,7 @@ def _find_folds(finder: Finder, shared: Layout, options: CalibrateOptions) -> Di
     label = finder.role("label")
     require(fold not in (pred, label), "--fold names the label or the prediction. Name the column of folds")
     layout = converted(shared, Folds, label=label, pred=pred, fold=fold, folds=_fold_names(finder, fold))
-    return Discovery(next(iter(FOLD_METHODS)), checked_columns(layout))
+    return Discovery(next(iter(_FOLD_METHODS)), checked_columns(layout))
 
 
 def _locate_folds(finder: Finder, threshold: Calibration, layout: Folds) -> Folds:
@@ -176,7 +170,7 @@ def _locate_folds(finder: Finder, threshold: Calibration, layout: Folds) -> Fold
 
 
 def _check_folds(file: Calibration) -> None:
-    check_predictions(file, FOLD_METHODS[file.method])
+    check_predictions(file, _FOLD_METHODS[file.method])
     folds = file.columns.folds
     must(file.columns.fold and len(set(folds)) == len(folds) > 1, "cv+ needs two folds or more, each listed once")
     must(not file.columns.fold_preds, "the columns of new rows follow from the folds, and are not to be listed")
@@ -283,7 +277,7 @@ def _calibrate_folds(plan: Plan, options: CalibrateOptions, run: Run) -> Calibra
 def _score_with_folds(scoring: IntervalScoring, rows: FoldRows) -> Scored:
     rows = rows.with_labels()
     scored = with_scores(scoring.recipe, rows, scoring.scores(rows, Purpose.CALIBRATION))
-    extras = {FOLD: rows.fold.astype(np.int16)}
+    extras = {_FOLD: rows.fold.astype(np.int16)}
     return replace(scored, extras=extras, has_negative_labels=has_negative_labels(rows))
 
 
@@ -296,7 +290,7 @@ def _errors_by_fold(fit: Fit) -> list[ScoreList]:
         )
     (side,) = fit.sides
     lists = []
-    for key, rows in runs_by_value(fit.row_cells.astype(np.int64) * len(names) + scored.extras[FOLD]):
+    for key, rows in runs_by_value(fit.row_cells.astype(np.int64) * len(names) + scored.extras[_FOLD]):
         cell, fold = divmod(key, len(names))
         errors = np.sort(scored.scores[side][rows]).tolist()
         lists.append(ScoreList(side=side, fold=names[fold], values=errors, **fit.cells.naming(cell)))
@@ -306,7 +300,7 @@ def _errors_by_fold(fit: Fit) -> list[ScoreList]:
 def _used_folds(fit: Fit) -> tuple[str, ...]:
     """A fold whose rows were all left out needs no column in new files."""
     scored = fit.scored
-    used = tuple(fit.threshold.columns.folds[place] for place in np.unique(scored.extras[FOLD]))
+    used = tuple(fit.threshold.columns.folds[place] for place in np.unique(scored.extras[_FOLD]))
     if len(used) < 2:
         raise DataError(
             f"{scored.name}: all usable rows are of the fold {quoted(used[0])}. Add those of the other folds"
@@ -477,7 +471,7 @@ class FoldOutputs:
 FOLDS = Kind(
     name=TASK_NAME,
     title="The method for cross-validation",
-    methods=FOLD_METHODS,
+    methods=_FOLD_METHODS,
     options=_fold_options,
     scoring=IntervalScoring,
     spec=Folds,

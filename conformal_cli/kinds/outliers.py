@@ -92,7 +92,7 @@ class AnomalyScores(Layout):
         return replace(self, weight=None, score_column=None)
 
 
-OUTLIER_METHODS = by_name(
+_OUTLIER_METHODS = by_name(
     Method(
         "outlier",
         "p-values from anomaly scores; --param direction=low if lower is odder",
@@ -383,7 +383,7 @@ def _written_flags(finder: Finder, threshold: Calibration) -> list[LevelColumns]
 OUTLIERS = Kind(
     name="outlier",
     title="The method for anomalies",
-    methods=OUTLIER_METHODS,
+    methods=_OUTLIER_METHODS,
     options=_outlier_options,
     scoring=OutlierScoring,
     spec=AnomalyScores,

@@ -41,8 +41,8 @@ from conformal_cli.schema.strict import must
 from conformal_cli.values.keys import keys_of, natural_order
 
 # The threshold file's `task` and `method`, while they wait for that file.
-UNDECIDED_TASK = "scores"
-GIVEN = "given"
+_UNDECIDED_TASK = "scores"
+_GIVEN = "given"
 
 
 class UndecidedScoring:
@@ -75,7 +75,7 @@ def _undecided_options(recipe: Recipe) -> Accepted:
 
 
 def as_sets(threshold: Calibrated) -> Calibrated:
-    if threshold.task != UNDECIDED_TASK:
+    if threshold.task != _UNDECIDED_TASK:
         return threshold
 
     def shifted(lists: list[ScoreList]) -> list[ScoreList]:
@@ -96,7 +96,7 @@ def as_sets_of_probabilities(threshold: Calibrated, name: str) -> Calibrated:
 
 
 def as_intervals(threshold: Calibrated) -> Calibrated:
-    if threshold.task != UNDECIDED_TASK:
+    if threshold.task != _UNDECIDED_TASK:
         return threshold
     return threshold.changed(task=INTERVALS.name, method=INTERVALS.default_method, score_range=None)
 
@@ -178,11 +178,11 @@ def find_ready_made(finder: Finder, shared: Layout, options: CalibrateOptions) -
     require(not finder.flags.partial, "--partial describes probabilities, not ready-made scores. Leave it out")
     layout = converted(shared, GivenScores, example=finder.role("example"), score_column=finder.role(SCORE.name))
     if not options.per_class:
-        return Discovery(method or GIVEN, layout)
+        return Discovery(method or _GIVEN, layout)
     label = finder.needed("label", "the true class")
     classes = given_classes(finder) or sorted(finder.survey.distinct(label), key=natural_order)
     check_class_names(finder, classes)
-    return Discovery(method or GIVEN, layout.with_label(label), classes)
+    return Discovery(method or _GIVEN, layout.with_label(label), classes)
 
 
 def _check_ready_made(file: Calibration) -> None:
@@ -222,11 +222,11 @@ def _describe(threshold: Calibration) -> Description:
 
 
 READY_MADE = Kind(
-    name=UNDECIDED_TASK,
+    name=_UNDECIDED_TASK,
     title="Ready-made scores",
     methods=by_name(
         Method(
-            GIVEN,
+            _GIVEN,
             "scores as they are",
             paper="Vovk (2012), Conditional Validity of Inductive Conformal Predictors",
         )

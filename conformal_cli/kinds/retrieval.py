@@ -68,27 +68,22 @@ from conformal_cli.options import CalibrateOptions, PredictOptions
 from conformal_cli.schema.calibration import Calibration, Recipe
 from conformal_cli.schema.strict import must
 
-# The best scores of each example, by which an item's score is made relative, or turned into its rank.
-#
-# Scores are compared in float32, so that every file format gives the same order and the same gaps.
-
-
-_SIGN = np.uint32(2**31)
-_LARGEST = np.finfo(np.float32).max
-AUTO_SCORE = "auto"
-SCORE = Param("score", AUTO_SCORE, words=("raw", "relative", "rank", AUTO_SCORE))
+_SIGN_BIT = np.uint32(2**31)
+_LARGEST_FLOAT32 = np.finfo(np.float32).max
+_AUTO_SCORE = "auto"
+SCORE = Param("score", _AUTO_SCORE, words=("raw", "relative", "rank", _AUTO_SCORE))
 _MOST_TUNING_ITEMS = 500_000
-EACH_EXAMPLE = "group or example"
+_EACH_EXAMPLE = "group or example"
 
 
 def _narrowed(scores: Array) -> Array:
     # Adding zero turns -0.0 into 0.0.
-    return np.clip(scores, -_LARGEST, _LARGEST).astype(np.float32, copy=False) + np.float32(0)
+    return np.clip(scores, -_LARGEST_FLOAT32, _LARGEST_FLOAT32).astype(np.float32, copy=False) + np.float32(0)
 
 
 def _falling(bits: Array) -> Array:
     """From a float32's bits to an integer that falls as the float rises, and back again."""
-    return np.where(bits < _SIGN, bits ^ (_SIGN - np.uint32(1)), bits)
+    return np.where(bits < _SIGN_BIT, bits ^ (_SIGN_BIT - np.uint32(1)), bits)
 
 
 def _sort_keys(codes: Array, scores: Array) -> Array:
@@ -97,7 +92,11 @@ def _sort_keys(codes: Array, scores: Array) -> Array:
 
 
 class Leaders:
-    """With a `depth`, only that many of each example's items are held. Any other then ranks just behind them."""
+    """The best scores of each example, by which an item's score is made relative, or turned into its rank.
+
+    Scores are compared in float32, so that every file format gives the same order and the same gaps. With a `depth`,
+    only that many of each example's items are held. Any other then ranks just behind them.
+    """
 
     def __init__(self, examples: Array, scores: Array, depth: int | None = None) -> None:
         codes, self._examples = numbered(examples)
@@ -147,7 +146,7 @@ class Merit:
 
 
 # The first is what `auto` keeps unless another is clearly better. A raw score is its own merit.
-MERITS = {
+_MERITS = {
     "relative": Merit(Leaders.gaps, depth=lambda cut: 1),
     "raw": None,
     "rank": Merit(lambda leaders, codes, scores: -leaders.ranks(codes, scores), depth=lambda cut: math.ceil(-cut)),
@@ -186,7 +185,7 @@ class HitMethod(RiskMethod):
     """Its calibrator is made from the merit that its parameter names."""
 
 
-HIT_METHODS = by_name(
+_HIT_METHODS = by_name(
     HitMethod(
         "hit",
         "keep a positive item in 1 - alpha of the examples",
@@ -207,7 +206,7 @@ HIT_METHODS = by_name(
 
 def _merit_of(recipe: Recipe) -> Merit | None:
     """None where an item's own score is its merit, whatever else its example holds."""
-    return MERITS.get(str(recipe.params[SCORE.name]))
+    return _MERITS.get(str(recipe.params[SCORE.name]))
 
 
 def _hit_scoring(recipe: Recipe, method: RiskMethod) -> RiskScoring:
@@ -225,7 +224,7 @@ def _hit_options(recipe: Recipe) -> Accepted:
 
 
 def _find_hits(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[Items]:
-    return replace(find_items(finder, shared, HIT_METHODS["hit"]), may_omit_truth=True)
+    return replace(find_items(finder, shared, _HIT_METHODS["hit"]), may_omit_truth=True)
 
 
 def _locate_hits(finder: Finder, threshold: Calibration, layout: Items) -> Items:
@@ -240,23 +239,23 @@ def _locate_hits(finder: Finder, threshold: Calibration, layout: Items) -> Items
 def _check_hits(file: Calibration) -> None:
     check_class_scores(file)
     must(file.columns.example and file.columns.positive, "the columns are not those of a long table")
-    must(file.params[SCORE.name] != AUTO_SCORE, "the score was never chosen")
+    must(file.params[SCORE.name] != _AUTO_SCORE, "the score was never chosen")
 
 
 def _calibrate_retrieval(plan: Plan, options: CalibrateOptions, run: Run) -> Calibration:
-    method, params = HIT_METHODS[plan.recipe.method], plan.recipe.params
-    chooses = params[SCORE.name] == AUTO_SCORE
+    method, params = _HIT_METHODS[plan.recipe.method], plan.recipe.params
+    chooses = params[SCORE.name] == _AUTO_SCORE
     tuned = set_aside(plan, run, tuning_share(plan.recipe, chooses), _MOST_TUNING_ITEMS)
     if chooses and tuned.rows is not None:
         params = params | {SCORE.name: _best_merit(method, tuned.rows, options.alpha)}
         tuned = tuned.with_recipe(tuned.recipe.changed(params=params))
-    recipe, merit = tuned.recipe, MERITS[str(params[SCORE.name])]
+    recipe, merit = tuned.recipe, _MERITS[str(params[SCORE.name])]
 
     scored = score_rows(tuned, partial(score_items, recipe), options, run)
     # A hit rests on the positives, but it also needs the examples that have none.
     if run.tally["rejected"]:
         require_negatives(scored, run)
-    scored = whole_examples(tuned, scored, merit is MERITS["rank"], run)
+    scored = whole_examples(tuned, scored, merit is _MERITS["rank"], run)
     refuse_divided_examples(recipe, scored)
 
     fit = split_conformal(recipe, scored, (None,), method.calibrator(merit), options.alpha, tuned.rows)
@@ -270,8 +269,8 @@ def _best_merit(method: RiskMethod, tuning: ItemRows, alphas: Sequence[float]) -
     assert tuning.example is not None
     winner = 0
     if len(numbered(tuning.example)[1]) >= FEWEST_TRIALS:
-        winner = clear_winner(np.array([_items_kept(method, merit, tuning, alphas) for merit in MERITS.values()]))
-    return list(MERITS)[winner]
+        winner = clear_winner(np.array([_items_kept(method, merit, tuning, alphas) for merit in _MERITS.values()]))
+    return list(_MERITS)[winner]
 
 
 def _items_kept(method: RiskMethod, merit: Merit | None, tuning: ItemRows, alphas: Sequence[float]) -> Array:
@@ -287,13 +286,13 @@ def _items_kept(method: RiskMethod, merit: Merit | None, tuning: ItemRows, alpha
 
 
 def _retrieval_guarantee(threshold: Calibration, adapting: bool) -> str:
-    claim = risk_claim(threshold, HIT_METHODS[threshold.method])
+    claim = risk_claim(threshold, _HIT_METHODS[threshold.method])
     unlisted = counts_as_miss("An example that lists no positive", threshold, "examples")
-    return usual_guarantee(threshold, adapting, claim, EACH_EXAMPLE, unlisted, assumption_on_lists(threshold))
+    return usual_guarantee(threshold, adapting, claim, _EACH_EXAMPLE, unlisted, assumption_on_lists(threshold))
 
 
 def _describe(threshold: Calibration) -> Description:
-    return Description(WHOLE_LIST, units_of(threshold), EACH_EXAMPLE)
+    return Description(WHOLE_LIST, units_of(threshold), _EACH_EXAMPLE)
 
 
 def _hit_first_pass(threshold: Calibration, options: PredictOptions) -> FirstPass | None:
@@ -366,7 +365,7 @@ def _hit_figures(sums: Sums) -> Figures:
 RETRIEVAL = Kind(
     name="retrieval",
     title="A method for retrieval (a long table, with --example)",
-    methods=HIT_METHODS,
+    methods=_HIT_METHODS,
     options=_hit_options,
     scoring=_hit_scoring,
     spec=Items,

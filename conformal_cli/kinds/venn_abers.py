@@ -29,10 +29,7 @@ from conformal_cli.kinds.level_columns import written_sets
 from conformal_cli.kinds.method import by_name
 from conformal_cli.kinds.options import Accepted, enforce, given_flags, refusing
 from conformal_cli.kinds.predictor import Column, Job, cells_of_rows
-from conformal_cli.kinds.promise import (
-    Description,
-    units_of,
-)
+from conformal_cli.kinds.promise import Description, units_of
 from conformal_cli.kinds.sets.calibrating import finish_sets, fit_sets, review_sets, score_sets, set_scoring
 from conformal_cli.kinds.sets.columns import ClassReader, set_options
 from conformal_cli.kinds.sets.kind import CALIBRATED, SETS, SetOutputs, probability_columns
@@ -50,7 +47,7 @@ from conformal_cli.values.arrays import to_arrow
 from conformal_cli.values.keys import keys_of
 
 TASK_NAME = "binary_probabilities"
-VENN_ABERS_METHODS = by_name(
+_VENN_ABERS_METHODS = by_name(
     replace(
         SET_METHODS["lac"],
         name="venn-abers",
@@ -60,7 +57,7 @@ VENN_ABERS_METHODS = by_name(
 )
 
 # Refused before the file is searched for its columns.
-NOT_WITH_VENN_ABERS = {
+_NOT_WITH_VENN_ABERS = {
     **refusing(
         ("--partial", "--candidates", "--features", "--pred", "--sigma", "--lower", "--upper", "--score-column"),
         "venn-abers takes a binary model's --probs, and has no use for {flag}. For a margin, add --logits",
@@ -88,7 +85,7 @@ class Steps(NamedTuple):
 
 
 # With no calibration rows, the new one is its own fit.
-NOTHING_KNOWN = Steps(np.empty(0), np.zeros(1), np.ones(1))
+_NOTHING_KNOWN = Steps(np.empty(0), np.zeros(1), np.ones(1))
 
 
 def fit_steps(scores: Array, positive: Array) -> Steps:
@@ -144,14 +141,14 @@ def _venn_abers_options(recipe: Recipe) -> Accepted:
     return {
         **set_options(recipe),
         **refusing(("--weight", "--half-life", "--clustered", "--pool-rare", "--each"), why),
-        "--example": NOT_WITH_VENN_ABERS["--example"],
+        "--example": _NOT_WITH_VENN_ABERS["--example"],
         "--probabilities": None,
         "adapt": "the probabilities of venn-abers cannot adapt or take --tolerance. Calibrate again on recent rows",
     }
 
 
 def _find_venn_abers(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[ClassScores]:
-    enforce(NOT_WITH_VENN_ABERS, given_flags(finder.flags))
+    enforce(_NOT_WITH_VENN_ABERS, given_flags(finder.flags))
     layout = converted(shared, ClassScores, label=finder.role("label"))
     labels = some_labels(finder, layout.label)
     found = find_probabilities(finder, labels, layout.taken)
@@ -173,7 +170,7 @@ def _find_venn_abers(finder: Finder, shared: Layout, options: CalibrateOptions) 
         raise finder.error(
             f"the class {listed(clashes)} would share its column with calibrated_low or calibrated_high. Rename it"
         )
-    return Discovery(next(iter(VENN_ABERS_METHODS)), layout, classes)
+    return Discovery(next(iter(_VENN_ABERS_METHODS)), layout, classes)
 
 
 def _check_venn_abers(file: Calibration) -> None:
@@ -261,7 +258,7 @@ class VennAbersPredictor:
         low = np.empty(rows.count)
         high = np.empty(rows.count)
         for cell, own in runs_by_value(np.broadcast_to(cells_of_rows(rows), rows.count)):
-            low[own], high[own] = self._steps.get(cell, NOTHING_KNOWN).at(scores[own])
+            low[own], high[own] = self._steps.get(cell, _NOTHING_KNOWN).at(scores[own])
         return low, high
 
     def calibrated(self, prepared: ClassRows) -> Array:
@@ -292,7 +289,7 @@ class VennAbersOutputs:
 VENN_ABERS = Kind(
     name=TASK_NAME,
     title="The method for binary probabilities",
-    methods=VENN_ABERS_METHODS,
+    methods=_VENN_ABERS_METHODS,
     options=_venn_abers_options,
     scoring=SetScoring,
     spec=ClassScores,

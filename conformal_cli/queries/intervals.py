@@ -20,7 +20,7 @@ from conformal_cli.schema.calibration import Recipe
 # engine, so that no label is inside for one and outside for the other.
 NOISE = 2.0**-46
 # `predict` reads a float32 as the decimal that it stands for.
-FLOAT32_NOISE = 2.0**-22
+_FLOAT32_NOISE = 2.0**-22
 
 
 def _additive_terms(query: Query, recipe: Recipe, pred: Term) -> tuple[Term, Term, Term]:
@@ -141,7 +141,7 @@ class BandTerms:
 
     @cached_property
     def _noise(self) -> Term:
-        noise = self.query.if_float32(list(self.layout.roles.values()), FLOAT32_NOISE, NOISE)
+        noise = self.query.if_float32(list(self.layout.roles.values()), _FLOAT32_NOISE, NOISE)
         return self.query.step("noise", noise.as_double())
 
 

@@ -26,8 +26,23 @@ from conformal_cli.schema.document import FORMAT_VERSION
 from conformal_cli.threshold import Threshold
 from conformal_cli.threshold.guarantee import unseen_groups_warning
 
+_NO_TEST = "These are the rows that the threshold was calibrated on, so this is no test"
 
-def warn_of_untested(check: dict[str, Any], run: Run) -> None:
+# The short keys stand before the long list of levels.
+_FIRST_KEYS = (
+    "format_version",
+    "kind",
+    "controlled",
+    "method",
+    "guarantee",
+    "unit",
+    "no_test",
+    "truth",
+    "other_model_rows",
+)
+
+
+def _warn_of_untested(check: dict[str, Any], run: Run) -> None:
     if "untested" in check:
         run.warn(f"--check cannot test {check['untested']}")
 
@@ -88,9 +103,6 @@ def _failed_checks(content: dict[str, Any]) -> Iterator[str]:
             )
 
 
-NO_TEST = "These are the rows that the threshold was calibrated on, so this is no test"
-
-
 class Recognition:
     """Only an input of the calibration's size can be it, so files are read for their digests only then."""
 
@@ -140,20 +152,6 @@ def _digester(finder: Finder, threshold: Calibration, layout: Layout) -> Digeste
     if output is None and not (ids and then.labels):
         return None
     return replace(then, ids=ids, output=output, labels=now.labels if then.labels else ())
-
-
-# The short keys stand before the long list of levels.
-_FIRST_KEYS = (
-    "format_version",
-    "kind",
-    "controlled",
-    "method",
-    "guarantee",
-    "unit",
-    "no_test",
-    "truth",
-    "other_model_rows",
-)
 
 
 @dataclass(frozen=True)
@@ -211,7 +209,7 @@ def report_on(
         content["truth"] = unmatched | content.get("truth", {})
     overall = content["levels"][0]["overall"]
     if recognition is not None and recognition.is_calibration_file(overall, run):
-        content["no_test"] = NO_TEST
+        content["no_test"] = _NO_TEST
         run.warn(f"{source.name} is the calibration file itself, so this is no test. Report on other rows")
     failed_checks = [str(failure)] if (failure := check_later(source.name, as_used, run)) else []
 
@@ -225,6 +223,6 @@ def report_on(
             content["check"] = not_applied("the calibration rows pass it by construction")
         else:
             content["check"] = measure.check(Check(fitted, findings.sums, options.level, source.name))
-        warn_of_untested(content["check"], run)
+        _warn_of_untested(content["check"], run)
     content["failures"] = [*failed_checks, *failures(content, options)]
     return {key: content[key] for key in _FIRST_KEYS if key in content} | content, measure

@@ -1,4 +1,7 @@
-"""The method `learned`: a table for each feature, fitted by boosting, whose entries add up to an interval's ends."""
+"""The method `learned`: a scale and two ends, each made of one lookup table for each feature, fitted by boosting.
+
+The scale is the product of its tables' entries, and each end is their sum. The prediction is the first feature.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,20 +23,15 @@ from conformal_cli.schema.strict import must
 from conformal_cli.threads import in_order
 from conformal_cli.values.keys import Categories
 
-# The method `learned`: a scale and two ends, each made of one lookup table for each feature.
-#
-# The scale is the product of its tables' entries, and each end is their sum. The prediction is the first feature.
-
-
 # What the tables hold, in the order of their columns.
 TABLES = ("scale", "lower", "upper")
 PREDICTION = "the prediction"
 _FEATURE = "feature "
-MOST_BINS = 32
+_MOST_BINS = 32
 FEWEST_ROWS = 100
 _MOST_TREES = 400
 _PATIENCE = 20
-_SETTINGS = {
+_BOOSTING_SETTINGS = {
     "num_leaves": 2,
     "learning_rate": 0.1,
     "min_data_in_leaf": 20,
@@ -158,7 +156,7 @@ def fit_tables(
 
 
 def _edges(values: Array) -> Array:
-    return np.array(bin_edges(to_float64(values[np.isfinite(values)]), MOST_BINS - 1))
+    return np.array(bin_edges(to_float64(values[np.isfinite(values)]), _MOST_BINS - 1))
 
 
 def _short(values: Iterable[float]) -> list[float]:
@@ -185,7 +183,7 @@ class _Design:
     def fitted(self, target: Array, **loss: Any) -> _Sum:
         """The last quarter of the rows tells how many trees to grow. Then all rows grow them."""
         lightgbm = _library()
-        settings = _SETTINGS | loss
+        settings = _BOOSTING_SETTINGS | loss
         inputs = self._inputs(self.bins)
 
         def dataset(rows: slice) -> Any:
@@ -232,7 +230,7 @@ def with_categories(recipe: Recipe, tuning: NumberRows) -> Recipe:
     for name, column in zip(recipe.columns.features, tuning.features, strict=False):
         if isinstance(column, Categories):
             counts = column.counts()
-            categories[name] = sorted(sorted(counts), key=counts.__getitem__, reverse=True)[: MOST_BINS - 1]
+            categories[name] = sorted(sorted(counts), key=counts.__getitem__, reverse=True)[: _MOST_BINS - 1]
     return recipe.changed(categories=recipe.categories | categories)
 
 

@@ -22,12 +22,7 @@ from conformal_cli.kinds.intervals.learned import FEWEST_ROWS, additive, feature
 from conformal_cli.kinds.kind import Sample
 from conformal_cli.kinds.method import ANY_SCORE, TUNING, Method, Param, by_name, learned_arrays
 from conformal_cli.kinds.predictor import PlainForm, Predictor, bounds_on
-from conformal_cli.kinds.promise import (
-    EACH_GROUP,
-    each_example_counts_once,
-    promised_share,
-    usual_guarantee,
-)
+from conformal_cli.kinds.promise import EACH_GROUP, each_example_counts_once, promised_share, usual_guarantee
 from conformal_cli.layout import LOWER, PRED, SCORE, SIGMA, UPPER, Check, Role
 from conformal_cli.options import require
 from conformal_cli.schema.calibration import Calibration, Learned, ParamValue, Recipe

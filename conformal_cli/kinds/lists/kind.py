@@ -33,13 +33,7 @@ from conformal_cli.kinds.measure import Check, Findings, Measured, Slices, Slici
 from conformal_cli.kinds.method import AUTO_METHOD, TIES, TUNING
 from conformal_cli.kinds.options import OWN_CANDIDATES, Accepted, refusing
 from conformal_cli.kinds.predictor import Column, EmptyResults, Job, Predictor, SplitPredictor
-from conformal_cli.kinds.promise import (
-    WHOLE_LIST,
-    Description,
-    assumption_on_lists,
-    counts_as_miss,
-    units_of,
-)
+from conformal_cli.kinds.promise import WHOLE_LIST, Description, assumption_on_lists, counts_as_miss, units_of
 from conformal_cli.kinds.sets.calibrating import (
     SetComparison,
     decisions,

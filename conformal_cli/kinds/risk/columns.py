@@ -39,7 +39,7 @@ from conformal_cli.values.keys import Categories, Vocabulary, category_keys, key
 
 # For each figure, the report's count of the labelled examples that it leaves out.
 LEFT_OUT = {"recall": "no_positive", "precision": "none_kept"}
-_PLACE = "the labels that only --truth has"
+_ONLY_IN_TRUTH = "the labels that only --truth has"
 
 
 def risk_options(recipe: Recipe) -> Accepted:
@@ -348,7 +348,7 @@ def unlisted_positives(source: Source, reader: ItemReader, by: Sequence[str], ex
     example = reader.layout.example
     if not hasattr(source, "unmatched_truth") or example is None:
         return None
-    chunk = Chunk(source.unmatched_truth([example, *by]), _PLACE, decimal=source.decimal)
+    chunk = Chunk(source.unmatched_truth([example, *by]), _ONLY_IN_TRUTH, decimal=source.decimal)
     positive = chunk.checked(reader.label_reader.marks)[0][0]
     if not positive.any():
         return None

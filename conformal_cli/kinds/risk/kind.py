@@ -13,13 +13,7 @@ from conformal_cli.kinds.method import TIES, TUNING
 from conformal_cli.kinds.predictor import Column, Job, Predictor
 from conformal_cli.kinds.risk.columns import ItemReader, find_risk, locate_items, locate_marks, risk_options
 from conformal_cli.kinds.risk.report import RiskMeasure, written_items
-from conformal_cli.kinds.risk.scoring import (
-    RISK_METHODS,
-    Items,
-    RiskScoring,
-    describe_risk,
-    risk_guarantee,
-)
+from conformal_cli.kinds.risk.scoring import RISK_METHODS, Items, RiskScoring, describe_risk, risk_guarantee
 from conformal_cli.options import CalibrateOptions
 from conformal_cli.schema.calibration import Calibration
 from conformal_cli.values.arrays import texts, to_arrow

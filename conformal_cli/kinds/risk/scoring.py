@@ -32,7 +32,7 @@ from conformal_cli.layout import ClassScores
 from conformal_cli.schema.calibration import Calibration, Recipe, StoredLayout
 
 # The arrays that risk control keeps of each row, as the fields of `Rows` that they are.
-ITEM_ARRAYS = ("probs", "marks", "example", "unlisted", "labelled")
+_ITEM_ARRAYS = ("probs", "marks", "example", "unlisted", "labelled")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +55,7 @@ class Items(ClassScores):
 
 
 def item_arrays(rows: Rows) -> Scores:
-    return {name: array for name in ITEM_ARRAYS if (array := getattr(rows, name)) is not None}
+    return {name: array for name in _ITEM_ARRAYS if (array := getattr(rows, name)) is not None}
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The set methods: each one's formula, what it learns, and the sets that follow from a limit. NumPy only.
 
 A class is in the set when its score is at most the limit. Each formula is written once, over `Candidates`, and serves
-calibration and prediction alike.
+calibration and prediction alike. Probability matrices are class-major, of shape (classes, rows).
 """
 
 from bisect import bisect_left
@@ -21,11 +21,6 @@ from conformal_cli.core.ties import SLACK, rounded_down, with_tie_slack
 from conformal_cli.kinds.method import Method, Param, by_name
 from conformal_cli.schema.calibration import Learned, ParamValue
 
-# The (row, class) pairs that may enter a set, with the terms that set scores are written in.
-#
-# Probability matrices are class-major, of shape (classes, rows).
-
-
 BLOCK_ROWS = 2**16
 # Running sums in fixed point are exact, so they cannot depend on where a batch begins.
 _MASS_UNIT = 2.0**45
@@ -41,6 +36,9 @@ _RANKED_CELLS = 2**17
 _FEW_PAIRS = 2**16
 # Picks a column with a value for each class, which broadcasts over a block.
 _EVERY_CLASS: Any = np.s_[:, None]
+
+
+# The (row, class) pairs that may enter a set, with the terms that set scores are written in
 
 
 class RowTerms(Protocol):

@@ -59,10 +59,9 @@ from conformal_cli.values.arrays import blank, texts
 from conformal_cli.values.keys import Categories, keys_of, loose, split_key
 
 BINS = 10
-# Of two classes, the second. A lone probability speaks of that one too.
 RAW, CALIBRATED = "raw", "calibrated"
 # Keeps one row from making the log-loss infinite.
-SMALLEST_PROBABILITY = 1e-15
+_SMALLEST_PROBABILITY = 1e-15
 # A probability on a bin's edge belongs to the lower bin, as float32 and as text alike.
 _EDGE_SLACK = 1e-5
 _IN_EACH_BIN = ("rows", "stated", "happened")
@@ -70,6 +69,9 @@ _AMOUNTS = ("brier", "log_loss", "ruled_out", *(f"{name} {place}" for name in _I
 _ON_ALL_ROWS = "Report on both of its files together, or on the raw scores"
 # Calibration makes an input with one route only unsurprising if it would come about this often.
 _UNSURPRISING = 0.01
+
+
+# Probabilities
 
 
 def _top_class_credit(probs: Array, true: Array, top: Array, squares: Array) -> Array:
@@ -123,12 +125,12 @@ def _probability_sums(
     else:
         stated = probs.max(axis=0)
         happened = _top_class_credit(probs, true, stated, squares)
-    log_loss = -summed(np.log(np.clip(true, SMALLEST_PROBABILITY, 1)))
+    log_loss = -summed(np.log(np.clip(true, _SMALLEST_PROBABILITY, 1)))
     bins = np.minimum(stated * BINS - _EDGE_SLACK, BINS - 1).astype(np.intp)
     if codes is not None:
         bins += codes * BINS
     by_bin = [np.bincount(bins, values, len(keys) * BINS).reshape(-1, BINS) for values in (None, stated, happened)]
-    totals = [by_bin[0].sum(axis=1), summed(brier), log_loss, summed(true <= SMALLEST_PROBABILITY)]
+    totals = [by_bin[0].sum(axis=1), summed(brier), log_loss, summed(true <= _SMALLEST_PROBABILITY)]
     return Sums((), _AMOUNTS, keys, np.column_stack([*totals, *by_bin]))
 
 
@@ -191,6 +193,9 @@ def _reliability(total: Sums) -> list[dict[str, Any]]:
     figures = {"from": edges[:-1], "to": edges[1:], "rows": rows.astype(np.int64)}
     figures |= {"stated": _rounded(ratio(stated, rows))} | share("observed", happened, rows)
     return [own for own in records(figures) if own["rows"]]
+
+
+# Sets
 
 
 class TrueClasses(NamedTuple):
@@ -394,6 +399,9 @@ def _match_labels_to_members(labels: set[str], members: set[str], name: str, run
     run.warn(f"{problem}. Check --label")
 
 
+# The gate
+
+
 def _routed_verdict(
     threshold: Calibration, coverage: list[Test], by_class: Sums, from_columns: bool, level: float, name: str
 ) -> dict[str, Any]:
@@ -447,6 +455,9 @@ def _refuse_if_low(name: str, one_file: str, coverage: list[Test], level: float)
     """A model that has broken can also send all rows one way, and that must not end in exit 0."""
     if coverage and not gate(coverage, level)["passed"]:
         raise DataError(f"{name}: coverage is low, but --check cannot judge it: {one_file}. {_ON_ALL_ROWS}")
+
+
+# Raw probabilities, with no threshold
 
 
 class AccuracyMeasure:

@@ -42,10 +42,10 @@ from conformal_cli.schema.document import FORMAT_VERSION
 from conformal_cli.threads import in_order
 
 # Stands for a probability of 0, whose logarithm has no end.
-_SMALLEST = 1e-300
+_SMALLEST_PROBABILITY = 1e-300
 
 # A cell is common if it can expect this many times the rows that a finite threshold needs.
-_MARGIN = 3
+_COMMON_MARGIN = 3
 # A pool that is too small takes in common cells, if they are no more than this many times the least common one.
 _SMALL_ENOUGH_TO_JOIN = 10
 
@@ -54,149 +54,9 @@ _WINDOW_BUDGET = 50_000
 _SMALLEST_WINDOW = 19
 
 # The levels that advice may name: tenths of a percent, and from 2% whole ones.
-_LEVELS = [step / 1000 for step in (*range(1, 20), *range(20, 1000, 10))]
+_ADVISED_LEVELS = [step / 1000 for step in (*range(1, 20), *range(20, 1000, 10))]
 # Limits that rest on no one rank cannot allow for a lucky sample, so only this part of alpha may be out of reach.
 _NEGLIGIBLE = 0.1
-
-
-def _fit_each(
-    sides: Sequence[Side | None],
-    cells: Cells,
-    scores: Scores,
-    row_cells: Array,
-    alphas: Sequence[float],
-    multiplies: bool,
-) -> list[CellFit]:
-    """Where the score `multiplies`, it is negative and its ratios matter, so effects are added to its logarithm."""
-    memberships = _memberships(cells)
-    rows_by_cell = list(rows_of_cells(row_cells, cells.known))
-    fits = [CellFit({}) for _ in rows_by_cell]
-    for side in sides:
-        values = -np.log(np.maximum(-scores[side], _SMALLEST)) if multiplies else scores[side]
-        # A truth that no limit can cover counts as far above the others.
-        finite = values[np.isfinite(values)]
-        ceiling = -np.log(_SMALLEST) if multiplies else 10 * np.abs(finite).max(initial=0) + 1
-        by_cell = [np.minimum(np.sort(values[rows]), ceiling) for rows in rows_by_cell]
-        groups = OverlappingGroups(memberships, by_cell)
-
-        out_of_reach = [int(np.count_nonzero(scores[side][rows] == np.inf)) for rows in rows_by_cell]
-        limits = np.full(cells.known, -np.inf)
-        for alpha in sorted(alphas, reverse=True):
-            own = groups.limits(alpha / len(sides))
-            own[own >= ceiling] = np.inf
-            if multiplies:
-                own = np.where(own < np.inf, -np.exp(-own), own)
-            # Levels stay nested.
-            limits = np.maximum(limits, own)
-            for fit, limit, cell_scores, lost in zip(fits, limits.tolist(), by_cell, out_of_reach, strict=True):
-                fit.limits[alpha, side] = Limit(limit, len(cell_scores), None, out_of_reach=lost)
-    return fits
-
-
-def _memberships(cells: Cells) -> Array:
-    """A line for each cell, and a column for each value of each column, or class."""
-    places: dict[str, int] = {}
-    of_cells = []
-    for cell in range(cells.known):
-        of_cells.append(
-            [places.setdefault(repr(one), len(places)) for one in single_values(Cell(**cells.naming(cell)))]
-        )
-    memberships = np.zeros((cells.known, len(places)))
-    np.put_along_axis(memberships, np.array(of_cells), 1, axis=1)
-    return memberships
-
-
-def _common_cells(cells: Cells, tuning: Rows, calibration_rows: int, rows_needed: int) -> Array:
-    """A boolean for each known cell."""
-    if not tuning.count:
-        return np.zeros(cells.known, bool)
-    rows_for_one = calibration_rows / tuning.count
-    tuning = cells.placed(replace(tuning))
-    row_cells = cells.of_truth(tuning.first_cells, tuning.label, tuning.count)
-    counts = np.bincount(row_cells, minlength=cells.known)[: cells.known]
-    expected = rows_for_one * _expected_counts(cells, tuning, counts)
-    enough = _MARGIN * (rows_needed + 1)
-    # The labels themselves must not speak against it.
-    is_common = (expected >= enough) & (rows_for_one * counts >= rows_needed)
-
-    if is_common.all():
-        return is_common
-    pooled_rows = rows_for_one * counts[~is_common].sum()
-    for cell in np.flatnonzero(is_common)[np.argsort(expected[is_common], kind="stable")]:
-        if pooled_rows >= enough or expected[cell] > _SMALL_ENOUGH_TO_JOIN * enough:
-            break
-        is_common[cell] = False
-        pooled_rows += rows_for_one * counts[cell]
-    return is_common
-
-
-def _expected_counts(cells: Cells, tuning: Rows, counts: Array) -> Array:
-    if cells.slots is None or not isinstance(tuning, ClassRows) or tuning.probs is NOT_READ:
-        # A small count may be luck.
-        return counts - np.sqrt(counts)
-    # Mean probabilities tell a rare class's share better than its few labels do.
-    rows_of_group = counts.reshape(-1, cells.width).sum(axis=1)
-    return np.outer(rows_of_group, tuning.probs.mean(axis=1, dtype=np.float64)).ravel()
-
-
-def as_entries(cells: Cells, fits: Sequence[CellFit]) -> list[Entry]:
-    entries = []
-    for cell, fit in zip(cells.calibrated, fits, strict=True):
-        naming = cells.naming(cell)
-        for (alpha, side), limit in fit.limits.items():
-            entries.append(
-                Entry(
-                    side=side, alpha=alpha, n=limit.n, rank=limit.rank, draw=limit.draw, threshold=limit.value, **naming
-                )
-            )
-    return sorted(entries, key=lambda entry: -entry.alpha)
-
-
-def as_threshold(recipe: Recipe, entries: list[Entry]) -> Calibration:
-    fields = {name: getattr(recipe, name) for name in Recipe.__struct_fields__}
-    return Calibration(format_version=FORMAT_VERSION, thresholds=entries, guarantee="", **fields)
-
-
-def _score_lists(sides: Sequence[Side | None], cells: Cells, fits: Sequence[CellFit]) -> list[ScoreList]:
-    return [
-        _as_list(fit.sorted_scores[side], side=side, **cells.naming(cell))
-        for cell, fit in enumerate(fits)
-        for side in sides
-    ]
-
-
-def residual_lists(cells: Cells, fits: Sequence[CellFit]) -> list[ScoreList]:
-    return [
-        _as_list(fit.sorted_scores[RESIDUALS], **cells.naming(cell))
-        for cell, fit in enumerate(fits)
-        if RESIDUALS in fit.sorted_scores
-    ]
-
-
-def _as_list(scores: SortedScores, **naming: Any) -> ScoreList:
-    weights = None if scores.weights is None else scores.weights.tolist()
-    return ScoreList(values=scores.values.tolist(), weights=weights, **naming)
-
-
-def _window_lists(
-    sides: Sequence[Side | None], cells: Cells, scores: Scores, row_cells: Array, alpha: float, seed: int
-) -> list[ScoreList]:
-    size = min(window_size(alpha / len(sides)), max(_WINDOW_BUDGET // cells.known, _SMALLEST_WINDOW))
-    windows = []
-    for cell, rows in enumerate(rows_of_cells(row_cells, cells.known)):
-        for side in sides:
-            ordered = np.sort(thinned(scores[side][rows], seed))
-            if len(ordered):
-                windows.append(ScoreList(side=side, values=window_sample(ordered, size), **cells.naming(cell)))
-    return windows
-
-
-def _drift_edges(values: Array | None, seed: int) -> Edges | None:
-    if values is None:
-        return None
-    values = thinned(values, seed)
-    edges, draws = bets.reference(values, seed)
-    return Edges(n=len(values), values=[float(str(edge)) for edge in edges], draws=draws.round(9).tolist())
 
 
 Sides = tuple[Side | None, ...]
@@ -328,6 +188,155 @@ def finish(tuned: Tuned, fit: Fit, watched: Array | None, run: Run) -> Calibrati
     return fit.threshold.changed(provenance=origin, reference=reference)
 
 
+# Limits under --each, and the cells that --pool-rare leaves alone
+
+
+def _fit_each(
+    sides: Sequence[Side | None],
+    cells: Cells,
+    scores: Scores,
+    row_cells: Array,
+    alphas: Sequence[float],
+    multiplies: bool,
+) -> list[CellFit]:
+    """Where the score `multiplies`, it is negative and its ratios matter, so effects are added to its logarithm."""
+    memberships = _memberships(cells)
+    rows_by_cell = list(rows_of_cells(row_cells, cells.known))
+    fits = [CellFit({}) for _ in rows_by_cell]
+    for side in sides:
+        values = -np.log(np.maximum(-scores[side], _SMALLEST_PROBABILITY)) if multiplies else scores[side]
+        # A truth that no limit can cover counts as far above the others.
+        finite = values[np.isfinite(values)]
+        ceiling = -np.log(_SMALLEST_PROBABILITY) if multiplies else 10 * np.abs(finite).max(initial=0) + 1
+        by_cell = [np.minimum(np.sort(values[rows]), ceiling) for rows in rows_by_cell]
+        groups = OverlappingGroups(memberships, by_cell)
+
+        out_of_reach = [int(np.count_nonzero(scores[side][rows] == np.inf)) for rows in rows_by_cell]
+        limits = np.full(cells.known, -np.inf)
+        for alpha in sorted(alphas, reverse=True):
+            own = groups.limits(alpha / len(sides))
+            own[own >= ceiling] = np.inf
+            if multiplies:
+                own = np.where(own < np.inf, -np.exp(-own), own)
+            # Levels stay nested.
+            limits = np.maximum(limits, own)
+            for fit, limit, cell_scores, lost in zip(fits, limits.tolist(), by_cell, out_of_reach, strict=True):
+                fit.limits[alpha, side] = Limit(limit, len(cell_scores), None, out_of_reach=lost)
+    return fits
+
+
+def _memberships(cells: Cells) -> Array:
+    """A line for each cell, and a column for each value of each column, or class."""
+    places: dict[str, int] = {}
+    of_cells = []
+    for cell in range(cells.known):
+        of_cells.append(
+            [places.setdefault(repr(one), len(places)) for one in single_values(Cell(**cells.naming(cell)))]
+        )
+    memberships = np.zeros((cells.known, len(places)))
+    np.put_along_axis(memberships, np.array(of_cells), 1, axis=1)
+    return memberships
+
+
+def _common_cells(cells: Cells, tuning: Rows, calibration_rows: int, rows_needed: int) -> Array:
+    """A boolean for each known cell."""
+    if not tuning.count:
+        return np.zeros(cells.known, bool)
+    rows_for_one = calibration_rows / tuning.count
+    tuning = cells.placed(replace(tuning))
+    row_cells = cells.of_truth(tuning.first_cells, tuning.label, tuning.count)
+    counts = np.bincount(row_cells, minlength=cells.known)[: cells.known]
+    expected = rows_for_one * _expected_counts(cells, tuning, counts)
+    enough = _COMMON_MARGIN * (rows_needed + 1)
+    # The labels themselves must not speak against it.
+    is_common = (expected >= enough) & (rows_for_one * counts >= rows_needed)
+
+    if is_common.all():
+        return is_common
+    pooled_rows = rows_for_one * counts[~is_common].sum()
+    for cell in np.flatnonzero(is_common)[np.argsort(expected[is_common], kind="stable")]:
+        if pooled_rows >= enough or expected[cell] > _SMALL_ENOUGH_TO_JOIN * enough:
+            break
+        is_common[cell] = False
+        pooled_rows += rows_for_one * counts[cell]
+    return is_common
+
+
+def _expected_counts(cells: Cells, tuning: Rows, counts: Array) -> Array:
+    if cells.slots is None or not isinstance(tuning, ClassRows) or tuning.probs is NOT_READ:
+        # A small count may be luck.
+        return counts - np.sqrt(counts)
+    # Mean probabilities tell a rare class's share better than its few labels do.
+    rows_of_group = counts.reshape(-1, cells.width).sum(axis=1)
+    return np.outer(rows_of_group, tuning.probs.mean(axis=1, dtype=np.float64)).ravel()
+
+
+# As the threshold file holds them
+
+
+def as_entries(cells: Cells, fits: Sequence[CellFit]) -> list[Entry]:
+    entries = []
+    for cell, fit in zip(cells.calibrated, fits, strict=True):
+        naming = cells.naming(cell)
+        for (alpha, side), limit in fit.limits.items():
+            entries.append(
+                Entry(
+                    side=side, alpha=alpha, n=limit.n, rank=limit.rank, draw=limit.draw, threshold=limit.value, **naming
+                )
+            )
+    return sorted(entries, key=lambda entry: -entry.alpha)
+
+
+def as_threshold(recipe: Recipe, entries: list[Entry]) -> Calibration:
+    fields = {name: getattr(recipe, name) for name in Recipe.__struct_fields__}
+    return Calibration(format_version=FORMAT_VERSION, thresholds=entries, guarantee="", **fields)
+
+
+def _score_lists(sides: Sequence[Side | None], cells: Cells, fits: Sequence[CellFit]) -> list[ScoreList]:
+    return [
+        _as_list(fit.sorted_scores[side], side=side, **cells.naming(cell))
+        for cell, fit in enumerate(fits)
+        for side in sides
+    ]
+
+
+def residual_lists(cells: Cells, fits: Sequence[CellFit]) -> list[ScoreList]:
+    return [
+        _as_list(fit.sorted_scores[RESIDUALS], **cells.naming(cell))
+        for cell, fit in enumerate(fits)
+        if RESIDUALS in fit.sorted_scores
+    ]
+
+
+def _as_list(scores: SortedScores, **naming: Any) -> ScoreList:
+    weights = None if scores.weights is None else scores.weights.tolist()
+    return ScoreList(values=scores.values.tolist(), weights=weights, **naming)
+
+
+def _window_lists(
+    sides: Sequence[Side | None], cells: Cells, scores: Scores, row_cells: Array, alpha: float, seed: int
+) -> list[ScoreList]:
+    size = min(window_size(alpha / len(sides)), max(_WINDOW_BUDGET // cells.known, _SMALLEST_WINDOW))
+    windows = []
+    for cell, rows in enumerate(rows_of_cells(row_cells, cells.known)):
+        for side in sides:
+            ordered = np.sort(thinned(scores[side][rows], seed))
+            if len(ordered):
+                windows.append(ScoreList(side=side, values=window_sample(ordered, size), **cells.naming(cell)))
+    return windows
+
+
+def _drift_edges(values: Array | None, seed: int) -> Edges | None:
+    if values is None:
+        return None
+    values = thinned(values, seed)
+    edges, draws = bets.reference(values, seed)
+    return Edges(n=len(values), values=[float(str(edge)) for edge in edges], draws=draws.round(9).tolist())
+
+
+# Too few rows, and truths out of reach
+
+
 def require_enough_rows(fit: Fit, units: str, effect: str, run: Run, no_limit: float = math.inf) -> None:
     """Cells that got `no_limit` are named with its `effect`. A level that has no other cell is an error."""
     threshold = fit.threshold
@@ -425,7 +434,7 @@ class OutOfReach:
 
         entry, limit = max(failed, key=lambda pair: (pair[1].out_of_reach / pair[1].n, -pair[0].alpha))
         remedy = self.remedy
-        if (reachable := next(filter(is_reached, _LEVELS), None)) is not None:
+        if (reachable := next(filter(is_reached, _ADVISED_LEVELS), None)) is not None:
             remedy += f", or pass --alpha {reachable:g}"
         return f"{self._problem(entry, limit)}, so no threshold is sure to reach {percent(entry.alpha)}%. {remedy}"
 
