@@ -13,7 +13,12 @@ run conformal predict $data/rodents_test.csv -t threshold.json -o sets.csv
 run head -n 4 sets.csv
 run conformal report sets.csv -t threshold.json
 
-say "--per-class mends them with a threshold for each class. With --pool-rare the rarest share one, so sets stay small."
+say "--gaps searches the other columns for rows that are left out. The flags in its last line mend them."
+run conformal report sets.csv -t threshold.json --gaps -o gaps.json
+run conformal calibrate $data/rodents_calibration.csv --by plot_type --by year:5 -q -o mended.json
+run conformal report $data/rodents_test.csv -t mended.json --gaps -o mended_gaps.json
+
+say "--per-class mends the classes with a threshold for each class. With --pool-rare the rarest share one, so sets stay small."
 run conformal calibrate $data/rodents_calibration.csv --per-class --pool-rare -o per_class.json
 run conformal predict $data/rodents_test.csv -t per_class.json -o per_class_sets.csv
 run conformal report per_class_sets.csv -t per_class.json

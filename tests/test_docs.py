@@ -24,11 +24,12 @@ def test_every_example_runs(page):
     run_page(page)
 
 
-def test_the_demo_shows_a_hidden_class_and_mends_it():
+def test_the_demo_shows_a_hidden_class_and_a_gap_and_mends_them():
     Path("sample_data").symlink_to(SAMPLES)
-    marginal, per_class, intervals, forecasts = run_shell(f"sh {DOCS / 'demo.sh'}").split("\n== ")[1:]
+    marginal, gaps, per_class, intervals, forecasts = run_shell(f"sh {DOCS / 'demo.sh'}").split("\n== ")[1:]
     assert re.search(r"(?m)^PM .* LOW$", marginal)
     assert re.search(r"(?m)^PM +\d+ +(8[5-9]|9\d)\.\d%(?!.*LOW)", per_class)
+    assert re.search(r"(?s)Rodent Exclosure.*again with: ([^\n]*)\n[^\n]*\1 -q.*No gap was found", gaps)
     assert "mean width" in intervals
     assert "worst series" in forecasts
 

@@ -23,9 +23,9 @@ from conformal_cli.values.arrays import is_number, matches, to_arrow, value_type
 from conformal_cli.values.keys import Categories, category_keys
 from conformal_cli.values.text import as_text, parse_numbers
 
-MOST_ROWS = 100_000
+MOST_ROWS = 60_000
 _FEWEST_ROWS = 5000
-_MOST_VALUES = 3_000_000
+_MOST_VALUES = 1_800_000
 # A longer text is no category, and is cut so that the sample stays small.
 LONGEST_TEXT = 200
 _WRITTEN = re.compile(

@@ -11,7 +11,6 @@ import pyarrow as pa
 from conformal_cli.columns.finder import joined_list
 from conformal_cli.columns.ids import if_independent
 from conformal_cli.core import Array
-from conformal_cli.core.evidence import mean_loss_p_values
 from conformal_cli.errors import DataError, counted, has_extra, listed
 from conformal_cli.io.source import Source
 from conformal_cli.kinds.sums import records, share
@@ -35,6 +34,8 @@ _EXACT_IN_FLOAT32 = 2**24
 _GAIN = 1.15
 # A rounder cut is preferred if it moves no more than this share of the tail's rows.
 _ROUNDING = 0.05
+# Of a binomial tail: ten standard deviations for 400 million rows.
+_MOST_TERMS = 100_000
 
 
 class Counts(NamedTuple):
@@ -63,10 +64,11 @@ class Column:
         values = stored.combine_chunks()
         if is_number(values.type):
             return cls(name, to_numpy(values, np.nan))
-        numbers, is_text = parse_numbers(values, decimal)
+        encoded = values.dictionary_encode(null_encoding="encode")
+        numbers, is_text = parse_numbers(encoded.dictionary, decimal)
         if is_text is None or not is_text.any():
-            return cls(name, as_float32(numbers))
-        categories = Categories.of(values)
+            return cls(name, as_float32(numbers).take(to_numpy(encoded.indices)))
+        categories = Categories.of(encoded)
         names = sorted(set(categories.keys.to_pylist()) - {""})
         places = {key: place for place, key in enumerate(names)}
         codes = np.array([places.get(key, np.nan) for key in categories.keys.to_pylist()], np.float32)
@@ -161,10 +163,14 @@ class Candidates:
         return self._members @ np.bincount(self._bins, amounts, self._members.shape[1])
 
 
-def _depends_on(column: Column, label: Column, seen: Array) -> bool:
-    """Whether the column is a function of the label: one value for each label, or rising or falling with it."""
-    order = np.argsort(label.values[seen], kind="stable")
-    labels, values = label.values[seen][order], column.values[seen][order]
+def _apart_from(label: Column, columns: list[Column], seen: Array) -> list[Column]:
+    """Those that are no function of the label, in the entries that are `seen`."""
+    order = np.flatnonzero(seen)[np.argsort(label.values[seen], kind="stable")]
+    return [column for column in columns if not _depends_on(label.values[order], column.values[order])]
+
+
+def _depends_on(labels: Array, values: Array) -> bool:
+    """Whether there is one value for each label, or they rise or fall with it. The labels are in order."""
     present = ~np.isnan(values)
     labels, values = labels[present], values[present]
     same_label, changes = labels[1:] == labels[:-1], values[1:] != values[:-1]
@@ -209,8 +215,15 @@ def _search(candidates: Sequence[Candidates], counts: Counts, alpha: float) -> l
 
 
 def _p_value(counts: Counts, rate: float) -> float:
-    rows = counts.rows.sum()
-    return float(mean_loss_p_values(rows - counts.missed.sum(), rows, 1 - rate, whole=True))
+    """The binomial chance of so many misses or more. Loading SciPy for it would take as long as the search."""
+    rows, missed = int(counts.rows.sum()), int(counts.missed.sum())
+    if missed <= rate * rows:
+        return 1.0
+    ways = math.lgamma(rows + 1) - math.lgamma(missed + 1) - math.lgamma(rows - missed + 1)
+    exactly = math.exp(ways + missed * math.log(rate) + (rows - missed) * math.log1p(-rate))
+    # Each further term is a falling share of the one before.
+    more = np.arange(missed, min(rows, missed + _MOST_TERMS))
+    return exactly * float(1 + np.cumprod((rows - more) / (more + 1) * rate / (1 - rate)).sum())
 
 
 def _confirmed(slices: list[Where], counts: Counts, alpha: float, level: float) -> Iterator[tuple[Where, float]]:
@@ -269,7 +282,8 @@ def add_gaps(
     # An entry of several rows keeps the label of only one.
     alone = (seen > 0) & (sample.counts[0] == 1)
     columns = [Column.of(name, sample.values[name], source.decimal) for name in sampler.columns]
-    columns = [column for column in columns if not any(_depends_on(column, label, alone) for label in labels)]
+    for label in labels:
+        columns = _apart_from(label, columns, alone)
     candidates = [Candidates(column, seen) for column in columns]
 
     found: list[Where] = []
