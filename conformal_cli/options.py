@@ -135,6 +135,7 @@ class CalibrateOptions:
     min: float | None = flag(None, "The target is never below this.", "VALUE", _INTERVALS)
     max: float | None = flag(None, "The target is never above this.", "VALUE", _INTERVALS)
     whole: bool = flag(False, "The target is a whole number, and so are the ends.", group=_INTERVALS)
+    cumulative: bool = flag(False, "Each interval is for the total from step 1 to its step.", group=FORECASTS)
 
     def __post_init__(self) -> None:
         require(self.alpha, "--alpha needs at least one value")

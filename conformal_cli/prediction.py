@@ -139,7 +139,8 @@ class Prediction:
         reader = reader_of(self.threshold, layout, labels, keyed=options.hardest is not None)
         if options.online and layout.label is None:
             self.finder.needed("label", "the labels that --online learns from")
-        fitted = predictor_for(self.threshold, options, WholeInput(source, reader, run))
+        whole = WholeInput.of(source, reader, run)
+        reader, fitted = whole.reader, predictor_for(self.threshold, options, whole)
         outputs = kind_of(self.threshold).outputs(fitted, Job(options, layout, source.schema))
         if reader.follows_ids and not layout.key and not flags.id:
             run.warn("no id gives each row its own random draw, so sets are larger than need be. Pass --id COL")

@@ -219,7 +219,7 @@ class RowSelection(Struct, frozen=True):
         repetitive = list(request.repetitive)
         if self.models is not None and self.models.column not in request.columns:
             repetitive.append(self.models.column)
-        return Request([*request.columns, *self.columns], request.numeric, repetitive)
+        return Request([*request.columns, *self.columns], request.numeric, repetitive, request.optional)
 
     def apply(self, chunk: Chunk) -> None:
         if self.window is not None:

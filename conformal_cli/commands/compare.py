@@ -7,7 +7,9 @@ from typing import Any, TypeAlias, get_args
 
 import numpy as np
 
+from conformal_cli.columns.finder import asks_for_forecasts
 from conformal_cli.columns.ids import count_repeats, dependent_rows, if_independent, present_keys
+from conformal_cli.commands.calibrate import calibrate_source
 from conformal_cli.commands.keywords import COMPARE, CompareFiles, CompareFormat
 from conformal_cli.commands.planning import plan_calibration
 from conformal_cli.commands.results import result_format, write_json, write_text, write_view
@@ -377,7 +379,7 @@ def _reasons(
 
 
 def compare(data: Data, **options: Any) -> dict[str, Any]:
-    """Try every method that the columns allow, over repeated random splits. Returns what `--json` prints.
+    """Try every method that the columns allow, over random splits or a backtest. Returns what `--json` prints.
 
     >>> import numpy as np
     >>> pred = np.linspace(10, 100, 2000)
@@ -395,15 +397,37 @@ def compare(data: Data, **options: Any) -> dict[str, Any]:
         require(
             against is None or session.running.rejects is None, "--rejects takes one input. Leave it or --against out"
         )
-        inputs = [session.source(rereadable=True, data=model) for model in models]
-        if against is not None and inputs[0][0].name == inputs[1][0].name:
-            inputs[1][0].name = "the other model"
-        comparison = compare_methods(inputs, chosen, comparing, session.run)
-        best = comparison.best
-        result = comparison.content | {"command": _command(session, models[best.model], best.candidate, chosen)}
+        compared = _by_backtest if asks_for_forecasts(session.columns) else _by_splits
+        result = compared(session, models, chosen, comparing)
         if output is not None:
             _write(output, kind, result)
     return result
+
+
+def _by_splits(
+    session: Session, models: list[Data], chosen: CalibrateOptions, comparing: CompareOptions
+) -> dict[str, Any]:
+    inputs = [session.source(rereadable=True, data=model) for model in models]
+    if len(inputs) > 1 and inputs[0][0].name == inputs[1][0].name:
+        inputs[1][0].name = "the other model"
+    comparison = compare_methods(inputs, chosen, comparing, session.run)
+    best = comparison.best
+    parts = spec_of(best.candidate.recipe).parts
+    unused = [part for part in (*(role.name for role in NUMBER_ROLES), "features") if not parts.get(part)]
+    flags = [*as_flags(chosen), *as_flags(session.columns, without=unused)]
+    return comparison.content | {"command": _command(session, models[best.model], best.candidate.name, flags)}
+
+
+def _by_backtest(
+    session: Session, models: list[Data], chosen: CalibrateOptions, comparing: CompareOptions
+) -> dict[str, Any]:
+    from conformal_cli.kinds.forecasts.comparing import compare_by_backtest
+
+    require(len(models) == 1, "forecasts are compared in one file, with a column for each model. Pass --pred A,B")
+    require(comparing.repeats == CompareOptions.repeats, "forecasts are compared by backtest, which has no --repeats")
+    content, best = compare_by_backtest(calibrate_source, *session.source(rereadable=True), chosen, session.run)
+    columns = replace(session.columns, pred=best.flags.pred, lower=best.flags.lower, upper=best.flags.upper)
+    return content | {"command": _command(session, models[0], best.method, [*as_flags(chosen), *as_flags(columns)])}
 
 
 def _write(output: Output, kind: str, result: dict[str, Any]) -> None:
@@ -419,8 +443,6 @@ def _write(output: Output, kind: str, result: dict[str, Any]) -> None:
         write_text(output, printable(result["command"]) + "\n")
 
 
-def _command(session: Session, data: Data, best: Candidate, chosen: CalibrateOptions) -> str:
-    parts = spec_of(best.recipe).parts
-    unused = [part for part in (*(role.name for role in NUMBER_ROLES), "features") if not parts.get(part)]
-    flags = ["--method", *best.name.split(), *as_flags(chosen), *as_flags(session.columns, without=unused)]
-    return session.calibrate_line([*flags, *as_flags(session.running, without=("strict", "threads"))], paths_in(data))
+def _command(session: Session, data: Data, method: str, flags: Sequence[str]) -> str:
+    running = as_flags(session.running, without=("strict", "threads"))
+    return session.calibrate_line(["--method", *method.split(), *flags, *running], paths_in(data))

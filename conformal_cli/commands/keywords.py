@@ -34,7 +34,7 @@ _ANY_SCORES = (*_MODEL_OUTPUT, SCORE.name, "quantile_columns")
 _LABELS = ("label", "id", "truth", "missing_label")
 # Which rows of the input count.
 _SELECTION = ("time", "time_format", "since", "until", "model")
-_FORECASTS = ("series", "origin", "step")
+_FORECASTS = ("series", "origin", "step", "origin_at")
 
 
 class Keywords:
@@ -147,12 +147,12 @@ PREDICT = Keywords(
     (PredictFiles, ("threshold", "output", "to")),
     PredictOptions,
     (PredictFiles, ("review", "save")),
-    (ColumnOptions, (*_ANY_SCORES, *_LABELS, *_SELECTION, *_FORECASTS, "origin_at", "weight")),
+    (ColumnOptions, (*_ANY_SCORES, *_LABELS, *_SELECTION, *_FORECASTS, "weight")),
 )
 REPORT = Keywords(
     ReportFiles,
     ReportOptions,
-    (ColumnOptions, (*_ANY_SCORES, *_LABELS, *_SELECTION, *_FORECASTS, "origin_at", "weight", "example")),
+    (ColumnOptions, (*_ANY_SCORES, *_LABELS, *_SELECTION, *_FORECASTS, "weight", "example")),
 )
 INSPECT = Keywords(
     InspectFiles,
@@ -166,10 +166,23 @@ COMPARE = Keywords(
     CompareFiles,
     (
         CalibrateOptions,
-        ("alpha", "per_class", "by", "clustered", "pool_rare", "delta", "seed", "side", "min", "max", "whole"),
+        (
+            "alpha",
+            "per_class",
+            "by",
+            "clustered",
+            "pool_rare",
+            "delta",
+            "seed",
+            "side",
+            "min",
+            "max",
+            "whole",
+            "cumulative",
+        ),
     ),
     CompareOptions,
-    (ColumnOptions, (*_MODEL_OUTPUT, *_LABELS, *_SELECTION, "features")),
+    (ColumnOptions, (*_MODEL_OUTPUT, *_LABELS, *_SELECTION, "series", "origin", "step", "features")),
 )
 DRIFT = Keywords(DriftFiles, DriftOptions, (ColumnOptions, (*_ANY_SCORES, *_LABELS, *_SELECTION)))
 ADAPT = Keywords(AdaptFiles, AdaptOptions, (ColumnOptions, (*_LABELS, *_SELECTION)))

@@ -154,6 +154,7 @@ def plan_calibration(
         min=options.min,
         max=options.max,
         whole=options.whole,
+        cumulative=options.cumulative,
         seed=options.seed,
     )
     _check_fit(recipe, options, flags)

@@ -1,7 +1,6 @@
 from functools import partial
 from typing import Any, get_args
 
-from conformal_cli.columns.finder import asks_for_forecasts
 from conformal_cli.commands.keywords import REPORT, ReportFiles, ReportFormat
 from conformal_cli.commands.results import result_format, write_json, write_metrics, write_text, write_view
 from conformal_cli.commands.session import Data, Path, Session
@@ -29,9 +28,8 @@ def report(data: Data, threshold: Threshold | Path | None = None, **options: Any
         kind = result_format(files.output, files.to, files.json, get_args(ReportFormat))
         loaded = None if threshold is None else session.threshold(threshold)
         output = session.open(files.output)
-        # Bins and the period of forecasts are found, and a page's checksums taken, in a pass of their own.
-        finds_period = loaded is None and asks_for_forecasts(session.columns)
-        rereadable = kind == "html" or finds_period or any(":" in name for name in (*chosen.by, *chosen.each))
+        # Bins are found, and a page's checksums taken, in a pass of their own.
+        rereadable = kind == "html" or any(":" in name for name in (*chosen.by, *chosen.each))
         rereadable |= loaded is not None and first_pass_of(loaded, PredictOptions()) is not None
         source, flags = session.source(loaded, rereadable)
         content, measure = report_on(source, loaded, flags, chosen, session.run)

@@ -138,7 +138,10 @@ class Session(ExitStack):
         self.run.allowed |= set(threshold.provenance.allowed if threshold else ())
         self._refuse_shared_input("--truth", paths_in(self._truth) or ())
         has_forecasts = asks_for_forecasts(flags) if remembered is None else "time" in remembered.parts
-        if not has_forecasts:
+        if has_forecasts:
+            # A forecast's row is read in the light of its others.
+            rereadable, streaming = True, False
+        else:
             self._check_time_flags()
         source = self._opened(self._data if data is None else data, self.reading, remembered, rereadable, streaming)
         names = _column_names(flags, remembered) + self._other_columns

@@ -302,9 +302,15 @@ class FileSource(Source):
             copy.close()
 
 
+def _can_mix(part: OpenPart, first: OpenPart) -> bool:
+    """Formats meet as text, so their columns must have names in common, and their numbers a decimal point."""
+    are_plain = not any(own.contents.headerless or own.contents.decimal == "," for own in (part, first))
+    return are_plain and bool(_spellings_in(part.schema.names, first.schema.names))
+
+
 def _refuse_unlike(part: OpenPart, first: OpenPart) -> None:
     how = None
-    if part.format.title != first.format.title:
+    if part.format.title != first.format.title and not _can_mix(part, first):
         how = f"it is {part.format.title}, not {first.format.title}"
     elif first.contents.headerless and len(part.schema) != len(first.schema):
         how = "it has another number of columns, which with no header are known only by their places"

@@ -27,6 +27,7 @@ from conformal_cli.values.text import decoded
 
 SET, SIZE = PREDICTION_SET, "set_size"
 QUANTILE = "quantile_"
+CUMULATIVE_PRED = "cumulative_pred"
 INTERVAL_LOWER, INTERVAL_UPPER = INTERVAL_ENDS
 # Only a SQL query adds it, since `predict` leaves such rows out.
 INTERVAL_REJECTED = "interval_rejected"

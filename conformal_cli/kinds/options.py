@@ -40,6 +40,7 @@ _CALIBRATE_NEEDS = {
     "--min": "an interval method",
     "--max": "an interval method",
     "--whole": "an interval method for one target and one model",
+    "--cumulative": "forecasts, named with --series",
     "--weight": "a set or interval method",
     "--half-life": "a set or interval method",
     "--keep-scores": "a method with p-values",

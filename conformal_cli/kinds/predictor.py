@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
@@ -161,10 +161,21 @@ def cells_of_rows(rows: Rows) -> Array:
 Partial = TypeVar("Partial")
 
 
+@runtime_checkable
+class ReadsAhead(Protocol):
+    """A reader whose rows depend on the input's other rows."""
+
+    def for_input(self, source: Source, run: Run) -> Reader[Any]: ...
+
+
 class WholeInput(NamedTuple):
     source: Source
     reader: Reader[Any]
     run: Run
+
+    @classmethod
+    def of(cls, source: Source, reader: Reader[Any], run: Run) -> "WholeInput":
+        return cls(source, reader.for_input(source, run) if isinstance(reader, ReadsAhead) else reader, run)
 
     def folded(self, work: Callable[[Any], Partial], merge: Callable[[Partial, Partial], Partial]) -> Partial:
         """`work` is given each chunk's rows, and may run on another machine."""

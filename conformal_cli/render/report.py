@@ -53,6 +53,8 @@ def probability_view(report: dict[str, Any]) -> View:
 BELOW = "LOW"
 _BAR_WIDTH = 20
 _WORST_SERIES = 10
+# So that a report on forecasts fits one screen.
+_MOST_STEPS, _MOST_LOW_SERIES = 8, 5
 _BESIDE_BARS = ("rows", "coverage", "95% interval", "mean width")
 # On a narrow terminal.
 _DROPPED_FIRST = ["single wrong", "unlabelled", "empty", "single", "positives", "anomalies", " ", "Winkler"]
@@ -98,6 +100,24 @@ def sections(level: dict[str, Any], whole: bool = False) -> list[Section]:
         section("width", "width", level.get("widths", []), promised=False),
     ]
     return [section for section in every_section if section.slices]
+
+
+def brief_sections(level: dict[str, Any]) -> list[Section]:
+    """Forecasts show some of their steps, and only the series that are low beyond chance."""
+    if "low_series" not in level:
+        return sections(level)
+    steps = level["steps"]
+    places = {round(place * (len(steps) - 1) / (_MOST_STEPS - 1)) for place in range(_MOST_STEPS)}
+    shown = {
+        "steps": [own for place, own in enumerate(steps) if place in places],
+        "series": [],
+        "trend": [],
+        "widths": [],
+    }
+    names = level["low_series"][:_MOST_LOW_SERIES]
+    low = {own["series"]: own for own in level["series"] if own["series"] in names}
+    low_series = [Section("series", "low series", names, [low[name] for name in names])] if names else []
+    return [*sections(level | shown), *low_series]
 
 
 def _worst(series: list[Slice]) -> list[Slice]:
@@ -268,6 +288,10 @@ def level_notes(report: dict[str, Any], level: dict[str, Any]) -> list[Note]:
     # The table of classes may be cut short, and is ranked by coverage.
     errors = {own["class"]: own["auto_error"] for own in level["classes"] if own.get("auto_error") is not None}
     remarks += auto_errors_by_class(errors)
+    if nonzero := level.get("nonzero"):
+        remarks.append(
+            f"Most actual values are 0. Coverage of the other {nonzero['rows']:,} is {percentage(nonzero['coverage'])}."
+        )
     if level.get("steps") or level.get("series"):
         remarks.append("The 95% intervals treat forecasts as independent, so they are too narrow, and LOW is a hint.")
     return [*alerts, *map(Note, remarks)]
@@ -293,7 +317,11 @@ def _low_slices(report: dict[str, Any], level: dict[str, Any]) -> Iterator[str]:
     bar = "the target"
     if level["alpha"] is None:
         bar = "the overall figure" if "method" in report else "the overall figure (-t adds the target)"
+    if low_series := level.get("low_series"):
+        yield f"{BELOW}: {len(low_series):,} of {len(level['series']):,} series are below {bar} beyond chance."
     for section in sections(level):
+        if "low_series" in level and section.key in ("series", "origins"):
+            continue
         named = zip(section.names, section.slices, strict=True)
         low = [(figures[f"{controlled}_high"], name) for name, figures in named if is_low(figures, controlled, target)]
         if low and section.promised:
@@ -391,7 +419,7 @@ def report_view(report: dict[str, Any]) -> View:
     view: View = [*opening_notes(report)]
     for level in report["levels"]:
         view += [Note(headline(report, level), strong=True), slice_table(report, level, None)]
-        view += [slice_table(report, level, section) for section in sections(level)]
+        view += [slice_table(report, level, section) for section in brief_sections(level)]
         view += [*level_notes(report, level), *gap_notes(report, level)]
     return view + probability_view(report) + closing_notes(report) + mending_notes(report)
 

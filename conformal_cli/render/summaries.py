@@ -124,7 +124,11 @@ _FIGURES: dict[str, tuple[str, Callable[[float | None], str]]] = {
 def comparison_view(result: dict[str, Any]) -> View:
     levels = result.get("levels", [result])
     targets = ", ".join(map(_target, levels))
-    about = f"{result['repeats']} random half splits of {result['rows']:,} rows, target {targets}"
+    if "origins" in result:
+        trials = f"A backtest at {counted(result['origins'], 'later origin')},"
+    else:
+        trials = f"{result['repeats']} random half splits"
+    about = f"{trials} of {result['rows']:,} rows, target {targets}"
     table = methods_table(result, result) if len(levels) == 1 else _levels_table(result)
     return [Note(about, strong=True), table, Note(result["why"]), Note("Run:")]
 

@@ -23,6 +23,7 @@ from conformal_cli.kinds.intervals.columns import NumberReader
 from conformal_cli.kinds.intervals.kind import INTERVALS
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.level_columns import (
+    CUMULATIVE_PRED,
     INTERVAL_LOWER,
     KEEP,
     OUTLIER,
@@ -163,6 +164,10 @@ def measure_by_flags(finder: Finder, alpha: float | None, wanted: Sequence[str],
         from conformal_cli.kinds.forecasts.report import ForecastMeasure, reader_without_threshold
 
         return ForecastMeasure(finder, Measured(reader_without_threshold(finder, reader.layout, run), written))
+    require(
+        CUMULATIVE_PRED not in finder.names or flags.lower is not None,
+        "these intervals are for totals, which are summed within each forecast. Pass -t FILE or --series COL",
+    )
     enforce(_REFUSED.get(kind.name, {}), wanted)
     return kind.measure(finder, Measured(reader, written))
 
@@ -308,9 +313,9 @@ def _measure(finder: Finder, threshold: Threshold, wanted: Sequence[str], gated:
     require_taken(threshold, *wanted)
     if gated:
         _require_testable(threshold)
-    whole = WholeInput(finder.source, reader, run)
+    whole = WholeInput.of(finder.source, reader, run)
     fitted = fitted_from(threshold) if written else predictor_for(threshold, PredictOptions(), whole)
-    return kind_of(threshold).measure(finder, Measured(reader, written, fitted, gated))
+    return kind_of(threshold).measure(finder, Measured(whole.reader, written, fitted, gated))
 
 
 def _require_testable(threshold: Threshold) -> None:

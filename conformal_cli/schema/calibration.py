@@ -111,6 +111,8 @@ class ForecastHistory(Strict, frozen=True, kw_only=True):
     times: Annotated[list[Annotated[int, Meta(ge=-(2**62), le=2**62)]], Meta(min_length=1)]
     # All that happened up to this time is summed as if it had happened then.
     summed_until: Count
+    # The time of the latest origin, where its forecasts all await their labels.
+    latest_origin: Annotated[int, Meta(ge=-(2**62), le=2**62)] | None = None
     rule: ScaleRule = ScaleRule()
     series: SeriesTable
     errors: ErrorTable
@@ -269,6 +271,8 @@ class Recipe(Strict, frozen=True, kw_only=True):
     min: Finite | None = None
     max: Finite | None = None
     whole: bool = False
+    # Forecasts and labels are summed from step 1 within each series and origin.
+    cumulative: bool = False
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
     # What a randomised method's draw follows: the row's id, or the model's output.
     draws: Literal["id", "output"] = "id"

@@ -96,7 +96,7 @@ def test_partition_values_are_text_columns(conformal):
         (FRAME.drop(columns="site"), "b.parquet", "lacks 'site'"),
         (FRAME.drop(columns="p_cat"), "b.parquet", "lacks 'p_cat'"),
         (FRAME.assign(p_cat="none yet"), "b.parquet", "row 1, column 'p_cat'"),
-        (FRAME, "b.csv", "it is CSV"),
+        (FRAME.add_prefix("other "), "b.csv", "it is CSV"),
     ],
 )
 def test_parts_that_differ_in_what_is_used_are_refused(conformal, expected, other, name, says):

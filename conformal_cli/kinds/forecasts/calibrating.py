@@ -17,12 +17,14 @@ from conformal_cli.kinds.cells import describe
 from conformal_cli.kinds.forecasts.history import Counted, History, stored_history
 from conformal_cli.kinds.forecasts.past import Past, refuse_repeated_forecasts
 from conformal_cli.kinds.forecasts.periods import (
+    days_open,
     off_the_period,
     origins_of_steps,
     period_between,
     period_in_words,
     period_of_forecasts,
     steps_between,
+    within_horizon,
 )
 from conformal_cli.kinds.forecasts.reader import ForecastReader, ForecastRows, Forecasts, time_column
 from conformal_cli.kinds.forecasts.scales import RULE
@@ -64,7 +66,7 @@ def calibrate_forecasts(plan: Plan, options: CalibrateOptions, run: Run) -> Cali
     all_rows_of_date = everything.rows_of_dates
     past = everything.labelled()
     if not past.rows:
-        raise _no_labels(source.name)
+        raise _no_totals(source.name) if recipe.cumulative else _no_labels(source.name)
 
     rows_of_date = past.rows_of_dates
     used = rows_of_date > 0
@@ -87,6 +89,11 @@ def calibrate_forecasts(plan: Plan, options: CalibrateOptions, run: Run) -> Cali
     # A backtest gives no quantiles, so their scores need not be kept.
     history = replace(history, pools={name: history.pools[name] for name in scoring.score_names(options.alpha)})
     stored = stored_history(history, counted, grid, period, summed_until).changed(period_gives_steps=period_gives_steps)
+    if (latest_origin := int(everything.dates.origins.max())) >= last_time:
+        stored = stored.changed(latest_origin=latest_origin)
+    if layout.origin_at is not None:
+        # Later forecasts have origins of their own, which predict writes.
+        recipe = recipe.changed(columns=replace(recipe.columns, origin=layout.origin or "cutoff", origin_at=None))
     check_calibration(source.name, recipe, samples, run)
     origin = provenance(plan.finder, layout, run.tally).changed(first_rows=None, digests={})
     return as_threshold(recipe, entries).changed(
@@ -109,6 +116,7 @@ def _read_history(plan: Plan, scoring: ForecastScoring, alphas: Sequence[float],
     """Also a sample of each chunk for the checks. The models are counted on the way."""
     reader = replace(calibration_reader(plan), labels="optional")
     assert isinstance(reader, ForecastReader)
+    reader = reader.for_input(plan.finder.source, run)
     model = model_column(plan.finder)
     samples: dict[int, Rows] = {}
 
@@ -123,6 +131,10 @@ def _read_history(plan: Plan, scoring: ForecastScoring, alphas: Sequence[float],
     return past, [samples[start] for start in sorted(samples)]
 
 
+def _no_totals(name: str) -> DataError:
+    return DataError(f"{name} has no total to calibrate on. Each needs a row and a label for every step from 1")
+
+
 def _no_labels(name: str) -> DataError:
     return DataError(f"{name} has no forecast with a label to calibrate on. Wait for the actual values")
 
@@ -130,7 +142,7 @@ def _no_labels(name: str) -> DataError:
 def _with_steps_and_origins(past: Past, layout: Forecasts) -> tuple[Past, Period, bool]:
     """Also the period, and whether it can count the steps of a file that has none."""
     dates, calendar = past.dates, layout.clock != "numbers"
-    if layout.origin is None:
+    if layout.origin is None and layout.origin_at is None:
         period = period_between(*_times_of_one_series(past), calendar, whole_days=calendar)
         dates = replace(dates, origins=origins_of_steps(period, dates.times, dates.steps, np.unique(dates.times)))
         # With a single step, the times may be several periods apart.
@@ -139,6 +151,9 @@ def _with_steps_and_origins(past: Past, layout: Forecasts) -> tuple[Past, Period
     period = period.changed(on_grid=not off_the_period(period, dates.origins, dates.times).any())
     steps = steps_between(period, dates.origins, dates.times)
     if not layout.is_told_steps:
+        if period.unit == "weekday":
+            days = days_open(steps, dates.origins, dates.times, np.union1d(dates.origins, dates.times))
+            steps = within_horizon(steps, days, int(days.max()))
         return replace(past, dates=replace(dates, steps=steps)), period, True
     return past, period, bool((steps == dates.steps).all())
 
@@ -198,7 +213,8 @@ EACH_SERIES = "series or night"
 
 
 def forecasts_guarantee(threshold: Calibration, adapting: bool) -> str:
-    claim = f"{SUBJECTS[threshold.side]} for about {promised_levels(threshold)} of forecasts at each step"
+    what = "totals from step 1 to each step" if threshold.cumulative else "forecasts at each step"
+    claim = f"{SUBJECTS[threshold.side]} for about {promised_levels(threshold)} of {what}"
     return (
         f"{claim}, {population(threshold, EACH_SERIES)}. "
         "This assumes that errors, divided by their series' recent scale, go on as they did in the history, and "

@@ -29,6 +29,8 @@ from conformal_cli.options import PROBABILITY_FLAGS, CalibrateOptions, ColumnOpt
 from conformal_cli.schema.calibration import Calibration, Recipe
 from conformal_cli.schema.strict import must
 
+_NO_ARRAYS = "totals need all the rows of a forecast. Use conformal_cli.predict, which also takes a mapping of arrays"
+
 
 def forecast_options(recipe: Recipe) -> Accepted:
     return any_interval(recipe) | {
@@ -38,6 +40,8 @@ def forecast_options(recipe: Recipe) -> Accepted:
         ),
         **untestable("forecasts are not independent, so their coverage follows no known distribution"),
         "--online": None,
+        "--cumulative": None,
+        "intervals()": _NO_ARRAYS if recipe.cumulative else None,
         "--delay": "a backtest takes each label at its own time, so --delay has no meaning for it",
         "adapt": "this threshold follows its history when it is calibrated again. Run calibrate",
         "drift": "drift cannot watch forecasts, whose rows are not independent. Use report --fail-under",
@@ -46,7 +50,7 @@ def forecast_options(recipe: Recipe) -> Accepted:
 
 # Whole numbers that spell a date, as in 202401 or 20240131, would be counted as if no month had an end.
 _DATES_AS_NUMBERS = {r"(19|20)\d\d(0[1-9]|1[0-2])": "%Y%m", r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d": "%Y%m%d"}
-_INTERVAL_END = r"-(lo|hi)-[\d.]+$|^interval_(lower|upper)"
+_INTERVAL_END = r"-(lo|hi)-[\d.]+$|^interval_(lower|upper)|^cumulative_pred$"
 
 
 def find_forecasts(finder: Finder, shared: Layout, options: CalibrateOptions) -> Discovery[Forecasts]:
@@ -60,17 +64,21 @@ def find_forecasts(finder: Finder, shared: Layout, options: CalibrateOptions) ->
     layout = placed(finder, shared.with_label(finder.role("label")))
     finder = _with_prediction(finder, layout)
     method = method or implied_method(finder)
+    if options.cumulative:
+        require(method != "cqr", "quantiles do not add up, so --cumulative needs a point forecast. Name it with --pred")
+        require(
+            options.max is None and (options.min or 0) >= 0,
+            "a total can pass a bound that each value keeps, so --cumulative takes no --max and no --min below 0",
+        )
     return Discovery(method, checked_columns(interval_columns(finder, layout, method)))
 
 
 def locate_forecasts(finder: Finder, threshold: Calibration, layout: Forecasts) -> Forecasts:
     layout = placed(finder, locate_intervals(finder, threshold, layout))
-    if (when := finder.flags.origin_at) is not None:
-        require(
-            layout.origin is None,
-            f"--origin-at is for a file with no origins, and this has {quoted(layout.origin)}",
-        )
-        layout = replace(layout, origin_at=flagged_time("--origin-at", when, time_column(layout, layout.time)))
+    require(
+        layout.origin is None or layout.origin_at is None,
+        f"--origin-at is for a file with no origins, and this has {quoted(layout.origin)}",
+    )
     _require_steps(threshold, layout)
     return layout
 
@@ -120,10 +128,12 @@ def placed(finder: Finder, without_times: Layout) -> Forecasts:
     roles = [*layout.forecast_columns, *layout.truth_columns]
     require(len(set(roles)) == len(roles), "--series, --time, --origin, --step and --label must be different columns")
     if not isinstance(finder.remembered, Forecasts):
-        return _with_clock(finder, layout)
-    if flags.time_format == finder.remembered.time_format:
+        layout = _with_clock(finder, layout)
+    elif flags.time_format != finder.remembered.time_format:
+        layout = replace(layout, time_format=_with_clock(finder, layout).time_format)
+    if flags.origin_at is None:
         return layout
-    return replace(layout, time_format=_with_clock(finder, layout).time_format)
+    return replace(layout, origin_at=flagged_time("--origin-at", flags.origin_at, time_column(layout, time)))
 
 
 def _with_clock(finder: Finder, layout: Forecasts) -> Forecasts:
@@ -145,10 +155,16 @@ def _with_clock(finder: Finder, layout: Forecasts) -> Forecasts:
     return replace(layout, clock="numbers")
 
 
+_WITHOUT_ORIGINS = (
+    "If all forecasts were made at once, as in a hold-out, give the time of the last value that the model knew with "
+    "--origin-at WHEN. If each was made one period before its time, pass --step 1"
+)
+
+
 def _with_prediction(finder: Finder, layout: Forecasts) -> Finder:
     """Forecasting libraries name the column for the model, and its quantiles `MODEL-lo-90`."""
     wanted = _wanted_origin(finder)
-    note = "If all forecasts are of one step, give that, as in --step 1" if wanted else ""
+    note = _WITHOUT_ORIGINS if wanted else ""
     if not (finder.flags.quantile_columns or finder.role(PRED.name) or finder.role(LOWER.name)):
         taken = {*layout.taken, *layout.by}
         models = finder.numeric([name for name in finder.spare(taken) if not re.search(_INTERVAL_END, name)])
@@ -193,7 +209,8 @@ def _time_of_value(finder: Finder) -> str:
 
 def _wanted_origin(finder: Finder) -> Wanted:
     """Empty if something says how far ahead each forecast was made, or if a threshold can count that."""
-    if isinstance(finder.remembered, Forecasts) or finder.flags.step or finder.role("origin", known.ORIGINS):
+    is_told = finder.flags.step or finder.flags.origin_at
+    if isinstance(finder.remembered, Forecasts) or is_told or finder.role("origin", known.ORIGINS):
         return {}
     return {"how far ahead each forecast was made": ["--origin COL", "--step COL"]}
 

@@ -1,8 +1,9 @@
 """Past forecasts, gathered compactly from chunks, each of them once."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import groupby
 from typing import TypeVar
 
 import numpy as np
@@ -34,6 +35,8 @@ class Placed:
     series_of_code: Array
     date_codes: Codes
     date_of_code: Array
+    # Which of the input's files the rows are from.
+    file: int = field(default=0, kw_only=True)
 
     @property
     def series(self) -> Array:
@@ -134,6 +137,7 @@ class Past:
             rows = extract(chunk)
             part = Part.of(scoring, alphas, rows, series.find(rows.series.keys))
             is_new = part.series_of_code < 0
+            part = replace(part, file=chunk.part)
             return part, rows.dates, pc.filter(rows.series.names, to_arrow(is_new)), rows.series.keys[is_new]
 
         parts, own_dates, new_keys = [], [], []
@@ -187,7 +191,7 @@ class Past:
 
 
 def refuse_repeated_forecasts(past: Past, layout: Forecasts, name: str) -> None:
-    repeated_series, repeated_dates = _repeats(past.parts, past.dates, past.threads)
+    repeated_series, repeated_dates = _refused_repeats(past.parts, past.dates, past.threads)
     if not len(repeated_series):
         return
     series, date = int(repeated_series[0]), int(repeated_dates[0])
@@ -209,8 +213,10 @@ class SeenForecasts:
     dates: Dates
 
     @classmethod
-    def of(cls, rows: ForecastRows) -> "SeenForecasts":
-        placed = Placed(rows.series_codes.narrowed(), rows.series.keys, rows.date_codes.narrowed(), np.empty(0, int))
+    def of(cls, rows: ForecastRows, file: int) -> "SeenForecasts":
+        placed = Placed(
+            rows.series_codes.narrowed(), rows.series.keys, rows.date_codes.narrowed(), np.empty(0, int), file=file
+        )
         return cls(placed, replace(rows.dates, steps=np.zeros_like(rows.dates.steps)))
 
 
@@ -219,7 +225,21 @@ def count_repeated_forecasts(chunks: Sequence[SeenForecasts], threads: int) -> i
         return 0
     places, dates = Dates.merged([chunk.dates for chunk in chunks])
     parts = [replace(chunk.placed, date_of_code=own) for chunk, own in zip(chunks, places, strict=True)]
-    return len(_repeats(parts, dates, threads)[0])
+    return len(_refused_repeats(parts, dates, threads)[0])
+
+
+# Two models' files, or a copy, repeat half of all the rows.
+_MOST_ISSUED_AGAIN = 0.25
+
+
+def _refused_repeats(parts: Sequence[Placed], dates: Dates, threads: int) -> tuple[Array, Array]:
+    """Another file may issue a forecast again, as a model does on a night when its series has no new value."""
+    repeats = _repeats(parts, dates, threads)
+    if not 0 < len(repeats[0]) <= _MOST_ISSUED_AGAIN * sum(part.series_codes.rows for part in parts):
+        return repeats
+    in_files = [_repeats(list(own), dates, threads) for _, own in groupby(parts, lambda part: part.file)]
+    series, repeated_dates = zip(*in_files, strict=True)
+    return np.concatenate(series), np.concatenate(repeated_dates)
 
 
 def _repeats(parts: Sequence[Placed], dates: Dates, threads: int) -> tuple[Array, Array]:

@@ -23,6 +23,8 @@ _SHORTEST_MONTH = 26
 _MONTHS: tuple[Literal["month", "business month"], ...] = ("month", "business month")
 # Day 0, 1 January 1970, was a Thursday.
 DAYS_SINCE_MONDAY = 3
+# In one forecast, besides one for every ten weekdays.
+_MOST_HOLIDAYS = 3
 
 
 def period_of_forecasts(origins: Array, times: Array, calendar: bool) -> Period:
@@ -93,6 +95,17 @@ def steps_between(period: Period, origins: Array, times: Array) -> Array:
             # A time that does fall on a weekend counts as Monday's, which is the safer.
             units = _weekdays(days - 1) + 1 - _weekdays(days - units)
     return np.maximum(-(-units // period.count), 1)
+
+
+def days_open(weekdays: Array, origins: Array, times: Array, open_days: Array) -> Array:
+    """Steps that count only `open_days`, where holidays can explain how many fewer those are than the `weekdays`."""
+    days = np.searchsorted(open_days, times, side="right") - np.searchsorted(open_days, origins, side="right")
+    return np.where(weekdays - days <= _MOST_HOLIDAYS + weekdays // 10, np.clip(days, 1, weekdays), weekdays)
+
+
+def within_horizon(weekdays: Array, days: Array, last_step: int) -> Array:
+    """A holiday counts as a step, since the world moves on, but takes no row past the last step."""
+    return np.where(days <= last_step, np.minimum(weekdays, last_step), weekdays)
 
 
 def origins_before(period: Period, times: Array, steps: Array) -> Array:

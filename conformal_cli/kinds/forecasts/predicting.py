@@ -14,7 +14,7 @@ from conformal_cli.core.lazy import lazy
 from conformal_cli.core.limits import LimitTables, limit_tables
 from conformal_cli.core.ranks import numbered, places_among
 from conformal_cli.core.ties import with_tie_slack
-from conformal_cli.errors import counted
+from conformal_cli.errors import DataError, counted, listed
 from conformal_cli.io.scan import Run
 from conformal_cli.kinds.cells import Cells
 from conformal_cli.kinds.forecasts.history import History, loaded_history, stored_errors, stored_sizes
@@ -34,12 +34,13 @@ from conformal_cli.kinds.intervals.kind import (
     warn_of_unbounded,
 )
 from conformal_cli.kinds.intervals.scoring import CorrectedQuantiles
-from conformal_cli.kinds.level_columns import suffixes_for
+from conformal_cli.kinds.level_columns import CUMULATIVE_PRED, suffixes_for
 from conformal_cli.kinds.predictor import Column, EmptyResults, FirstPass, Job, WholeInput
 from conformal_cli.layout import SIGMA, converted
 from conformal_cli.options import PredictOptions, require
 from conformal_cli.schema.calibration import Calibration, ForecastHistory
 from conformal_cli.values.arrays import texts, to_arrow, value_type
+from conformal_cli.values.keys import split_key
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,7 @@ class Backtest:
         assert threshold.series_history is not None
         self._period = threshold.series_history.period
         self._known_times = None if has_origins else np.union1d(threshold.series_history.times, past.dates.times)
-        past = replace(past, dates=self._with_origins(past.dates))
+        past = replace(past, dates=self.with_origins(past.dates))
         self._origins = np.unique(past.dates.origins)
         self._asked = self._origins_and_blocks(past)
         self._series = KeyIndex(keys_of_series(past.names))
@@ -177,7 +178,7 @@ class Backtest:
                     tables[alpha][side][some] = limits.reshape(-1, len(HISTORIES))
         return tables
 
-    def _with_origins(self, dates: Dates) -> Dates:
+    def with_origins(self, dates: Dates) -> Dates:
         if self._known_times is None:
             return dates
         return replace(dates, origins=origins_of_steps(self._period, dates.times, dates.steps, self._known_times))
@@ -212,7 +213,7 @@ class Backtest:
         return numbered(np.concatenate(list(past.each(distinct))))[1]
 
     def predict(self, rows: ForecastRows) -> list[Intervals]:
-        dates = self._with_origins(rows.dates)
+        dates = self.with_origins(rows.dates)
         moments = rows.date_codes.spread(self._scales.moments(dates.origins))
         entries = self._scales.entries_of_rows(rows.series_codes.each(), self._series.find(rows.series.keys), moments)
         if rows.first_cells is None:
@@ -308,9 +309,23 @@ class ForecastOutputs:
             yield calibrated.origin, time_column(layout, calibrated.origin).written(rows.origins, self._time_type)
         if calibrated.step is not None and layout.step is None:
             yield calibrated.step, to_arrow(rows.steps)
+        if self._threshold.cumulative:
+            self._require_earlier_steps(rows)
+            yield CUMULATIVE_PRED, to_arrow(rows.output)
         yield from end_columns(self._suffixes, regions)
         if self._corrected is not None:
             yield from quantile_columns(self._options.quantiles, self._corrected(rows))
+
+    def _require_earlier_steps(self, rows: ForecastRows) -> None:
+        if rows.complete is None or rows.complete.all():
+            return
+        row = int(np.argmin(rows.complete))
+        names = split_key(rows.series.names[rows.series_codes.each()[row]].as_py(), len(self._layout.series))
+        of_series = f" of the series {listed(names)}" if names else ""
+        raise DataError(
+            f"the forecast{of_series} for {time_column(self._layout, '').show(rows.times[row])} is of step "
+            f"{rows.steps[row]}, and its total needs a row for each earlier step. Add those, or leave the forecast out"
+        )
 
     def _count(self, rows: ForecastRows, regions: Sequence[Intervals], tally: Counter[str]) -> None:
         self._empties.count(rows, (intervals.empty for intervals in regions), tally)

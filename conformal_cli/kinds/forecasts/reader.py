@@ -4,7 +4,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,18 +18,29 @@ from conformal_cli.core.codes import Codes, KeyIndex
 from conformal_cli.core.draws import text_keys
 from conformal_cli.core.lazy import lazy
 from conformal_cli.core.rows import NumberRows, as_type
-from conformal_cli.errors import DataError, quoted
+from conformal_cli.errors import DataError, counted, quoted
 from conformal_cli.io.formats.pieces import Request
-from conformal_cli.io.source import Chunk
-from conformal_cli.kinds.forecasts.periods import Dates, distinct_rows, origins_before, rows_out_of_step, steps_between
+from conformal_cli.io.scan import Run, fold, scan
+from conformal_cli.io.source import Chunk, RemoteSource, Source
+from conformal_cli.kinds.forecasts.periods import (
+    Dates,
+    days_open,
+    distinct_rows,
+    origins_before,
+    rows_out_of_step,
+    steps_between,
+    within_horizon,
+)
+from conformal_cli.kinds.forecasts.totals import RunningTotals, Summands, rows_in_file
 from conformal_cli.kinds.intervals.columns import NumberSettings, number_request, read_numbers
 from conformal_cli.kinds.reader import shared_request
 from conformal_cli.kinds.sums import whole
-from conformal_cli.layout import Clock, Parts, Predictions, as_parts, converted
-from conformal_cli.schema.calibration import ForecastHistory, Period, Recipe
-from conformal_cli.values.arrays import coded, text_parts, texts, to_arrow, to_numpy
+from conformal_cli.layout import PRED, Clock, Parts, Predictions, as_parts, converted
+from conformal_cli.options import require
+from conformal_cli.schema.calibration import Calibration, ForecastHistory, Period, Recipe
+from conformal_cli.values.arrays import blank, coded, text_parts, texts, to_arrow, to_numpy
 from conformal_cli.values.keys import Categories, with_plain_numbers, with_plain_spaces, without_case_and_zeros
-from conformal_cli.values.text import EXACT_WHOLE, decoded
+from conformal_cli.values.text import EXACT_WHOLE, as_text, decoded
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +122,8 @@ class KnownSeries:
         self._names = texts(history.series.names)
         self._index = KeyIndex(keys_of_series(self._names))
         self.last_times = last_label_times(history)
+        # A series' labels are late if another has later ones, or if forecasts were made from its last one already.
+        self.late_until = max(self.last_times[-1] - 1, history.latest_origin or self.last_times[-1] - 1)
 
     def places(self, keys: Array) -> Array:
         return self._index.find(keys)
@@ -162,6 +175,26 @@ def _loose_keys(names: pa.Array) -> Array:
     return keys_of_series(without_case_and_zeros(names))
 
 
+class Spans(NamedTuple):
+    """The series of an input by their sorted keys, with the first and last time of each; and every distinct time."""
+
+    keys: Array
+    firsts: Array
+    lasts: Array
+    times: Array
+
+    @classmethod
+    def of(cls, keys: Array, firsts: Array, lasts: Array, times: Array) -> "Spans":
+        """A key may come several times."""
+        order = np.argsort(keys, kind="stable")
+        distinct, starts = np.unique(keys[order], return_index=True)
+        ends = np.minimum.reduceat(firsts[order], starts), np.maximum.reduceat(lasts[order], starts)
+        return cls(distinct, *ends, np.unique(times))
+
+    def joined(self, other: "Spans") -> "Spans":
+        return self.of(*map(np.append, self, other))
+
+
 # Errors are held in float32.
 LARGEST_FORECAST = 1e30
 _OTHER_STEP = "lies another number of periods after its origin than --step says. Leave --step out, to count them"
@@ -183,6 +216,8 @@ class ForecastRows(NumberRows):
     series: ChunkSeries
     date_codes: Codes
     dates: Dates
+    # Where the numbers are running totals: which rows have all their earlier steps. The others have no label.
+    complete: Array | None = None
 
     @lazy
     def times(self) -> Array:
@@ -203,11 +238,86 @@ class ForecastReader(NumberSettings[Forecasts]):
     known: KnownSeries | None = None
     # Whether a step that the file is told must be the one that its origin and time show.
     checks_steps: bool = False
+    # The first and last of those that were calibrated.
+    step_range: tuple[int, int] = (1, limits.CELLS)
+    cumulative: bool = False
+    # What `for_input` has found.
+    spans: Spans | None = None
+    implied_origins: Array | None = None
+    totals: RunningTotals | None = None
+
+    def for_input(self, source: Source, run: Run) -> "ForecastReader":
+        """Origins, holidays and totals depend on a forecast's other rows, so each may take a pass over the input."""
+        reader = self
+        counts_weekdays = self.period is not None and self.period.unit == "weekday" and self.has_origins
+        if self._implies_origins or counts_weekdays:
+            request = Request([*self.layout.series, self.layout.time], repetitive=self.layout.series)
+            spans = fold(source, request, lambda chunk: chunk.checked(self._spans), Spans.joined, run.preliminary())
+            reader = replace(reader, spans=spans)
+        if self._implies_origins:
+            reader = replace(reader, implied_origins=reader._origins_of_series(run))
+        return replace(reader, totals=reader._running_totals(source, run)) if self.cumulative else reader
+
+    @property
+    def _implies_origins(self) -> bool:
+        layout = self.layout
+        is_told = layout.origin is not None or layout.origin_at is not None or layout.is_told_steps
+        return not is_told and self.known is not None
+
+    def _spans(self, chunk: Chunk) -> Spans:
+        names, times = self._series_names(chunk), self._times(chunk, self.layout.time)
+        firsts = np.full(len(names.keys), np.iinfo(np.int64).max)
+        lasts = np.full(len(names.keys), np.iinfo(np.int64).min)
+        np.minimum.at(firsts, names.codes, times)
+        np.maximum.at(lasts, names.codes, times)
+        used = firsts <= lasts
+        return Spans.of(
+            keys_of_series(names.keys)[used], firsts[used], lasts[used], to_numpy(pc.unique(to_arrow(times)))
+        )
+
+    def _origins_of_series(self, run: Run) -> Array:
+        """A series' last label, unless later ones are late: its forecast then starts just before its first row."""
+        assert self.spans is not None and self.known is not None and self.period is not None
+        spans, period, (first_step, last_step) = self.spans, self.period, self.step_range
+        labels = self.known.last_times.take(self.known.places(spans.keys))
+        starts = origins_before(period, spans.firsts, np.full(len(labels), first_step))
+        leaves_gap = steps_between(period, labels, spans.firsts) > first_step
+        is_late = leaves_gap & (labels <= self.known.late_until)
+        overshoots = self._counted_steps(labels, spans.lasts) > last_step
+        seems_late = leaves_gap & ~is_late & overshoots & (self._counted_steps(starts, spans.lasts) <= last_step)
+        if count := int(np.count_nonzero(seems_late)):
+            show = time_column(self.layout, "").show
+            run.warn(
+                f"the labels end at {show(labels[seems_late].max())}, too early for {counted(count, 'forecast')} with "
+                f"no origin, so those count as made just before their first time ({show(starts[seems_late].max())}). "
+                "If they were made earlier, say when with --origin-at WHEN"
+            )
+        return np.where(is_late | seems_late, starts, labels)
+
+    def _running_totals(self, source: Source, run: Run) -> RunningTotals | None:
+        require(not isinstance(source, RemoteSource), "totals need all of a forecast's rows on one machine. Use files")
+
+        def summands(chunk: Chunk) -> Summands:
+            rows = chunk.checked(self.extract)
+            values = [*rows.predictions, *([rows.label] if rows.has_labels else [])]
+            dates = rows.dates
+            if self.layout.origin is None and self.layout.is_told_steps:
+                dates = replace(dates, origins=np.zeros_like(dates.origins))
+            series, lines = rows.series_codes.narrowed(), np.array(values).reshape(len(values), rows.count)
+            return Summands(
+                chunk.part, rows_in_file(chunk), series, rows.series.keys, rows.date_codes.narrowed(), dates, lines
+            )
+
+        chunks = [own for own in scan(source, self.request(), summands, run.preliminary()) if len(own.rows_in_file)]
+        return RunningTotals.of(chunks, self.period, self.layout.clock != "numbers") if chunks else None
 
     def request(self, *others: str | None, passed: Collection[str] = ()) -> Request:
         own = number_request(self)
         own = replace(own, repetitive=[*own.repetitive, *self.layout.series])
-        return shared_request(self, own, (*others, *self.layout.forecast_columns), passed)
+        request = shared_request(self, own, (*others, *self.layout.forecast_columns), passed)
+        if self.layout.origin is None or self.layout.origin_at is None:
+            return request
+        return replace(request, optional=[self.layout.origin])
 
     @property
     def has_steps(self) -> bool:
@@ -237,9 +347,17 @@ class ForecastReader(NumberSettings[Forecasts]):
         if self.layout.is_told_steps and self.layout.origin is not None and not chunk.faulty:
             chunk.stop_at(rows_out_of_step(names.codes, date_codes, dates), self.layout.time, _OUT_OF_STEP)
         series_codes = Codes.in_runs(names.codes)
-        return as_type(
+        rows = as_type(
             plain, ForecastRows, series_codes=series_codes, series=series, date_codes=date_codes, dates=dates
         )
+        if self.totals is None or chunk.faulty:
+            return rows
+        sums, complete = self.totals.of_chunk(chunk)
+        rows = replace(rows, complete=complete, numbers={PRED.name: sums[0]} if rows.predictions else {})
+        if rows.has_labels:
+            rows.label = np.where(complete, sums[-1], np.nan)
+            rows.labelled = ~np.isnan(rows.label)
+        return rows
 
     def _series_names(self, chunk: Chunk) -> Categories:
         columns = [Categories.of(_with_few_unused(chunk.batch.column(name))) for name in self.layout.series]
@@ -255,8 +373,8 @@ class ForecastReader(NumberSettings[Forecasts]):
         implied = None
         if layout.origin_at is not None:
             implied = np.full(len(chunk), layout.origin_at)
-        elif layout.origin is None and not layout.is_told_steps and self.known is not None:
-            implied = series.last_times.take(series_codes)
+        elif self._implies_origins:
+            implied = self._implied(series).take(series_codes)
             columns.append(to_arrow(implied))
 
         with suppress(DataError, pa.ArrowNotImplementedError):
@@ -268,10 +386,31 @@ class ForecastReader(NumberSettings[Forecasts]):
         # Row by row, so that each fault names its own.
         return Codes.plain(np.arange(len(chunk))), self._dates(chunk, implied)
 
+    def _implied(self, series: ChunkSeries) -> Array:
+        if self.spans is None or self.implied_origins is None or not len(self.implied_origins):
+            return series.last_times
+        return self.implied_origins.take(np.searchsorted(self.spans.keys, series.keys), mode="clip")
+
+    def _origins(self, chunk: Chunk, name: str) -> Array:
+        """--origin-at is for the rows that have none, such as a hold-out's beside nightly outputs."""
+        if self.layout.origin_at is None:
+            return self._times(chunk, name)
+        origins, times = (as_text(chunk.batch.column(own)) for own in (name, self.layout.time))
+        missing = blank(origins)
+        readable = pa.record_batch([pc.if_else(to_arrow(missing), times, origins)], names=[name])
+        return np.where(missing, self.layout.origin_at, self._times(replace(chunk, batch=readable), name))
+
+    def _counted_steps(self, origins: Array, times: Array) -> Array:
+        assert self.period is not None
+        steps = steps_between(self.period, origins, times)
+        if self.period.unit != "weekday" or self.spans is None:
+            return steps
+        return within_horizon(steps, days_open(steps, origins, times, self.spans.times), self.step_range[1])
+
     def _dates(self, chunk: Chunk, implied_origins: Array | None) -> Dates:
         layout, period = self.layout, self.period
         times = self._times(chunk, layout.time)
-        origins = implied_origins if layout.origin is None else self._times(chunk, layout.origin)
+        origins = implied_origins if layout.origin is None else self._origins(chunk, layout.origin)
         if origins is not None:
             chunk.fault(times <= origins, layout.time, self._why_no_forecast)
 
@@ -280,9 +419,9 @@ class ForecastReader(NumberSettings[Forecasts]):
             period = None
         if period is not None and origins is not None:
             if steps is None:
-                steps = steps_between(period, origins, times)
+                steps = self._counted_steps(origins, times)
             elif self.checks_steps:
-                chunk.stop_at(steps != steps_between(period, origins, times), layout.time, _OTHER_STEP)
+                chunk.stop_at(steps != self._counted_steps(origins, times), layout.time, _OTHER_STEP)
         if period is not None and origins is None and steps is not None:
             origins = origins_before(period, times, steps)
         unknown = np.zeros(len(times), np.int64)
@@ -319,7 +458,7 @@ class ForecastReader(NumberSettings[Forecasts]):
 
 
 def forecast_reader(recipe: Recipe, method: Any, layout: Forecasts) -> ForecastReader:
-    reader = ForecastReader.of(recipe, method, layout)
+    reader = replace(ForecastReader.of(recipe, method, layout), cumulative=recipe.cumulative)
     history = recipe.series_history
     if history is None:
         return reader
@@ -327,6 +466,9 @@ def forecast_reader(recipe: Recipe, method: Any, layout: Forecasts) -> ForecastR
     known = KnownSeries(history) if layout.roles or layout.quantiles else None
     # Steps that calibration was told may follow a calendar of their own, which skips holidays.
     was_told = converted(recipe.columns, Forecasts).is_told_steps
+    if isinstance(recipe, Calibration):
+        steps = [entry.step or 1 for entry in recipe.thresholds]
+        reader = replace(reader, step_range=(min(steps), max(steps)))
     return replace(reader, period=history.period, known=known, checks_steps=not was_told)
 
 

@@ -21,6 +21,7 @@ from conformal_cli.kinds.forecasts.predicting import count_unlike_history, warn_
 from conformal_cli.kinds.forecasts.reader import ForecastReader, ForecastRows, time_column
 from conformal_cli.kinds.intervals.bands import Intervals
 from conformal_cli.kinds.intervals.report import IntervalMeasure, interval_figures
+from conformal_cli.kinds.level_columns import CUMULATIVE_PRED
 from conformal_cli.kinds.measure import (
     Check,
     Findings,
@@ -96,6 +97,9 @@ _STRETCHES = 12
 class ForecastMeasure:
     def __init__(self, finder: Finder, measured: Measured[ForecastReader]) -> None:
         self.measured, self._reader = measured, measured.reader
+        is_own = measured.written and not measured.written[0].foreign
+        if is_own and CUMULATIVE_PRED in finder.names and not self._reader.cumulative:
+            raise finder.error("its intervals are for totals, and this threshold is not. Pass the one that made them")
         self._intervals = IntervalMeasure(finder, measured)
 
     def request(self) -> Request:
@@ -109,7 +113,9 @@ class ForecastMeasure:
             slices["steps"] = _by_date(rows, rows.dates.steps)
         if self._reader.has_origins:
             slices["origins"] = _by_date(rows, rows.dates.origins)
-            seen.append(SeenForecasts.of(rows))
+            seen.append(SeenForecasts.of(rows, chunk.part))
+        if rows.has_labels:
+            slices["actuals"] = Categories((np.abs(rows.label) > 0).view(np.int8), texts(["zero", "nonzero"]))
         totals = self._intervals.add(chunk, rows, slices)
         if not self.measured.written and self.measured.fitted is not None:
             count_unlike_history(rows, chunk.tally)
@@ -130,6 +136,10 @@ class ForecastMeasure:
             level["series"] = [{"series": key, **figures} for key, figures in series.items()]
             level["origins"] = [{"origin": show(int(key)), **figures} for key, figures in origins.items()]
             level["trend"] = _trend(sums, show) if origins else []
+            level["low_series"] = _low_series(level)
+            nonzero = sums.slices("actuals", interval_figures).get("nonzero")
+            if nonzero and 2 * nonzero["rows"] < level["overall"]["rows"] - level["overall"]["unlabelled"]:
+                level["nonzero"] = nonzero
         return findings
 
     def check(self, check: Check) -> dict[str, Any]:
@@ -137,6 +147,27 @@ class ForecastMeasure:
 
     def sketches(self, source: Source, level: dict[str, Any], run: Run) -> list[Sketch]:
         return sketch_series(source, self.measured, level, run)
+
+
+# The chance that any series is called low, when all are covered as they should be.
+_FALSE_ALARM_RATE = 0.01
+
+
+def _low_series(level: dict[str, Any]) -> list[str]:
+    """The lowest first. The steps of a forecast tend to miss together, so they count as one trial."""
+    from scipy.special import betainc
+
+    judged = [own for own in level["series"] if own["coverage"] is not None]
+    if not judged:
+        return []
+    target = level["overall"]["coverage"] if level["alpha"] is None else 1 - level["alpha"]
+    trials = np.array([own["rows"] - own["unlabelled"] for own in judged]) / max(len(level["steps"]), 1)
+    coverage = np.array([own["coverage"] for own in judged])
+    below = np.flatnonzero(coverage < target)
+    # The binomial chance of so few hits, for counts that need not be whole.
+    chances = betainc(trials[below] * (1 - coverage[below]), trials[below] * coverage[below] + 1, 1 - target)
+    low = below[chances < _FALSE_ALARM_RATE / len(judged)]
+    return [judged[place]["series"] for place in low[np.argsort(coverage[low], kind="stable")]]
 
 
 def _trend(level: LevelSums, show: Callable[[float], str]) -> list[Slice]:
@@ -161,9 +192,11 @@ def reader_without_threshold(finder: Finder, plain: Layout, run: Run) -> Forecas
     """For intervals that come with no threshold. The period is then found in a pass of its own."""
     layout = placed(finder, plain)
     reader = ForecastReader(layout, labels="optional")
-    if layout.origin is not None and not layout.is_told_steps:
+    if reader.has_origins and not layout.is_told_steps:
         reader = replace(reader, period=_period(finder.source, reader, run))
-    return reader
+    if CUMULATIVE_PRED not in finder.names or finder.flags.lower is not None:
+        return reader
+    return replace(reader, cumulative=True).for_input(finder.source, run)
 
 
 def _period(source: Source, reader: ForecastReader, run: Run) -> Period:

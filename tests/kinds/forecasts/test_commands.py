@@ -92,9 +92,11 @@ def test_darts_names_its_forecasts_as_the_actuals_and_saves_no_origin(conformal)
 
 def test_a_step_beyond_the_last_is_unbounded_and_counted(conformal, nightly):
     save(TONIGHT.assign(ds=TONIGHT.ds + pd.Timedelta("1D")), "late.csv")
-    result = conformal("predict late.csv -t t.json", says=["12 rows lay beyond step 3", "--origin-at"])
+    result = conformal("predict late.csv -t t.json --origin-at 2024-01-23", says="12 rows lay beyond step 3")
     assert (result.out.count("-inf,inf"), result.err.count("warning")) == (12, 1)
-    assert "inf" not in conformal("predict late.csv -t t.json --origin-at 2024-01-24").out
+    told = conformal("predict late.csv -t t.json --origin-at 2024-01-24").out
+    assert "inf" not in told
+    assert conformal("predict late.csv -t t.json", says=["too early for 12 forecasts", "--origin-at"]).out == told
 
 
 def test_each_series_goes_on_from_its_own_end():
@@ -122,7 +124,6 @@ def test_the_report_slices_by_step_series_and_origin(conformal, nightly):
     assert (level["trend"][0]["origins"], len(level["trend"])) == ("2024-01-01 to 2024-01-02", 12)
     unaided = conformal("report out.parquet --series unique_id --alpha 0.1 --json").json["levels"][0]
     assert unaided == level
-    assert "worst series" in conformal("report out.parquet -t t.json").out
     assert conformal("report out.parquet -t t.json --to csv").out.count(",series,") == 12
     assert conformal("report out.parquet -t t.json --to html").out.count("among the worst covered") == 2
     conformal("report out.parquet -t t.json --check", 2, ["not independent", "--fail-under"])
@@ -131,6 +132,22 @@ def test_the_report_slices_by_step_series_and_origin(conformal, nightly):
     # Another night's threshold speaks for these predictions too.
     conformal("calibrate history.csv --series unique_id --until 2024-01-20 -o u.json")
     assert conformal("report out.parquet -t u.json").err == ""
+
+
+def test_the_report_fits_a_screen_and_names_only_series_that_are_really_low(conformal):
+    rows = forecast_panel(300, 40, 14).assign(interval_lower=-1.0, interval_upper=1.0)
+    # All the steps of a forecast miss together, one time in ten, and six in ten for one series.
+    missed = np.random.default_rng(0).random(300 * 40).repeat(14) < np.where(rows.unique_id == "s7", 0.6, 0.1)
+    line = f"report {save(rows.assign(y=2.0 * missed), 'rows.parquet')} --series unique_id --alpha 0.1"
+    level = conformal(f"{line} --json").json["levels"][0]
+    assert level["low_series"] == ["s7"]
+    assert (level["nonzero"]["rows"], level["nonzero"]["coverage"]) == (missed.sum(), 0)
+    shown = conformal(line).out
+    assert len(shown.splitlines()) <= 24
+    assert "1 of 300 series" in shown
+    assert f"Coverage of the other {missed.sum():,} is 0.0%" in shown
+    save(rows.assign(y=0.5), "rows.parquet")
+    assert "Most actual values" not in conformal(line).out
 
 
 def test_many_series_add_up_across_chunks(small_chunks):
