@@ -1,11 +1,13 @@
 """What forecasts get: against a plain reference, night by night, and by simulation."""
 
+import json
 import math
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
-from support import calibrate, covered, forecast_panel, save
+from support import ROOT, calibrate, covered, forecast_panel, save
 
 import conformal_cli
 from conformal_cli import Threshold
@@ -314,3 +316,20 @@ def test_one_absurd_value_hardly_widens_new_series():
     absurd = rows.assign(y=rows.y.where((rows.unique_id != "s0") | (rows.ds != "2024-01-10"), 1e9))
     usual, after = (conformal_cli.predict(new, calibrate(own, series="unique_id")) for own in (rows, absurd))
     assert after.interval_upper[0] - 1 < 1.2 * (usual.interval_upper[0] - 1)
+
+
+def test_a_group_for_each_series_adds_few_bytes_for_each_score():
+    rows = forecast_panel(200, 30, 7).assign(group=lambda rows: rows.unique_id)
+    history = calibrate(rows, series="unique_id", pred="Model", by="group").series_history
+    assert len(json.dumps(history.to_dict()["pools"])) < 5 * len(rows)
+
+
+@pytest.mark.parametrize("release", ["listed", "packed"])
+def test_sql_scales_by_the_rule_that_a_released_threshold_was_made_with(conformal, release):
+    folder = ROOT / "tests" / "released" / "format-1-forecasts"
+    query = conformal(f"sql -t {folder / release}_scores.json --table tonight --dialect duckdb").out
+    with duckdb.connect() as engine:
+        engine.read_csv(str(folder / "tonight.csv")).create("tonight")
+        result = engine.sql(query).df().sort_values(["unique_id", "ds"])
+    expected = pd.read_csv(folder / "expected" / f"{release}_tonight.csv").sort_values("unique_id", kind="stable")
+    np.testing.assert_allclose(result[ENDS], expected[ENDS], rtol=1e-9)
