@@ -14,9 +14,9 @@ run head -n 4 sets.csv
 run conformal report sets.csv -t threshold.json
 
 say "--gaps searches the other columns for rows that are left out. The flags in its last line mend them."
-run conformal report sets.csv -t threshold.json --gaps -o gaps.json
+run conformal report sets.csv -t threshold.json --gaps | sed -n '1p; /low in/,$p'
 run conformal calibrate $data/rodents_calibration.csv --by plot_type --by year:5 -q -o mended.json
-run conformal report $data/rodents_test.csv -t mended.json --gaps -o mended_gaps.json
+run conformal report $data/rodents_test.csv -t mended.json --gaps | grep -E '^(\$|Coverage|Rodent Exclosure.*%|No gap)'
 
 say "--per-class mends the classes with a threshold for each class. With --pool-rare the rarest share one, so sets stay small."
 run conformal calibrate $data/rodents_calibration.csv --per-class --pool-rare -o per_class.json
