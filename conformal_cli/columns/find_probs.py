@@ -30,7 +30,7 @@ ONLY_TOP_CLASS = (
 _SPARK_LABELS = ("label", "indexedLabel", "prediction")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Found:
     """`names` is None where only position tells the `count` classes apart."""
 

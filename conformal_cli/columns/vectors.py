@@ -178,7 +178,7 @@ def from_logs(logs: Array) -> Array:
         return np.exp(logs.astype(np.float32, copy=False), dtype=np.float64)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Packed:
     """Row i stores `counts[i]` of the values, and stands for `lengths[i]`, which is more in a sparse vector.
 

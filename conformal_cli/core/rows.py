@@ -20,7 +20,7 @@ X = TypeVar("X", bound="Rows")
 NOT_READ: Any = None
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Rows:
     """Every array has a row on its last axis."""
 
@@ -94,7 +94,7 @@ class Rows:
         return self.take(self.labelled)
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class ProbabilityRows(Rows):
     # Of shape (classes, rows).
     probs: Array = NOT_READ
@@ -112,7 +112,7 @@ class ProbabilityRows(Rows):
         return self.count if self.probs is NOT_READ else self.probs.size
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class ClassRows(ProbabilityRows):
     """A `label` is a class's place, or negative if it is unknown or missing."""
 
@@ -130,7 +130,7 @@ class ClassRows(ProbabilityRows):
         return top_classes(self.probs)
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class ItemRows(ProbabilityRows):
     """Each class of a row is an item, which is positive or not."""
 
@@ -140,7 +140,7 @@ class ItemRows(ProbabilityRows):
     unlisted: Array | None = None
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class NumberRows(Rows):
     """A `label` is the target's value, or NaN."""
 
@@ -163,7 +163,7 @@ class NumberRows(Rows):
         return [self.numbers["pred"]] if "pred" in self.numbers else []
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class ScoreRows(Rows):
     """One score for each row, which may be marked as positive."""
 

@@ -22,7 +22,7 @@ class TooManyRejects(DataError):
     """The one failure after which an output is kept: the rejects, which say what is wrong."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Run:
     """Where a step's warnings, progress and bad rows go."""
 

@@ -66,7 +66,7 @@ class _Fault(Struct, frozen=True):
         return joined(subjects, self.reason, separator=" ")
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Chunk:
     batch: pa.RecordBatch
     file: str = "data"

@@ -40,7 +40,7 @@ S = TypeVar("S", bound=Layout)
 X = TypeVar("X", bound=Rows)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Discovery(Generic[S]):
     """How a calibration file is to be read."""
 
@@ -172,7 +172,7 @@ class Comparable(Protocol[X]):
         """Values whose means `compare` shows. The first, `coverage`, has one for each row."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Kind(Generic[S]):
     """`name` is the threshold file's `task`; `title` heads its methods in the help. `S` is its spec."""
 

@@ -46,7 +46,7 @@ TUNING = Param("tuning", 0.2, least=0.01, most=0.9)
 TIES = Param("ties", "inside", words=("inside", "random"))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Method:
     name: str
     summary: str

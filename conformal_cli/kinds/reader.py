@@ -35,7 +35,7 @@ _CHECKED_KEYS = 1024
 _FEWEST_DRAWS = 50
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ReaderSettings(Generic[Spec]):
     """The fields of every reader."""
 

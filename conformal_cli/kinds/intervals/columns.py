@@ -333,7 +333,7 @@ def layout_for_arrays(threshold: Calibration, given: Collection[Role]) -> Layout
     return layout
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class NumberSettings(ReaderSettings[Spec]):
     # The features that are not numbers.
     categorical: Collection[str] = ()
@@ -355,7 +355,7 @@ class NumberSettings(ReaderSettings[Spec]):
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class NumberReader(NumberSettings[Predictions]):
     def request(self, *others: str | None, passed: Collection[str] = ()) -> Request:
         return shared_request(self, number_request(self), others, passed)

@@ -163,7 +163,7 @@ def _short(values: Iterable[float]) -> list[float]:
     return [float(f"{value:.4g}") for value in values]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Sum:
     base: float
     tables: list[Array]
@@ -172,7 +172,7 @@ class _Sum:
         return self.base + np.sum([table[column] for table, column in zip(self.tables, bins.T, strict=True)], axis=0)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Design:
     """A column of bins for each feature, with how many it has."""
 

@@ -54,7 +54,7 @@ def _fit_scale(pred: Array, errors: Array) -> tuple[Array, Array]:
 Numbers: TypeAlias = Mapping[str, Array]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class IntervalMethod(Method):
     formula: Callable[[Numbers, Numbers], Band]
     needs: tuple[Role, ...]

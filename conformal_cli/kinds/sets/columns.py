@@ -107,7 +107,7 @@ def check_sets(file: Calibration) -> None:
     must(file.all_learned or not learns, f"the method {file.method} needs what it learned")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ClassReader(ReaderSettings[ClassScores]):
     @cached_property
     def probabilities(self) -> ProbabilityReader:

@@ -54,7 +54,7 @@ class RowTerms(Protocol):
     def runner_up(self) -> Array: ...
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Block:
     """At most BLOCK_ROWS rows, so that a row and a class pack into one sort key."""
 
@@ -105,7 +105,7 @@ class Block:
         return np.partition(np.ascontiguousarray(maxima.T), runs - deepest, axis=1)[:, runs - deepest]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Candidates:
     """Pairs of a row and a class, for a formula to score. `p` is that class's probability in that row."""
 
@@ -244,7 +244,7 @@ def _k_means(points: Array, weights: Array, count: int) -> Array:
 # The formulas
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Settings:
     params: Mapping[str, ParamValue]
     learned: Mapping[str, Array]
@@ -255,7 +255,7 @@ class Settings:
         return float(self.params[name])
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class SetMethod(Method):
     score: Callable[[Candidates, Settings], Array]
     # Only saves work: a probability below which no class can score within the limit. 0 is always right.
