@@ -120,6 +120,9 @@ class CalibrateOptions:
     alpha: tuple[float, ...] = flag((0.1,), "Miss rate; may be several.", "RATE")
     method: str | None = flag(None, "How rows are scored; calibrate --help lists them.", "NAME")
     per_class: bool = flag(False, "A threshold for each class.")
+    class_alpha: tuple[str, ...] = flag(
+        (), "A class's own miss rate; repeatable. Implies --per-class.", "CLASS=RATE", _CELLS
+    )
     by: tuple[str, ...] = flag((), "A threshold for each group; repeatable. COL:N makes N bins.", "COL")
     clustered: bool = flag(False, "A threshold for each cluster of like classes.", group=_CELLS)
     pool_rare: bool = flag(False, "Classes or groups with few rows share one threshold.", group=_CELLS)
@@ -141,6 +144,9 @@ class CalibrateOptions:
         require(self.alpha, "--alpha needs at least one value")
         for alpha in self.alpha:
             _share("--alpha", alpha)
+        if self.class_rates:
+            require(len(self.alpha) == 1, "--class-alpha sets the rates of one level. Give --alpha one value")
+            object.__setattr__(self, "per_class", True)
         _share("--delta", self.delta)
         _share("--max-auto-error", self.max_auto_error)
         _positive("--half-life", self.half_life)
@@ -148,6 +154,19 @@ class CalibrateOptions:
         ends = [end for end in (self.min, self.max) if end is not None]
         require(all(map(math.isfinite, ends)), "--min and --max must be finite; leave one out for no limit")
         require(len(ends) < 2 or ends[0] < ends[1], f"--min {self.min} must be below --max {self.max}")
+
+    @property
+    def class_rates(self) -> list[tuple[str, float]]:
+        rates = []
+        for pair in self.class_alpha:
+            # A class's name may itself hold an equals sign, as >=50K does.
+            name, _, text = pair.rpartition("=")
+            require(name, f"--class-alpha is written CLASS=RATE, such as fraud=0.01; got {quoted(pair)}")
+            given = _coerced("class_alpha", tuple[float, ...], text)
+            require(len(given) == 1, f"--class-alpha takes one rate for a class, such as 0.01; got {quoted(pair)}")
+            _share("--class-alpha", given[0])
+            rates.append((name, float(f"{given[0]:.11g}")))
+        return rates
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -12,7 +12,7 @@ from conformal_cli.columns.finder import (
     refuse_unasked_forecasts,
     split_list,
 )
-from conformal_cli.errors import MODEL_OUTPUTS, UsageError, quoted
+from conformal_cli.errors import MODEL_OUTPUTS, UsageError, listed, quoted
 from conformal_cli.io.scan import Run
 from conformal_cli.io.source import Source
 from conformal_cli.kinds.intervals.kind import INTERVALS
@@ -33,6 +33,7 @@ from conformal_cli.kinds.table import (
 from conformal_cli.layout import LOWER, PRED, REGRESSION_ROLES, SCORE, WEIGHT, Layout, converted
 from conformal_cli.options import PROBABILITY_FLAGS, CalibrateOptions, ColumnOptions, require
 from conformal_cli.schema.calibration import ParamValue, Recipe, StoredLayout
+from conformal_cli.values.keys import Spellings, keys_of
 
 
 def discover(finder: Finder, options: CalibrateOptions, by: tuple[str, ...]) -> tuple[Kind[Any], Discovery[Any]]:
@@ -121,6 +122,7 @@ def _predicts_numbers(finder: Finder) -> bool:
 _WEIGHTED_OR_KEPT = ("--weight", "--half-life", "--keep-scores")
 _APART = {
     "--each": ("--by", "--clustered", "--pool-rare", "--delta", *_WEIGHTED_OR_KEPT, "--example", RANDOM_TIES),
+    "--class-alpha": ("--each", "--weight", "--half-life"),
     "--pool-rare": ("--clustered", *_WEIGHTED_OR_KEPT, "--example"),
     "--example": ("--delta", *_WEIGHTED_OR_KEPT, "--max-auto-error", RANDOM_TIES),
     RANDOM_TIES: _WEIGHTED_OR_KEPT,
@@ -158,6 +160,7 @@ def plan_calibration(
         seed=options.seed,
     )
     _check_fit(recipe, options, flags)
+    recipe = recipe.changed(class_alphas=_class_alphas(recipe, options, run))
     for alpha in options.alpha:
         if alpha > 0.5 and not found.may_omit_truth:
             run.warn(f"--alpha {alpha:g} is the miss rate: for {alpha * 100:g}% coverage, pass --alpha {1 - alpha:g}")
@@ -168,11 +171,32 @@ def plan_calibration(
     return Plan(recipe, bins, finder)
 
 
+def _class_alphas(recipe: Recipe, options: CalibrateOptions, run: Run) -> dict[str, float]:
+    """Under the classes' own spellings, and in their order."""
+    if not options.class_alpha:
+        return {}
+    classes = recipe.classes or []
+    by_key = dict(zip(keys_of(classes), classes, strict=True))
+    spellings, rates = Spellings(by_key), {}
+    for given, rate in options.class_rates:
+        name = by_key.get(spellings.known_as(keys_of([given])[0]))
+        if name is None:
+            raise UsageError(f"--class-alpha names {quoted(given)}, which is no class. Choose among {listed(classes)}")
+        require(name not in rates, f"--class-alpha is given twice for {quoted(name)}. Keep one")
+        rates[name] = rate
+        if rate > 0.5:
+            run.warn(f"--class-alpha is a miss rate: for {rate * 100:g}% coverage of {quoted(name)}, give {1 - rate:g}")
+    return {name: rates[name] for name in classes if name in rates}
+
+
 def check_options(options: CalibrateOptions, flags: ColumnOptions) -> None:
     """What can be refused before any file is opened."""
     require_offered(options.method)
     require(options.per_class or options.by or not options.pool_rare, "--pool-rare needs --per-class or --by")
-    require(not (options.per_class and options.clustered), "--per-class and --clustered exclude each other. Choose one")
+    per_class = "--class-alpha" if options.class_alpha else "--per-class"
+    require(
+        not (options.per_class and options.clustered), f"{per_class} and --clustered exclude each other. Choose one"
+    )
     require(
         not (flags.weight and options.half_life),
         "--weight and --half-life have no guarantee together: each rests on its own assumption about the shift",
@@ -202,6 +226,10 @@ def _check_fit(recipe: Recipe, options: CalibrateOptions, flags: ColumnOptions) 
         "--method": True,
     }
     given = [*given_flags(options), *(name for name, is_given in also_given.items() if is_given)]
+    require(
+        not options.class_alpha or takes(recipe, "--per-class"),
+        f"--class-alpha implies --per-class, which {recipe.method} does not take on this file. Leave it out",
+    )
     require_taken(recipe, *given)
     for name, others in _APART.items():
         for other in others if name in given else ():

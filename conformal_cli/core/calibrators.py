@@ -58,6 +58,20 @@ class Calibrator(Protocol):
     def fit(self, cell: int, scores: Scores, alphas: Sequence[float], delta: float | None) -> CellFit: ...
 
 
+class AtOwnRates(Struct, frozen=True):
+    """The cells in `rates` are fitted at their own miss rate, whatever the level."""
+
+    calibrator: Calibrator
+    rates: dict[int, float]
+
+    def fit(self, cell: int, scores: Scores, alphas: Sequence[float], delta: float | None) -> CellFit:
+        if cell not in self.rates:
+            return self.calibrator.fit(cell, scores, alphas, delta)
+        own = self.calibrator.fit(cell, scores, [self.rates[cell]], delta)
+        limits = {(alpha, side): limit for alpha in alphas for (_, side), limit in own.limits.items()}
+        return CellFit(limits, own.sorted_scores)
+
+
 def with_row_shares(scores: Scores) -> Scores:
     """An example's rows may fall into several cells, so its weight is shared out before they are parted."""
     if EXAMPLES not in scores:

@@ -362,7 +362,7 @@ def _row_tests(fitted: Predictor, alpha: float | None, by_cell: Sums, count_cove
         covered, rows = (count[own].sum().item() for count in counts[promise.side])
         if rows and math.isfinite(promise.threshold):
             naming = promise.naming() | {"slice": describe(promise)}
-            target = 1 - promise.alpha / len(sides)
+            target = 1 - fitted.threshold.miss_rate(promise.class_, promise.alpha) / len(sides)
             yield Test(naming, target, rows, covered, promise.rank, promise.n, on_average=not fitted.threshold.delta)
 
 
@@ -378,7 +378,8 @@ def _example_tests(fitted: Predictor, alpha: float | None, by_cell: Sums) -> Ite
         examples, covered = (by_cell.amount(name)[place].item() for name in ("weight", "share"))
         if examples:
             naming = cell.naming() | {"slice": describe(cell)}
-            yield Test(naming, 1 - cell.alpha, examples, covered, n=cell.n, on_average=True, sides=len(sides))
+            target = 1 - fitted.threshold.miss_rate(cell.class_, cell.alpha)
+            yield Test(naming, target, examples, covered, n=cell.n, on_average=True, sides=len(sides))
 
 
 def _promises(threshold: Calibration, alpha: float | None, sides: int) -> Iterator[tuple[Entry, list[Entry]]]:
@@ -388,7 +389,8 @@ def _promises(threshold: Calibration, alpha: float | None, sides: int) -> Iterat
         delta = threshold.delta and threshold.delta / len(level)
         for entry in level:
             # A rank that was raised for truths out of reach promises no more than the usual one.
-            rank = entry.rank and min(entry.rank, conformal_rank(entry.n, exact(entry.alpha) / sides, delta))
+            rate = exact(threshold.miss_rate(entry.class_, entry.alpha))
+            rank = entry.rank and min(entry.rank, conformal_rank(entry.n, rate / sides, delta))
             yield entry.changed(rank=rank), [entry]
         return
     for value, entries in promised_values(level):

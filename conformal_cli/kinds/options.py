@@ -131,6 +131,7 @@ def adapting(recipe: Recipe) -> dict[str, str | None]:
     in_the_way = {
         "--pool-rare": recipe.pool_rare,
         "--each": recipe.each,
+        "--class-alpha": bool(recipe.class_alphas),
         "--quantile-columns": bool(recipe.columns.quantiles),
         "--example": recipe.columns.example is not None,
         "ties=random": recipe.breaks_ties,

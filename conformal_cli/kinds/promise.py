@@ -145,6 +145,7 @@ def _spread_of_coverage(threshold: Calibration, units: str) -> list[str]:
     """How far coverage may wander with so many rows."""
     alpha = threshold.alphas[0]
     ranked = [entry for entry in threshold.thresholds if entry.alpha == alpha and 0 < (entry.rank or 0) <= entry.n]
+    ranked = [entry for entry in ranked if entry.class_ not in threshold.class_alphas]
     if not ranked or threshold.adapted:
         return []
     cell = min(ranked, key=lambda entry: entry.n)

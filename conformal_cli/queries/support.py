@@ -15,7 +15,7 @@ from conformal_cli.schema.calibration import Calibration, StoredLayout
 # Keys that are all in the limits, that every form follows, or that `predict` does not use.
 _KEYS = (
     *("format_version", "task", "method", "params", "guarantee", "provenance", "classes", "columns", "thresholds"),
-    *("per_class", "pool_rare", "each", "bins", "delta", "half_life", "seed", "draws"),
+    *("per_class", "class_alphas", "pool_rare", "each", "bins", "delta", "half_life", "seed", "draws"),
     *("reference", "scores", "residuals", "windows", "counted", "remembered", "replayed"),
 )
 _ENTRY_KEYS = (

@@ -26,6 +26,7 @@ from conformal_cli.render.report import (
     probability_view,
     sections,
     slice_table,
+    targets_of,
     yardstick,
 )
 from conformal_cli.render.summaries import comparison_view, drift_view, entrant_name, methods_table, size_figure
@@ -70,7 +71,7 @@ def _statement(report: dict[str, Any], threshold: Threshold | None, digests: dic
         overall = level["overall"]
         target = "not known, as no threshold file was given" if threshold is None else "none for flags cut by --fdr"
         if level["alpha"] is not None:
-            target = f"{(1 - level['alpha']) * 100:g}%"
+            target = targets_of(level)
         measured = (
             "none: no labelled rows"
             if overall[name] is None

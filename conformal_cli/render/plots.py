@@ -80,7 +80,11 @@ def coverage_plot(section: Section, controlled: str, target: float | None, bar: 
         )
     axes.set_yticks(range(len(shown)), [_short(name) for name, _ in shown])
     axes.set_ylim(len(shown) - 0.4, -0.6)
-    if target is not None:
+    if "alpha" in shown[0][1]:
+        places, targets = np.arange(len(shown)), [1 - figures["alpha"] for _, figures in shown]
+        axes.vlines(targets, places - 0.5, places + 0.5, color=_GREY, linestyle="--", linewidth=1)
+        bar = "class's own target, which is dashed"
+    elif target is not None:
         axes.axvline(target, color=_GREY, linestyle="--", linewidth=1)
         axes.annotate(
             f"{bar} {target:.1%}",

@@ -18,6 +18,7 @@ from conformal_cli.render.report import gap_name
 _PREFIX = "conformal_"
 _HELP = {
     "target_ratio": "The share that is promised: 1 - alpha.",
+    "class_target_ratio": "The share that is promised to a class, where classes have rates of their own.",
     "controlled_ratio": "The measured share that the promise is about, such as coverage.",
     "controlled_low_ratio": "The lower end of the 95% interval of the measured share.",
     "controlled_high_ratio": "The upper end of the 95% interval of the measured share.",
@@ -102,6 +103,9 @@ def _add_report(gauges: _Gauges, report: dict[str, Any]) -> None:
             alpha = f"level {place}"
         for labels, figures in _slices(level):
             _add_slice(gauges, figures, report["controlled"], {"alpha": alpha} | labels)
+        for figures in level["classes"] if "class_alphas" in level else ():
+            labels = {"alpha": alpha, "slice": "class", "by": "", "name": figures["class"]}
+            gauges.add("class_target_ratio", round(1 - figures["alpha"], 12), labels)
         if "gaps" in level:
             gauges.add("gaps", len(level["gaps"]), {"alpha": alpha})
         for gap in level.get("gaps", []):

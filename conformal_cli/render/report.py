@@ -128,11 +128,22 @@ def _worst(series: list[Slice]) -> list[Slice]:
 
 def yardstick(level: dict[str, Any], controlled: str) -> float | None:
     """The target; where it is not known, slices are held to the overall figure."""
-    return level["overall"][controlled] if level["alpha"] is None else 1 - level["alpha"]
+    if level["alpha"] is None:
+        return level["overall"][controlled]
+    # A mixture of classes is promised no more than the loosest of their rates.
+    return 1 - max([level["alpha"], *level.get("class_alphas", {}).values()])
+
+
+def targets_of(level: dict[str, Any]) -> str:
+    own = [f"{(1 - alpha) * 100:g}% for {name}" for name, alpha in level.get("class_alphas", {}).items()]
+    return f"{(1 - level['alpha']) * 100:g}%" + (f" ({abridged(own)})" if own else "")
 
 
 def is_low(figures: Slice, controlled: str, target: float | None) -> bool:
+    """A class may have a target of its own."""
     high = figures[f"{controlled}_high"]
+    if "alpha" in figures:
+        target = 1 - figures["alpha"]
     return target is not None and high is not None and high < target
 
 
@@ -236,7 +247,10 @@ def _cell(shown: Shown, figures: Slice) -> str:
 def _columns(report: dict[str, Any], overall: Slice, section: Section) -> dict[str, Callable[[Slice], str]]:
     table = _shown(report, overall)
     if section.promised:
-        return {shown.title: partial(_cell, shown) for shown in table}
+        columns: dict[str, Callable[[Slice], str]] = {shown.title: partial(_cell, shown) for shown in table}
+        if "alpha" in section.slices[0]:
+            columns["target"] = lambda figures: f"{(1 - figures['alpha']) * 100:g}%"
+        return columns
     tallest = max(figures["rows"] for figures in section.slices)
     return {
         **{shown.title: partial(_cell, shown) for shown in table if shown.title in _BESIDE_BARS},
@@ -268,7 +282,7 @@ def slice_table(report: dict[str, Any], level: dict[str, Any], section: Section 
 
 def headline(report: dict[str, Any], level: dict[str, Any]) -> str:
     overall, name = level["overall"], report["controlled"]
-    target = "" if level["alpha"] is None else f", target {(1 - level['alpha']) * 100:g}%"
+    target = "" if level["alpha"] is None else f", target {targets_of(level)}"
     if overall[name] is None:
         cause = "No labels" if overall["rows"] == overall["unlabelled"] else "Nothing to judge"
         return f"{cause}, so no {name}: {counted(overall['rows'], 'row')}{target}"
@@ -446,7 +460,7 @@ def report_csv(report: dict[str, Any]) -> str:
             for name, figures in zip(section.names, section.slices, strict=True):
                 writer.writerow(
                     [
-                        level["alpha"],
+                        figures.get("alpha", level["alpha"]),
                         section.key,
                         as_cell_text(prefix + name),
                         *(figures.get(key) for key in keys),

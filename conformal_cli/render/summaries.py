@@ -45,7 +45,9 @@ def threshold_view(threshold: Threshold) -> View:
         values = [entry.threshold for entry in entries]
         notes.append(f"{len(entries):,} thresholds, from {min(values):.4g} to {max(values):.4g}.")
     else:
-        notes += [f"Threshold {e.threshold:.6g} for {describe(e)} at alpha {e.alpha:g} (n = {e.n:,})." for e in entries]
+        for entry in entries:
+            alpha = threshold.miss_rate(entry.class_, entry.alpha)
+            notes.append(f"Threshold {entry.threshold:.6g} for {describe(entry)} at alpha {alpha:g} (n = {entry.n:,}).")
     if threshold.auto_lane is not None:
         notes += _auto_lane_notes(threshold.auto_lane, threshold.classes or [])
     return [*map(Note, notes), Note(threshold.guarantee, strong=True)]

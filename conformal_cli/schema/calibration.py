@@ -257,6 +257,8 @@ class Recipe(Strict, frozen=True, kw_only=True):
     # For ordinal sets: the classes from the lowest to the highest, where --order gave that apart from the columns.
     order: list[str] = []
     per_class: bool = False
+    # The classes whose cells have a miss rate of their own. Their entries' `alpha` still names the level.
+    class_alphas: dict[str, Share] = {}
     # Cells that have no threshold of their own, unseen groups among them, share the one that is `pooled`.
     pool_rare: bool = False
     # The promise is for each value of each of `columns.by`, and not for their combinations.
@@ -284,6 +286,10 @@ class Recipe(Strict, frozen=True, kw_only=True):
     @property
     def randomised(self) -> bool:
         return bool(self.params.get("randomized"))
+
+    def miss_rate(self, class_: str | None, alpha: float) -> float:
+        """What is promised to a cell of this class at the level `alpha`."""
+        return alpha if class_ is None else self.class_alphas.get(class_, alpha)
 
     @property
     def breaks_ties(self) -> bool:

@@ -48,6 +48,9 @@ def _check_learned(file: Calibration) -> None:
     for per_class in (file.priors, file.clusters):
         fits = per_class is None or len(per_class) == len(file.classes or ())
         must(fits, "priors or clusters do not fit the classes")
+    if file.class_alphas:
+        with_cells = {entry.class_ for entry in file.thresholds}
+        must(file.class_alphas.keys() <= with_cells and len(file.alphas) == 1, "class_alphas do not fit the thresholds")
     if (lane := file.auto_lane) is not None:
         lengths = {len(own) for own in (lane.class_cuts, lane.passed_by_class, lane.wrong_by_class) if own}
         must(lengths <= {len(file.classes or ())}, "the automatic route does not fit the classes")

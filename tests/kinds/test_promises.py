@@ -373,6 +373,19 @@ def recent_rows_under_drift():
 
 
 @simulation
+def rates_of_classes():
+    """So few rows that the rank's correction matters, and no more coverage than that rank gives."""
+    case = Case(partial(classes, count=3), 160, {"class_alpha": {"a": 0.02, "c": 0.3}}, runs=40)
+    thresholds = list(case.thresholds())
+    coverage = pd.DataFrame([{name: own for (name,), own in case.coverage(each).items()} for each in thresholds])
+    targets, margin = pd.Series({"a": 0.98, "b": 0.9, "c": 0.7}), 3 * coverage.sem()
+    assert (coverage.mean() + margin >= targets).all()
+    assert (coverage.mean() - margin <= targets + pd.Series({"a": 1 / 80, "b": 1 / 35, "c": 1 / 15})).all()
+    assert "at least 98% for class a, 70% for class c." in thresholds[0].guarantee
+    return [thresholds[0].guarantee]
+
+
+@simulation
 def false_discoveries():
     rng, shares = np.random.default_rng(0), []
     for threshold in CASES["outliers"].thresholds(25):

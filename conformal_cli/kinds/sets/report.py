@@ -326,6 +326,11 @@ class SetMeasure:
             level_figures(level, _set_figures, slicing, self.reader.classes) | {"sizes": _by_size(level)}
             for level in sums
         ]
+        if (threshold := self.measured.threshold) is not None and threshold.class_alphas:
+            (level,) = levels
+            level["class_alphas"] = threshold.class_alphas
+            for figures in level["classes"]:
+                figures["alpha"] = threshold.miss_rate(figures["class"], level["alpha"])
         return Findings({"kind": "sets", "controlled": "coverage", "levels": levels}, sums)
 
     def check(self, check: Check) -> dict[str, Any]:

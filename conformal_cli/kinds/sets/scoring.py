@@ -316,8 +316,15 @@ def sets_guarantee(threshold: Calibration, adapting: bool) -> str:
 
 def guarantee_of_sets(threshold: Calibration, adapting: bool, *further: str | None) -> str:
     claim = f"The set holds the true class for {promised_share(threshold, adapting)} of new rows"
-    sentences = [each_example_counts_once(threshold), _unscored_labels(threshold), *further]
+    sentences = [_own_rates(threshold), each_example_counts_once(threshold), _unscored_labels(threshold), *further]
     return usual_guarantee(threshold, adapting, claim, EACH_CLASS, *sentences)
+
+
+def _own_rates(threshold: Calibration) -> str | None:
+    if not threshold.class_alphas:
+        return None
+    rates = ", ".join(f"{percent(rate)}% for class {name}" for name, rate in threshold.class_alphas.items())
+    return f"The exceptions have a share of their own: at least {rates}."
 
 
 def _unscored_labels(threshold: Calibration) -> str | None:

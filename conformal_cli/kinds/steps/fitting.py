@@ -13,6 +13,7 @@ from conformal_cli.core import Array, Side, bets
 from conformal_cli.core.calibrators import (
     RESIDUALS,
     WEIGHTS,
+    AtOwnRates,
     ByRank,
     Calibrator,
     CellFit,
@@ -127,9 +128,10 @@ class Partition:
         self._recipe, self._scored, self._sides = recipe, scored, sides
         self._tuning_rows = tuning.count if tuning else 0
         self.cells = Cells.among(recipe, scored.groups)
+        self._own_rates = _own_rates(self.cells)
         if recipe.pool_rare and tuning is not None:
             needed = rows_needed(exact(min(alphas)) / len(sides), recipe.delta)
-            self.cells.pool(_common_cells(self.cells, tuning, scored.count, needed))
+            self.cells.pool(_common_cells(self.cells, tuning, scored.count, needed, list(self._own_rates)))
         self._row_cells = _cells_of_scored(self.cells, scored)
         self._delta = self._shared_delta()
         self.scores = with_row_shares(scored.scores)
@@ -139,6 +141,7 @@ class Partition:
     ) -> list[CellFit]:
         if self._recipe.each:
             return _fit_each(sides, self.cells, scores, self._row_cells, alphas, multiplies)
+        calibrator = AtOwnRates(calibrator, self._own_rates)
         return fit_cells(calibrator, scores, self._row_cells, self.cells.calibrated, alphas, self._delta)
 
     def fit(self, cell_fits: list[CellFit]) -> Fit:
@@ -160,6 +163,13 @@ class Partition:
         if self._row_cells.any():
             filled_cells = int(np.count_nonzero(np.bincount(self._row_cells)[: max(self.cells.calibrated) + 1]))
         return self._recipe.delta / max(filled_cells * len(self._sides), 1)
+
+
+def _own_rates(cells: Cells) -> dict[int, float]:
+    """By cell, for the classes that have one."""
+    recipe = cells.recipe
+    slots = {(recipe.classes or []).index(name): rate for name, rate in recipe.class_alphas.items()}
+    return {first + slot: rate for slot, rate in slots.items() for first in range(0, cells.known, cells.width)}
 
 
 def _cells_of_scored(cells: Cells, scored: Scored) -> Array:
@@ -238,10 +248,13 @@ def _memberships(cells: Cells) -> Array:
     return memberships
 
 
-def _common_cells(cells: Cells, tuning: Rows, calibration_rows: int, rows_needed: int) -> Array:
-    """A boolean for each known cell."""
+def _common_cells(
+    cells: Cells, tuning: Rows, calibration_rows: int, rows_needed: int, apart: Sequence[int] = ()
+) -> Array:
+    """A boolean for each known cell. Those `apart` have a rate of their own, and so are never pooled."""
+    is_apart = np.isin(np.arange(cells.known), apart)
     if not tuning.count:
-        return np.zeros(cells.known, bool)
+        return is_apart
     rows_for_one = calibration_rows / tuning.count
     tuning = cells.placed(replace(tuning))
     row_cells = cells.of_truth(tuning.first_cells, tuning.label, tuning.count)
@@ -249,12 +262,13 @@ def _common_cells(cells: Cells, tuning: Rows, calibration_rows: int, rows_needed
     expected = rows_for_one * _expected_counts(cells, tuning, counts)
     enough = _COMMON_MARGIN * (rows_needed + 1)
     # The labels themselves must not speak against it.
-    is_common = (expected >= enough) & (rows_for_one * counts >= rows_needed)
+    is_common = (expected >= enough) & (rows_for_one * counts >= rows_needed) | is_apart
 
     if is_common.all():
         return is_common
     pooled_rows = rows_for_one * counts[~is_common].sum()
-    for cell in np.flatnonzero(is_common)[np.argsort(expected[is_common], kind="stable")]:
+    may_join = is_common & ~is_apart
+    for cell in np.flatnonzero(may_join)[np.argsort(expected[may_join], kind="stable")]:
         if pooled_rows >= enough or expected[cell] > _SMALL_ENOUGH_TO_JOIN * enough:
             break
         is_common[cell] = False
@@ -342,6 +356,14 @@ def require_enough_rows(fit: Fit, units: str, effect: str, run: Run, no_limit: f
     threshold = fit.threshold
     in_the_way = threshold.pool_rare or threshold.each or threshold.clusters or threshold.columns.example
     remedy = ". --pool-rare lets them share one threshold" if takes(threshold, "--pool-rare") and not in_the_way else ""
+    for name, alpha in threshold.class_alphas.items():
+        needed = rows_needed(exact(alpha), fit.delta)
+        own = [entry for entry in threshold.thresholds if entry.class_ == name and entry.threshold == no_limit]
+        if small := [f"{describe(entry)} ({entry.n:,})" for entry in own]:
+            run.warn(
+                f"{needed:,} {units} are needed at --class-alpha {alpha:g}; with too few, the threshold is infinite "
+                f"for {abridged(small)}. {effect}"
+            )
     for alpha in threshold.alphas:
         level = [entry for entry in threshold.thresholds if entry.alpha == alpha]
         unlimited = [entry for entry in level if entry.threshold == no_limit]
@@ -351,6 +373,11 @@ def require_enough_rows(fit: Fit, units: str, effect: str, run: Run, no_limit: f
             need += f" (each side uses {alpha / 2:g})"
         if threshold.delta:
             need += f" and delta {threshold.delta:g}"
+        if len(unlimited) == len(level) and threshold.class_alphas:
+            raise DataError(
+                f"{fit.scored.name}: no class has enough {units} for its rate. Add some, or raise the rates"
+            )
+        unlimited = [entry for entry in unlimited if entry.class_ not in threshold.class_alphas]
         if len(unlimited) == len(level):
             raise DataError(f"{fit.scored.name}: {_why_too_few(fit, level, needed, need, units)}")
         if cells := _cells_worth_naming(threshold, level, unlimited, needed):
