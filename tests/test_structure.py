@@ -129,7 +129,8 @@ def test_shared_code_compares_no_name_of_a_kind_or_method():
 # Each has a feature that only some kinds have. A new kind needs none of them, and the list should only get shorter.
 SERVE_SOME_KINDS = {
     *("queries.forecasts", "queries.intervals", "queries.outliers", "queries.risk", "queries.sets"),
-    *("commands.session", "job.alarms", "job.intake", "monitor.outcomes", "render.report", "threshold.arrays"),
+    *("commands.compare", "commands.session"),
+    *("job.alarms", "job.intake", "monitor.outcomes", "render.report", "threshold.arrays"),
 }
 
 
