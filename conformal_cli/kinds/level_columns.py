@@ -145,7 +145,7 @@ def find_levels(finder: Finder, kinds: tuple[str, ...] = (SET, INTERVAL_LOWER, O
     """One entry for each level of the first kind of prediction that the file has."""
     for kind in kinds:
         # In BigQuery, 97.5 is 97_5.
-        pattern = re.compile(rf"{kind}(?:[_ ](\d+(?:[._]\d+)?))?", re.IGNORECASE)
+        pattern = re.compile(rf"{kind}(?:[_ ](\d+(?:\.\d+|_\d*[1-9])?))?", re.IGNORECASE)
         matches = filter(None, map(pattern.fullmatch, finder.names))
         if levels := [_level(finder, kind, match[0], match[1]) for match in matches]:
             return sorted(levels, key=lambda level: -(level.alpha or 0))

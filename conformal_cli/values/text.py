@@ -56,7 +56,9 @@ class NoText(DataError):
 
 
 def decoded(array: pa.Array) -> pa.Array:
-    """Without dictionary encoding. Every kind of text becomes `string`, as do tagged types such as pandas' periods."""
+    """Without any encoding. Every kind of text becomes `string`, as do tagged types such as pandas' periods."""
+    if pa.types.is_run_end_encoded(array.type):
+        array = pc.run_end_decode(array)
     if pa.types.is_dictionary(array.type):
         array = pc.take(array.dictionary, array.indices)
     if isinstance(array.type, pa.ExtensionType):

@@ -96,7 +96,12 @@ def stored(frame, container):
 
 def answers(result):
     frame = result.to_pandas() if isinstance(result, pa.Table) else result
-    return [[np.asarray(cell).tolist() for cell in row] for row in frame.filter(regex=ADDED).to_numpy()]
+    added = frame.filter(regex=ADDED)
+    # Members have the labels' type in a DataFrame, and are text in an Arrow table.
+    types = [str if name.startswith("prediction_set") else None for name in added]
+    return [
+        [np.asarray(cell, kind).tolist() for cell, kind in zip(row, types, strict=True)] for row in added.to_numpy()
+    ]
 
 
 def reading(threshold):

@@ -59,7 +59,7 @@ def test_calm_rows_get_no_warning_even_when_every_miss_is_empty(rows, options):
 
     new, shares = sure(5000, 999), []
     for seed in range(20):
-        result = conformal_cli.predict(new, calibrate(sure(rows, seed), **options), strict=True)
+        result = conformal_cli.predict(new, calibrate(sure(rows, seed), allow="too-good", **options), strict=True)
         shares.append((result.set_size == 0).mean())
     assert max(shares) > 0.1
 

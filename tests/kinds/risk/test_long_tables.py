@@ -37,7 +37,7 @@ def test_ids_that_name_no_item_can_be_waved_aside(conformal, rows):
     conformal(f"{line} --id none")
 
 
-@pytest.mark.parametrize(("key", "advice"), [("doc", "--id doc,query"), ("query", "--id query,COL")])
+@pytest.mark.parametrize(("key", "advice"), [("doc", "--id doc,query"), ("query", "--id 'query,COL'")])
 def test_half_a_key_is_refused(conformal, key, advice):
     conformal(f"calibrate run.csv --method hit --id {key} {JOIN}", 3, advice)
     conformal(f"calibrate run.csv --method hit --id doc,query {JOIN} --strict -o t.json")

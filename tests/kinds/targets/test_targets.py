@@ -484,4 +484,4 @@ def test_a_wrong_order_is_seen_where_the_first_rows_hide_it(conformal, small_chu
     rows = pd.DataFrame({"pred_a": rng.uniform(100, 200, 4000), "pred_b": rng.uniform(1, 2, 4000)})
     rows.loc[:2000] = 1.5
     save(rows.assign(a=rows.pred_a + rng.normal(size=4000), b=rows.pred_b + rng.normal(size=4000)), "cal.csv")
-    conformal("calibrate cal.csv --label a,b --pred pred_b,pred_a", 3, "'pred_a' misses 'b'")
+    conformal("calibrate cal.csv --label a,b --pred pred_b,pred_a", 3, "class-order")
