@@ -6,6 +6,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+from conformal_cli.core.conformal import Scoring
 from conformal_cli.errors import UsageError, quoted
 from conformal_cli.kinds.kind import Kind
 from conformal_cli.kinds.method import AUTO_METHOD
@@ -77,8 +78,8 @@ def method_of(recipe: Recipe) -> Any:
     return kind.methods[kind.default_method if still_to_choose else recipe.method]
 
 
-def scoring_of(recipe: Recipe) -> Any:
-    """A `Scoring`. Its kind's options say what else it can do."""
+def scoring_of(recipe: Recipe) -> Scoring[Any]:
+    """Its kind's options say what else it can do."""
     return kind_of(recipe).scoring(recipe, method_of(recipe))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -92,7 +92,7 @@ def watch_for_drift(
     after = {name: monitor for name, monitor in after.items() if monitor.rows}
     watched = {"scores": "the scores"}
     if "outputs" in after:
-        watched["outputs"] = scoring_of(threshold).output_name
+        watched["outputs"] = cast(Watchable, scoring_of(threshold)).output_name
     findings = [_finding(name, watched[name], monitor, before.get(name)) for name, monitor in after.items()]
     if not run.tally["rows"]:
         run.warn(f"{source.name} has no rows to watch, so nothing new was tested")
@@ -287,7 +287,7 @@ def _read_series(
     bound, layout = _layout(finder, threshold)
     if not threshold.reference.outputs and SCORE not in layout.roles:
         finder.needed("label", "the labels, which a threshold made from ready-made scores needs to see drift")
-    scoring = scoring_of(bound)
+    scoring = cast(Watchable, scoring_of(bound))
     reader = reader_of(bound, layout, "optional", keyed=True)
     needs_old_keys = any(ledger.first_release for ledger in ledgers.values())
 
@@ -340,6 +340,8 @@ def _layout(finder: Finder, threshold: Threshold) -> tuple[Threshold, Layout]:
 
 class Watchable(Scoring[Any], Protocol):
     """The arithmetic of a kind whose threshold has reference scores."""
+
+    output_name: str
 
     def watched(self, scores: Scores) -> Array:
         """One score for each row, as the reference has them."""

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Collection, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -48,7 +48,7 @@ class Trackers:
     """One track for each level and side. A group that calibration never saw gets cells of its own."""
 
     def __init__(self, threshold: Threshold) -> None:
-        self.scoring: Adapts = scoring_of(threshold)
+        self.scoring = cast(Adapts, scoring_of(threshold))
         require_taken(threshold, "adapt")
         require(
             threshold.columns.weight is None and threshold.half_life is None,

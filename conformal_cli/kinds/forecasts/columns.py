@@ -12,7 +12,7 @@ from conformal_cli.columns.times import ISO_TIME, ORDINAL, TimeColumn, has_zone
 from conformal_cli.errors import pasted, quoted
 from conformal_cli.kinds.forecasts.history import cell_name, check_history, scored_cells
 from conformal_cli.kinds.forecasts.reader import Forecasts, time_column
-from conformal_cli.kinds.forecasts.scoring import FORECAST_METHODS
+from conformal_cli.kinds.forecasts.scoring import FORECAST_METHODS, ForecastScoring
 from conformal_cli.kinds.intervals.columns import (
     any_interval,
     check_predictions,
@@ -23,7 +23,6 @@ from conformal_cli.kinds.intervals.columns import (
 )
 from conformal_cli.kinds.kind import Discovery, locate_label, quantiles_note
 from conformal_cli.kinds.options import Accepted, refusing, untestable
-from conformal_cli.kinds.table import scoring_of
 from conformal_cli.layout import LOWER, PRED, SCORE, SIGMA, Clock, Layout, converted
 from conformal_cli.options import PROBABILITY_FLAGS, CalibrateOptions, ColumnOptions, flag_name, require
 from conformal_cli.schema.calibration import Calibration, Recipe
@@ -109,7 +108,7 @@ def check_forecasts(file: Calibration) -> None:
     assert file.series_history is not None
     check_history(file.series_history)
     must(all(entry.step for entry in file.thresholds), "a threshold has no step")
-    name = scoring_of(file).intervals.score_name
+    name = ForecastScoring(file, FORECAST_METHODS[file.method]).intervals.score_name
     cells = {cell_name(one.group, one.step, one.history, name(one.alpha, one.side)) for one in file.thresholds}
     must(cells == set(scored_cells(file.series_history, file.columns.by)), "the thresholds do not fit the history")
 

@@ -23,15 +23,13 @@ from conformal_cli.kinds.intervals.columns import (
     interval_options,
     locate_features,
 )
-from conformal_cli.kinds.intervals.kind import INTERVALS
-from conformal_cli.kinds.intervals.scoring import INTERVAL_METHODS
+from conformal_cli.kinds.intervals.scoring import INTERVAL_METHODS, IntervalScoring
 from conformal_cli.kinds.kind import Discovery
 from conformal_cli.kinds.level_columns import INTERVAL_LOWER, LevelColumns, find_levels, target_levels, written_targets
 from conformal_cli.kinds.measure import Measured
 from conformal_cli.kinds.method import AUTO_METHOD
 from conformal_cli.kinds.options import NO_SIZE, Accepted, enforce, given_flags, refusing
 from conformal_cli.kinds.steps.checking import Failures, findings_of, target_findings
-from conformal_cli.kinds.table import scoring_of
 from conformal_cli.kinds.targets.scoring import check_keys, check_scalings, target_recipes
 from conformal_cli.kinds.targets.spec import LABEL, ROLE_NAMES, Target, TargetRows, Targets, joined, target_names
 from conformal_cli.layout import LOWER, SIGMA, UPPER, Layout, Predictions, converted
@@ -119,7 +117,7 @@ def check_targets(file: Calibration) -> None:
         "several targets have ready-made scores, or have adapted",
     )
     check_keys(file)
-    scorings = [scoring_of(own.changed(task=INTERVALS.name)) for own in target_recipes(file)]
+    scorings = [IntervalScoring(own, INTERVAL_METHODS[file.method]) for own in target_recipes(file)]
     check_scalings(file, sum(len(scoring.sides) for scoring in scorings))
     for scoring in scorings:
         own = scoring.recipe
