@@ -25,6 +25,7 @@ from conformal_cli.values.keys import IN_UTC, UTC_NAMES, Categories
 from conformal_cli.values.text import as_text
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+NO_MODEL = "none"
 
 
 class Window(Struct, frozen=True):
@@ -147,9 +148,6 @@ def _refuse_offsets(moments: dict[str, datetime], column: str) -> None:
                 f"{flag} has a time zone other than UTC and {quoted(column)} has none, so they can be compared in two "
                 f"ways. If the column is in that zone, pass {flag} {pasted(moment.replace(tzinfo=None).isoformat())}"
             )
-
-
-NO_MODEL = "none"
 
 
 def model_column(finder: Finder) -> str | None:

@@ -43,9 +43,10 @@ from conformal_cli.values.keys import Categories, category_keys, keys_of, split_
 
 _MOST_ROWS = 100_000
 _MOST_VALUES = 5_000_000
+_FEWEST_SLICE_ROWS = 10
 
 
-def compared_rows(
+def _compared_rows(
     plan: Plan, options: CalibrateOptions, run: Run, size: int | None = None
 ) -> tuple[Sample[Any], Array]:
     """A sample of whole ids, and the number of each row's id, rising from 0. A row with no id is its own unit."""
@@ -76,7 +77,7 @@ def compared_rows(
     return sample, units
 
 
-def paired_rows(plans: Sequence[Plan], options: CalibrateOptions, run: Run) -> list[tuple[Sample[Any], Array]]:
+def _paired_rows(plans: Sequence[Plan], options: CalibrateOptions, run: Run) -> list[tuple[Sample[Any], Array]]:
     """The same ids of two models. Draws follow the id, so equal files give equal samples and splits."""
     first, second = (plan.finder.source.name for plan in plans)
     for plan in plans:
@@ -86,7 +87,7 @@ def paired_rows(plans: Sequence[Plan], options: CalibrateOptions, run: Run) -> l
             )
     if kind_of(plans[0].recipe) is not kind_of(plans[1].recipe):
         raise DataError(f"{first} and {second} hold different kinds of model output, which cannot be compared")
-    samples = [compared_rows(plan, options, run, min(map(_size, plans))) for plan in plans]
+    samples = [_compared_rows(plan, options, run, min(map(_size, plans))) for plan in plans]
     (ours, _), (theirs, _) = samples
     if ours.labelled_in_all != theirs.labelled_in_all or not np.array_equal(ours.rows.keys, theirs.rows.keys):
         raise DataError(
@@ -147,7 +148,7 @@ def _repeats(source: Source, key: tuple[str, ...], run: Run) -> int:
     return repeats
 
 
-def refuse_starved_groups(name: str, by: tuple[str, ...], groups: Categories, options: CalibrateOptions) -> None:
+def _refuse_small_groups(name: str, by: tuple[str, ...], groups: Categories, options: CalibrateOptions) -> None:
     sizes = np.bincount(groups.codes)
     needed = 2 * _rows_needed(options)
     if sizes.max() < needed:
@@ -156,9 +157,6 @@ def refuse_starved_groups(name: str, by: tuple[str, ...], groups: Categories, op
             f"{np.count_nonzero(sizes):,} groups of at most {sizes.max():,}. If it is an id, group by something "
             "coarser; COL:N makes N bins"
         )
-
-
-_FEWEST_SLICE_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -253,7 +251,7 @@ def _slicings(plan: Plan, rows: Rows, options: CalibrateOptions) -> dict[str, _S
     if (groups := recipe_groups(recipe, rows.by)) is not None:
         # Gives each key one code.
         groups = Categories.concat([groups])
-        refuse_starved_groups(plan.finder.source.name, by, groups, options)
+        _refuse_small_groups(plan.finder.source.name, by, groups, options)
         slicings["group"] = _Slicing([_group_name(key, by) for key in groups.keys.to_pylist()], groups.codes)
     if recipe.classes and rows.has_labels:
         codes = np.where(rows.label < 0, len(recipe.classes), rows.label)
@@ -298,13 +296,13 @@ class Comparison:
     best: Entrant
 
 
-def compare_methods(
+def _compare_methods(
     inputs: Sequence[Input], options: CalibrateOptions, comparing: CompareOptions, run: Run
 ) -> Comparison:
     plans = [plan_calibration(*given, replace(options, method=AUTO_METHOD), run) for given in inputs]
     for plan in plans:
         review_models(plan.finder, plan.recipe.columns.by)
-    samples = [compared_rows(plans[0], options, run)] if len(plans) == 1 else paired_rows(plans, options, run)
+    samples = [_compared_rows(plans[0], options, run)] if len(plans) == 1 else _paired_rows(plans, options, run)
     contests = [Contest.of(plan, *sample, options) for plan, sample in zip(plans, samples, strict=True)]
     entrants = _entrants(contests, comparing.repeats, run)
 
@@ -410,7 +408,7 @@ def _by_splits(
     inputs = [session.source(rereadable=True, data=model) for model in models]
     if len(inputs) > 1 and inputs[0][0].name == inputs[1][0].name:
         inputs[1][0].name = "the other model"
-    comparison = compare_methods(inputs, chosen, comparing, session.run)
+    comparison = _compare_methods(inputs, chosen, comparing, session.run)
     best = comparison.best
     parts = spec_of(best.candidate.recipe).parts
     unused = [part for part in (*(role.name for role in NUMBER_ROLES), "features") if not parts.get(part)]

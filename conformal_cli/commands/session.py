@@ -55,6 +55,9 @@ Path: TypeAlias = str | os.PathLike[str]
 InMemory: TypeAlias = "pd.DataFrame | Mapping[str, Any] | ArrowStream | Iterable[pa.RecordBatch] | Source"
 Data: TypeAlias = "Path | Sequence[Path] | InMemory"
 
+# The parts whose columns may be named like the values of a row, as the classes 0 and 1 are.
+_MAY_BE_VALUES = ("probs", "by", "features", "quantile_columns")
+
 
 class ArrowStream(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
@@ -66,10 +69,6 @@ def paths_in(data: object) -> list[str] | None:
     if isinstance(names, list | tuple) and names and all(isinstance(name, str | os.PathLike) for name in names):
         return [os.fspath(name) for name in names]
     return None
-
-
-# The parts whose columns may be named like the values of a row, as the classes 0 and 1 are.
-_MAY_BE_VALUES = ("probs", "by", "features", "quantile_columns")
 
 
 class Session(ExitStack):

@@ -27,8 +27,8 @@ from conformal_cli.schema.calibration import Calibration, Cell, Entry, ScoreList
 
 Scorer = TypeVar("Scorer", bound=Scoring[Any], covariant=True)
 
-# Nobody asked for this test, and it runs on every input, so a false warning must be very rare.
-_LEVEL = 1e-6
+# The test for too many empty results runs unasked on every input, so a false warning must be very rare.
+_EMPTY_TEST_LEVEL = 1e-6
 # Groups are counted apart up to this many; more of them share counts, which keeps the counting cheap.
 _POOLS = 64
 
@@ -249,7 +249,7 @@ class EmptyResults:
             for pool in range(pools):
                 rows = tally[f"rows of pool {pool}"]
                 empty = tally[f"empty at {level} of pool {pool}"]
-                test_level = _LEVEL / (len(predictor.alphas) * pools)
+                test_level = _EMPTY_TEST_LEVEL / (len(predictor.alphas) * pools)
                 if empty > alpha * rows and _beyond_chance(predictor, alpha, pool, empty, rows, test_level):
                     run.warn(
                         f"the promise fails on this input: {empty:,} of {rows:,} {self._noun}"

@@ -37,7 +37,7 @@ _DATE = r"^\s*\d{4}-\d\d-\d\d"
 _ODD_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
 
-def searchable_columns(finder: Finder, measured: Measured[Any], choice: str | None) -> list[str]:
+def _searchable_columns(finder: Finder, measured: Measured[Any], choice: str | None) -> list[str]:
     """Those that are known before the label is, by name. `choice` is --search, which only a column's part overrules."""
     layout, threshold = measured.reader.layout, measured.threshold
     barred = {*layout.taken, *finder.key(), *(name for level in measured.written for name in level.columns)}
@@ -127,7 +127,7 @@ class Sampler:
 
     def __init__(self, finder: Finder, measured: Measured[Any], choice: str | None) -> None:
         layout, schema = measured.reader.layout, finder.source.schema
-        self.columns = searchable_columns(finder, measured, choice)
+        self.columns = _searchable_columns(finder, measured, choice)
         self.labels, self.example, self.key = layout.truth_columns, layout.example, finder.key()
         self.texts = {name for name in self.columns if finder.type_of(name) == "text"}
         self._stored = [*self.columns, *self.labels]

@@ -37,6 +37,13 @@ _ROUNDING = 0.05
 # Of a binomial tail: ten standard deviations for 400 million rows.
 _MOST_TERMS = 100_000
 
+# A cell should have this many times the calibration rows that a finite threshold needs.
+_MARGIN = 4
+_USUAL_ALPHA = 0.1
+_FEWEST_BINS, _MOST_BINS = 3, 20
+# --each solves a linear program for each combination of values.
+_MOST_PATTERNS = 300
+
 
 class Counts(NamedTuple):
     """For each entry of the sample."""
@@ -311,13 +318,6 @@ def _refuse_repeats(sample: Sample, key: Sequence[str], source: Source) -> None:
 
 
 # The advice
-
-# A cell should have this many times the calibration rows that a finite threshold needs.
-_MARGIN = 4
-_USUAL_ALPHA = 0.1
-_FEWEST_BINS, _MOST_BINS = 3, 20
-# --each solves a linear program for each combination of values.
-_MOST_PATTERNS = 300
 
 
 class Grouping(NamedTuple):

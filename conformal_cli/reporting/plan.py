@@ -62,6 +62,14 @@ if TYPE_CHECKING:
 # The sums, and under --gaps the sampled rows.
 Evaluated: TypeAlias = tuple[Keyed[Any, Keys], "Sample | None"]
 
+# What a kind refuses whatever its threshold.
+_REFUSED: dict[str, Accepted] = {
+    TARGETS.name: NOT_WITH_TARGETS,
+    RISK.name: NO_TABLE_FOR_EACH,
+    OUTLIERS.name: NOT_WITH_OUTLIERS,
+}
+_MODEL_OUTPUT = ("probs", "logits", *(role.name for role in NUMBER_ROLES))
+
 
 @dataclass(frozen=True)
 class Evaluator:
@@ -129,16 +137,10 @@ class Evaluator:
         return totals
 
 
-# What a kind refuses whatever its threshold.
-_REFUSED: dict[str, Accepted] = {
-    TARGETS.name: NOT_WITH_TARGETS,
-    RISK.name: NO_TABLE_FOR_EACH,
-    OUTLIERS.name: NOT_WITH_OUTLIERS,
-}
 _Found: TypeAlias = tuple[Kind[Any], Measured[Any]]
 
 
-def measure_by_flags(finder: Finder, alpha: float | None, wanted: Sequence[str], run: Run) -> Measure[Any]:
+def _measure_by_flags(finder: Finder, alpha: float | None, wanted: Sequence[str], run: Run) -> Measure[Any]:
     """`wanted` has the options that not every kind takes."""
     flags = finder.flags
     kind: Kind[Any]
@@ -210,7 +212,7 @@ def _by_written_columns(finder: Finder) -> _Found:
     return SETS, Measured(ClassReader(ClassScores(label=label)), levels)
 
 
-def no_predictions(finder: Finder) -> DataError:
+def _no_predictions(finder: Finder) -> DataError:
     return finder.error("there are no predictions. Give report what `conformal predict` wrote, or pass -t FILE")
 
 
@@ -218,7 +220,7 @@ def _raw_probabilities(finder: Finder) -> Measured[ClassReader]:
     flags = finder.flags
     names_other_output = any(getattr(flags, role.name) for role in (*REGRESSION_ROLES, SCORE))
     if names_other_output or asks_for_forecasts(flags) or (measured := raw_probabilities(finder)) is None:
-        raise no_predictions(finder)
+        raise _no_predictions(finder)
     return measured
 
 
@@ -233,18 +235,15 @@ def _kept_items(finder: Finder, keeps: list[LevelColumns], is_long: bool) -> Mea
     return Measured(ItemReader(items, labels="optional"), keeps)
 
 
-_MODEL_OUTPUT = ("probs", "logits", *(role.name for role in NUMBER_ROLES))
-
-
 def plan_report(finder: Finder, threshold: Threshold | None, options: ReportOptions, run: Run) -> Evaluator:
     require(threshold or not options.check, "--check needs the threshold that made the predictions. Pass -t FILE")
     require(finder.flags.time or not options.every, "--every needs --time COL")
     require(threshold is None or options.alpha is None, "the threshold sets the target. Leave --alpha out")
     wanted = [name for name, given in _limited_options(options).items() if given]
     if threshold is None:
-        measure = measure_by_flags(finder, options.alpha, wanted, run)
+        measure = _measure_by_flags(finder, options.alpha, wanted, run)
         if not measure.measured.written and (options.alpha, options.fail_under, options.max_size) != (None, None, None):
-            raise no_predictions(finder)
+            raise _no_predictions(finder)
     else:
         measure = _measure(finder, threshold, wanted, options.check, run)
     written, layout = measure.measured.written, measure.measured.reader.layout
@@ -277,7 +276,7 @@ def _sampler(finder: Finder, measured: Measured[Any], search: str | None) -> "Sa
     from conformal_cli.reporting.gap_sample import Sampler
 
     if not measured.written and measured.fitted is None:
-        raise no_predictions(finder)
+        raise _no_predictions(finder)
     layout = measured.reader.layout
     require(
         "time" not in layout.parts and not (finder.named(known.SERIES) and finder.named(known.ORIGINS)),
