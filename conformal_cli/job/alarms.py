@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from conformal_cli.columns.times import period_name, periods
-from conformal_cli.core.evidence import clopper_pearson
+from conformal_cli.core.evidence import divergence
 from conformal_cli.errors import counted
 from conformal_cli.job.settings import Job, Model
 from conformal_cli.job.store import Tally
@@ -24,8 +24,10 @@ NO_SCORES, NO_LABELS, BROKEN_MODEL, TOLERANCE, FAILED_GATE = NAMES = (
     "failed_gate",
 )
 # A model is broken if so many labelled periods in a row miss more than alpha to this power. Errors with an exponential
-# tail do that once they are 1 / power times as large. At an alpha of 0.1, the limits are 79% and 40%.
-_BROKEN_POWERS = {1: 0.1, 7: 0.4}
+# tail do that once they are 1 / power times as large. At an alpha of 0.1, the limits are 79% and 38%.
+_BROKEN_POWERS = {1: 0.1, 7: 0.425}
+# A few labels can be that unlucky, so chance must be ruled out too, by the Chernoff bound.
+_CHANCE = 1e-6
 _TO_CLEAR = "To clear this, move since in [alarms] past that stretch"
 
 
@@ -87,7 +89,6 @@ def no_labels(job: Job, last_period: int, now: int) -> str | None:
 
 
 def broken_model(job: Job, model: Model, raw: Sequence[Tally]) -> str | None:
-    """By the upper end of the 95% interval, so that a few unlucky labels raise nothing."""
     found = []
     for level, alpha in enumerate(model.threshold.alphas):
         own = [tally for tally in raw if tally.judged[level]]
@@ -96,9 +97,10 @@ def broken_model(job: Job, model: Model, raw: Sequence[Tally]) -> str | None:
         for length, power in _BROKEN_POWERS.items():
             ends = np.arange(length, len(own) + 1)
             trials = judged[ends] - judged[ends - length]
-            hits = np.ceil(np.round(trials - (missed[ends] - missed[ends - length]), 2))
-            for place in np.flatnonzero(clopper_pearson(hits, trials)[1] < 1 - alpha**power)[:1].tolist():
-                found.append((own[place + length - 1].period, own[place].period, hits[place] / trials[place], alpha))
+            rates = np.clip((missed[ends] - missed[ends - length]) / trials, 0, 1)
+            is_broken = (rates > alpha**power) & (trials * divergence(rates, alpha) > -math.log(_CHANCE))
+            for place in np.flatnonzero(is_broken)[:1].tolist():
+                found.append((own[place + length - 1].period, own[place].period, 1 - rates[place], alpha))
     if not found:
         return None
     last, first, share, alpha = min(found)
@@ -122,10 +124,9 @@ def tolerance(job: Job, model: Model, issued: Sequence[Tally]) -> str | None:
         losses = Losses(tolerance=allowed, every=job.every, periods=counts)
         alarm = alarm_of(losses, alpha, DriftOptions.level / len(alphas))
         if alarm is not None:
-            remedy = "calibrate on recent rows" if job.adapt else "calibrate on recent rows or set adapt = true"
             return (
                 f"the results issued under {model.file} have held for under {(1 - alpha - allowed) * 100:.4g}% of the "
-                f"labelled rows since about {alarm.began.time}. Look at the model and its inputs, and {remedy}. "
-                f"{_TO_CLEAR}"
+                f"labelled rows since about {alarm.began.time}. Look at the model and its inputs, and calibrate on "
+                f"recent rows. {_TO_CLEAR}"
             )
     return None

@@ -449,6 +449,9 @@ class _AllRead(Exception):
 
 
 class _Probe(MemorySource):
+    def complete(self, chunk: Chunk) -> None:
+        chunk.offers_rejects = False
+
     def finish(self, tally: Counter[str]) -> None:
         """Its rows are made up, so nothing that is checked of them as a whole applies."""
         raise _AllRead

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -31,6 +31,7 @@ from conformal_cli.job.store import (
     Store,
     Tally,
     deliveries,
+    encodable,
     signature,
     write_file,
 )
@@ -42,6 +43,7 @@ from conformal_cli.threshold import Threshold
 
 # The history of a job that calibrates afresh, which goes on whatever the threshold.
 _AFRESH = "afresh"
+_MOST_SECONDS_UNSAVED = 10
 _COUNTS = ("repeated_rows", "corrected_rows", "corrected_labels")
 
 
@@ -78,7 +80,7 @@ class _Collector(Listener):
         self.warnings: dict[str, None] = {}
 
     def warn(self, message: str) -> None:
-        self.warnings[message] = None
+        self.warnings[encodable(message)] = None
 
 
 class Night:
@@ -135,7 +137,7 @@ class Night:
 
     def _shown(self, path: str) -> str:
         """As the job file would name it."""
-        return path.removeprefix(os.path.join(self._folder, "")) if self._folder else path
+        return encodable(path.removeprefix(os.path.join(self._folder, "")))
 
     # Scores
 
@@ -171,10 +173,12 @@ class Night:
     def _predict(self, name: str, delivery: Delivery, taken: Input) -> None:
         pending = self._state.pending
         before = {name: pending[name]} if name in pending else {}
-        pending[name] = None
-        self._store.save()
-        del pending[name]
-        pending |= before
+        # A long backlog keeps its progress, and predictions that are about to change are marked as unsure.
+        if name in pending or name in self._state.scores or self._store.seconds_unsaved > _MOST_SECONDS_UNSAVED:
+            pending[name] = None
+            self._store.save()
+            del pending[name]
+            pending |= before
         with self._trying(delivery.path) as heard:
             scores = ScoreFile(self._job, delivery.path, name, self._models, self._threshold)
             pieces = scores.pieces(self._store)
@@ -318,7 +322,7 @@ class Night:
             "time": datetime.fromtimestamp(self._now // 10**6, UTC).isoformat().replace("+00:00", "Z"),
             "alarms": list(messages),
             "messages": messages,
-            "failed": {self._shown(name): reason for name, reason in self._failed.items()},
+            "failed": {self._shown(name): encodable(reason) for name, reason in self._failed.items()},
             "thresholds": thresholds,
             "rows": sum(part.rows for part in parts),
             "labelled_rows": sum(part.labelled for part in parts),
@@ -419,19 +423,21 @@ class Night:
             return None
         made_from = signature(self._judge.made_from(histories), os.path.basename(self._threshold_file(newest)))
 
-        def both_reports() -> str:
+        @cache
+        def whole() -> dict[str, Any]:
+            return self._judge.whole_report(_with_classes_of(alike, self._threshold(newest)), histories)
+
+        def recent() -> str:
             threshold = _with_classes_of(alike, self._threshold(newest))
             periods = [period for history in histories for period in labelled_periods[history]]
-            whole = self._judge.whole_report(threshold, histories)
-            recent = self._judge.recent_report(threshold, histories, periods) if periods else whole
-            return indented({"whole": whole, "recent": recent | {"failures": whole["failures"]}})
+            content = self._judge.recent_report(threshold, histories, periods) if periods else whole()
+            return indented(content | {"failures": whole()["failures"]})
 
         with self._trying(self._output("report.json")):
-            reports = json.loads(read_whole(self._store.derived(f"{made_from}.json", both_reports)))
-            self._publish("report.json", made_from, lambda: (indented(reports["whole"]) + "\n").encode())
+            self._publish("report.json", made_from, lambda: (indented(whole()) + "\n").encode())
             if has_extra("html"):
-                self._publish("report.html", made_from, partial(self._page, reports["whole"], newest))
-            return dict(reports["recent"])
+                self._publish("report.html", made_from, lambda: self._page(whole(), newest))
+            return dict(json.loads(read_whole(self._store.derived(f"{made_from}.json", recent))))
         return None
 
     def _page(self, content: dict[str, Any], model: Model) -> bytes:

@@ -104,7 +104,7 @@ class State(Struct, forbid_unknown_fields=True):
     scores: dict[str, Input] = {}
     labels: dict[str, Input] = {}
     past: Input | None = None
-    # The score files of a run that has not ended: each once it is predicted, and None while that is under way.
+    # The score files of a run that has not ended. None stands for predictions that may or may not have been replaced.
     pending: dict[str, Input | None] = {}
     # For each piece of rows, the pieces of `searched` that have one of its ids.
     links: dict[str, list[str]] = {}
@@ -126,6 +126,11 @@ def signature(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:32]
 
 
+def encodable(text: str) -> str:
+    """A file's name need not be UTF-8, but JSON must."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def write_file(path: str, content: Any) -> None:
     make_folder(os.path.dirname(path))
     with Outputs() as outputs:
@@ -142,6 +147,7 @@ class Store:
         self._folder = os.path.join(output, ".history")
         make_folder(self._folder)
         self._saved = read_whole(self.path(_STATE)) if self.has(_STATE) else b"{}"
+        self._saved_at = time.monotonic()
         try:
             self.state = msgspec.json.decode(self._saved, type=State)
         except msgspec.DecodeError as error:
@@ -162,6 +168,11 @@ class Store:
         if content != self._saved:
             write_file(self.path(_STATE), content)
             self._saved = content
+        self._saved_at = time.monotonic()
+
+    @property
+    def seconds_unsaved(self) -> float:
+        return time.monotonic() - self._saved_at
 
     def derived(self, file: str, make: Callable[[], str]) -> str:
         """The path of a file whose name says what it is made from. It is kept for as long as each run asks for it."""
@@ -287,6 +298,4 @@ def deliveries(place: str) -> list[Delivery]:
         return [Delivery(os.path.basename(place.rstrip("/")), place, files)]
     is_pattern = glob.has_magic(place) and not os.path.exists(place)
     root = os.path.dirname(re.split(r"[*?\[]", place)[0]) if is_pattern else place
-    # The state is JSON, which cannot hold a name that is not UTF-8.
-    names = [file[len(root) :].lstrip("/").encode(errors="backslashreplace").decode() for file in files]
-    return [Delivery(name, file, [file]) for name, file in zip(names, files, strict=True)]
+    return [Delivery(encodable(file[len(root) :].lstrip("/")), file, [file]) for file in files]

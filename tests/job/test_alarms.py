@@ -70,7 +70,7 @@ def test_adapting_does_not_hide_a_broken_model_and_clearing_keeps_the_adaptation
     assert Path("out/thresholds/t.json").read_bytes() == adapted
 
 
-@pytest.mark.parametrize(("count", "alarms"), [(5, []), (30, ["broken_model"])])
+@pytest.mark.parametrize(("count", "alarms"), [(5, []), (7, ["broken_model"])])
 def test_one_night_is_enough_if_it_has_the_labels_to_rule_out_chance(count, alarms):
     threshold(), job()
     rows = rows_of(0, count)
@@ -85,6 +85,14 @@ def test_one_missed_positive_among_many_rows_is_no_broken_model():
     write("t.json", calibrate(rows, method="recall").to_json()), job()
     deliver(0, dated(rows.assign(label=[1] + [0] * 199), 0), labels=("id", "label"))
     assert morning_after(0).alarms == []
+
+
+def test_flags_that_were_cut_by_fdr_are_judged_by_their_scores():
+    normal = pd.DataFrame({"id": range(200), "score": range(200)})
+    write("t.json", calibrate(normal, method="outlier", score_column="score").to_json()), job("[predict]\nfdr = 0.1")
+    for shift, alarms in ((0, []), (500, ["broken_model"])):
+        deliver(0, dated(normal.assign(score=normal.score + shift, label=0), 0), labels=("id", "label"))
+        assert morning_after(0).alarms == alarms
 
 
 def test_tolerance_is_raised_when_drift_would_raise_it():

@@ -171,7 +171,8 @@ def test_names_that_cannot_serve_are_named():
     save(rows_of(0), f"scores/{day(0)}.parquet")
     write("scores/notes.docx", "x")
     write("scores/.upload.csv", "x")
-    assert morning_after(2).failed.keys() == {f"scores/{day(0)}.parquet", "scores/notes.docx"}
+    write("scores/\udcff.csv", "")
+    assert morning_after(2).failed.keys() == {f"scores/{day(0)}.parquet", "scores/notes.docx", r"scores/\udcff.csv"}
 
 
 def test_a_folder_of_partitions_can_give_the_time():
@@ -180,6 +181,20 @@ def test_a_folder_of_partitions_can_give_the_time():
         save(rows_of(night)[["id", "pred"]], f"scores/ts={day(night)}/part-0.csv.gz")
     assert counts(morning_after(2))[:2] == [60, 60]
     assert list(predictions(f"ts={day(1)}/part-0")) == ["id", "pred", "interval_lower", "interval_upper"]
+
+
+def test_columns_may_have_other_names_and_places():
+    for folder in ("scores", "labels"):
+        shutil.rmtree(folder)
+    keys = {"time": "meta.at", "time_format": "epoch", "label": "actual", "scores": "scores/*.jsonl"}
+    job('[predict]\npred = "guess"\nkeep = "id"', adapt=True, **keys)
+    # The scores' own y is a placeholder, and no label.
+    rows = [{"id": place, "guess": 3, "y": 0, "meta": {"at": 1704100000 + place}} for place in range(3)]
+    save(pd.DataFrame(rows), "scores/a.jsonl")
+    write("labels/a.csv", "id,actual\n1,4\n2,400\n")
+    assert morning_after(0).exit_code == 0
+    assert [level()["periods"][0][name] for name in ("period", "unlabelled", "covered")] == [day(0), 1, 1]
+    assert list(predictions("a")) == ["id", "interval_lower", "interval_upper"]
 
 
 def test_a_column_that_is_new_can_be_reported_by():

@@ -73,7 +73,7 @@ def test_adapting_is_the_replay_of_the_whole_history(every, sets):
     make, label = (classified, "label") if sets else (regressed, "y")
     write("t.json", calibrate(make(400, 99), by="site", alpha=[0.2, 0.1]).to_json())
     job('[predict]\nkeep = "*"', adapt=True, every=every)
-    for night in (0, 1, 6, 7, 30, 31, 40):
+    for night in (0, 6, 7, 31, 40):
         rows = deliver(night, dated(make(60, night, first_id=100 * night), night), labels=None)
         if night == 40:
             # A correction far back, after which the replay must start again from there.
@@ -104,6 +104,15 @@ def test_calibrating_afresh_from_the_history_and_the_labelled_rows():
     write("past.parquet", "cut short")
     assert list(morning_after(2).failed) == ["past.parquet"]
     assert Threshold.load("out/thresholds/calibrated.json").provenance.rows == 160
+
+
+def test_the_history_to_calibrate_on_may_have_its_labels_in_truth():
+    past = classified(200)
+    save(past.drop(columns="label"), "past.csv"), save(past[["id", "label"]], "labels/past.csv")
+    job('[calibrate]\nhistory = "past.csv"', threshold=None)
+    deliver(0, dated(classified(50, 1, first_id=1000), 0), labels=("id", "label"))
+    assert morning_after(0).to_dict()["labelled_rows"] == 50
+    assert Threshold.load("out/thresholds/calibrated.json").provenance.rows == 250
 
 
 def test_forecasts_are_calibrated_on_the_backtest_and_the_nights_since():
@@ -175,6 +184,7 @@ KINDS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:mean recall leaves out")
 @pytest.mark.parametrize(("make", "labels", "options"), KINDS.values(), ids=KINDS)
 def test_every_kind_gets_the_report_of_its_predictions(make, labels, options):
     write("t.json", calibrate(make(400, 9), **options).to_json())

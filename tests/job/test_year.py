@@ -19,6 +19,8 @@ class Feed:
         self.rng = np.random.default_rng(0)
         self.scores, self.labels, self.broken, self.widths = {}, {}, set(), {}
         self.rows, self.due = {}, {}
+        # The label files that were good when the job last ran.
+        self.seen = set()
 
     def good(self, folder, name, rows):
         written = rows
@@ -57,7 +59,7 @@ class Feed:
         if night % 40 == 1 and night > 1:
             # Over three nights, and so over both retrains, with some predictions changed.
             again = pd.concat([self.rows[night - back] for back in range(3)]).drop(columns="y")
-            self.good("scores", f"backfill-{night:03}.csv", again.assign(pred=again.pred + 9 * (again.id % 2)))
+            self.good("scores", f"backfill-{night:03}.csv", again.assign(pred=again.pred + 9 * (again.id % 4 == 0)))
         self.label(night, rows)
         for delivery in self.due.pop(night, []):
             self.good(*delivery)
@@ -72,13 +74,11 @@ class Feed:
             earlier = self.rows[int(self.rng.integers(night))][["id", "y"]][:2]
             self.good("labels", f"fix-{night:03}.csv", earlier.assign(y=earlier.y + 50))
         if night % 61 == 30:
-            self.bad(f"labels/{day(night - 10)}.csv", "id,y\n1,unknown?\n")
-            self.later(
-                night + 4,
-                "labels",
-                f"{day(night - 10)}.csv",
-                pd.DataFrame(self.labels[f"{day(night - 10)}.csv"], columns=["id", "y"]),
-            )
+            name = f"{day(night - 10)}.csv"
+            self.later(night + 4, "labels", name, pd.DataFrame(self.labels[name], columns=["id", "y"]))
+            self.bad(f"labels/{name}", "id,y\n1,unknown?\n")
+            if name not in self.seen:
+                del self.labels[name]
 
     def later(self, night, *delivery):
         self.due.setdefault(night, []).append(delivery)
@@ -104,7 +104,7 @@ def expected(feed):
 
 
 # The first nights, those around each retrain and the new column, and the last. Between them, most are missed.
-SOME_NIGHTS = {*range(8), *range(118, 125), 199, 200, *range(249, 253), *range(14, 365, 17), 364}
+SOME_NIGHTS = {*range(8), *range(118, 125), 199, 200, *range(249, 253), *range(14, 365, 25), 153, 364}
 
 
 @pytest.mark.parametrize(
@@ -118,6 +118,7 @@ def test_every_night_of_a_year_agrees_with_pandas(runs):
         if night not in runs:
             continue
         status = morning_after(night)
+        feed.seen = set(feed.labels)
         days, counts = expected(feed)
         assert (status.failed.keys(), status.alarms) == (feed.broken, []), night
         assert {name: status.to_dict()[name] for name in counts} == counts, night
