@@ -17,7 +17,7 @@ from conformal_cli.core.draws import combine, mix, value_keys
 from conformal_cli.errors import quoted
 from conformal_cli.io.source import Chunk
 from conformal_cli.kinds.measure import Measured
-from conformal_cli.layout import SCORE
+from conformal_cli.layout import PRED, SCORE
 from conformal_cli.options import require
 from conformal_cli.values.arrays import is_number, matches, to_arrow, value_type
 from conformal_cli.values.keys import Categories, category_keys
@@ -41,7 +41,7 @@ def _searchable_columns(finder: Finder, measured: Measured[Any], choice: str | N
     """Those that are known before the label is, by name. `choice` is --search, which only a column's part overrules."""
     layout, threshold = measured.reader.layout, measured.threshold
     barred = {*layout.taken, *finder.key(), *(name for level in measured.written for name in level.columns)}
-    barred.update(finder.present([layout.column(SCORE.name), threshold and threshold.columns.score_column]))
+    barred.update(finder.present([layout.column(SCORE.name), threshold.columns.score_column if threshold else None]))
     if choice is not None:
         names = finder.matching(choice, "--search")
         for name in barred.intersection(names):
@@ -130,6 +130,8 @@ class Sampler:
         self.columns = _searchable_columns(finder, measured, choice)
         self.labels, self.example, self.key = layout.truth_columns, layout.example, finder.key()
         self.texts = {name for name in self.columns if finder.type_of(name) == "text"}
+        remembered = finder.remembered.parts.get(PRED.name, ())
+        self.predictions = {*finder.present([finder.flags.pred, *remembered]), *finder.named(PRED.common_names)}
         self._stored = [*self.columns, *self.labels]
         self._numbers = {name for name in self._stored if is_number(value_type(schema.field(name).type))}
         self.size = min(MOST_ROWS, max(_MOST_VALUES // max(len(self.columns), 1), _FEWEST_ROWS))

@@ -34,6 +34,8 @@ _EXACT_IN_FLOAT32 = 2**24
 _GAIN = 1.15
 # A rounder cut is preferred if it moves no more than this share of the tail's rows.
 _ROUNDING = 0.05
+# No feature that is known before the label correlates with the error like this.
+_ALIKE = 0.999
 # Of a binomial tail: ten standard deviations for 400 million rows.
 _MOST_TERMS = 100_000
 
@@ -176,6 +178,24 @@ def _apart_from(label: Column, columns: list[Column], seen: Array) -> list[Colum
     return [column for column in columns if not _depends_on(label.values[order], column.values[order])]
 
 
+def _apart_from_errors(label: Column, prediction: Column, columns: list[Column], seen: Array) -> list[Column]:
+    """Those that are not the prediction's error, signed, absolute or squared, in any unit."""
+    if seen.sum() < _FEWEST_ROWS or label.names is not None or prediction.names is not None:
+        return columns
+    # A constant or missing value gives NaN, which is no likeness.
+    with np.errstate(all="ignore"):
+        errors = label.values[seen].astype(float) - prediction.values[seen]
+        forms = np.array([errors, np.abs(errors), errors**2])
+        forms -= forms.mean(axis=1, keepdims=True)
+        forms /= forms.std(axis=1, keepdims=True)
+
+        def is_error(values: Array) -> bool:
+            correlations = forms @ (values - values.mean()) / (len(values) * values.std())
+            return bool((np.abs(correlations) > _ALIKE).any())
+
+        return [own for own in columns if own is prediction or not is_error(own.values[seen].astype(float))]
+
+
 def _depends_on(labels: Array, values: Array) -> bool:
     """Whether there is one value for each label, or they rise or fall with it. The labels are in order."""
     present = ~np.isnan(values)
@@ -291,6 +311,8 @@ def add_gaps(
     columns = [Column.of(name, sample.values[name], source.decimal) for name in sampler.columns]
     for label in labels:
         columns = _apart_from(label, columns, alone)
+        for prediction in [column for column in columns if column.name in sampler.predictions]:
+            columns = _apart_from_errors(label, prediction, columns, alone)
     candidates = [Candidates(column, seen) for column in columns]
 
     found: list[Where] = []

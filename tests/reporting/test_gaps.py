@@ -123,6 +123,7 @@ def test_nothing_that_follows_the_label_is_searched():
     rows = results(hard="size < 0")
     error = rows.y - rows.pred
     rows = rows.assign(residual=error, abs_error=error.abs(), is_correct=error.abs() < 2, twice=2 * rows.y)
+    rows = rows.assign(a=-error, b=error.abs().round(2), c=error**2)
     gaps, search = searched(rows.assign(band=rows.y // 3, day="2024-01-01", unlike=[[1]] * len(rows)))
     assert (gaps, search["columns"]) == ([], ["code", "pred", "shop", "size"])
     assert searched(rows, search="s*")[1]["columns"] == ["shop", "size"]

@@ -330,7 +330,7 @@ class SetMeasure:
             (level,) = levels
             level["class_alphas"] = threshold.class_alphas
             for figures in level["classes"]:
-                figures["alpha"] = threshold.miss_rate(figures["class"], level["alpha"])
+                figures["alpha"] = threshold.miss_rate(figures["class"], threshold.alphas[0])
         return Findings({"kind": "sets", "controlled": "coverage", "levels": levels}, sums)
 
     def check(self, check: Check) -> dict[str, Any]:
