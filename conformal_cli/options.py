@@ -201,7 +201,7 @@ class ReportOptions:
     each: tuple[str, ...] = flag((), "Show a table for COL alone; repeatable.", "COL")
     every: Period | None = flag(None, "Show each period of --time.")
     gaps: bool = flag(False, "Search the other columns for slices with low coverage.")
-    search: str | None = flag(None, "With --gaps: search only these columns.", "COLS")
+    search: str | None = flag(None, "With --gaps: search only these columns.", "COLS", COLUMNS)
     alpha: float | None = flag(None, "The miss rate that was aimed at, where there is no -t.", "RATE")
     check: bool = flag(False, "Fail when coverage is lower than chance explains. Needs -t.", group=_GATE)
     level: float = flag(0.01, "False-alarm rate of --check, and of --gaps.", "RATE", _GATE)
