@@ -166,8 +166,12 @@ class Judge:
         job, store = self._job, self._store
         assert job.calibrate is not None and store.state.past is not None
         past, reading = store.state.past.pieces[0], only(job.calibrate, ReadOptions)
-        parts = [part for week in self._weeks.values() for part in week.parts.values() if part.labelled]
-        file = f"{signature([part.evidence for part in parts], job.calibrate, job.shared, __version__)}.json"
+        # Forecasts that await their labels show which labels are late, and so where the next forecasts start.
+        uses_unlabelled = first.series_history is not None
+        every_part = [part for week in self._weeks.values() for part in week.parts.values()]
+        parts = [part for part in every_part if part.labelled or uses_unlabelled]
+        evidence = [part.file if uses_unlabelled else part.evidence for part in parts]
+        file = f"{signature(evidence, job.calibrate, job.shared, __version__)}.json"
 
         def calibrate_afresh() -> str:
             if not parts:
@@ -177,7 +181,9 @@ class Judge:
             where = labels, lambda rows: is_labelled([rows.column(name) for name in labels])
             options = without(calibrating(job), *reading, "missing_label")
             options |= {name: self._options(first).get(name) for name in ("id", "label") if name in options}
-            with closing(StoredRows(store, [part.file for part in parts], where=where)) as rows:
+            with closing(
+                StoredRows(store, [part.file for part in parts], where=None if uses_unlabelled else where)
+            ) as rows:
                 rows.schema = pa.schema([field for field in rows.schema if field.name in columns])
                 return calibrate(rows, **options).to_json()
 

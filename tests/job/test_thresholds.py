@@ -1,6 +1,7 @@
 """Which threshold a row gets: its model's, an adapted one, or one calibrated afresh. And every kind of them."""
 
 import os
+import tomllib
 
 import numpy as np
 import pandas as pd
@@ -129,6 +130,30 @@ def test_forecasts_are_calibrated_on_the_backtest_and_the_nights_since():
         assert predictions(night).interval_upper.tolist() == pytest.approx(own.interval_upper.tolist())
     assert [own["rows"] - own["unlabelled"] for own in level()["steps"]] == [36, 24, 12]
     assert morning_after(26).alarms == ["no_scores"]
+
+
+@pytest.mark.parametrize(("steps", "keys"), [(1, ""), (3, 'cumulative = true\nside = "upper"')])
+def test_ten_nights_of_forecasts_with_no_origin_and_late_actuals(steps, keys):
+    panel = forecast_panel(origins=30)
+    save(panel[(panel.cutoff < day(20)) & (panel.ds <= day(20))], "backtest.parquet")
+    job(f'[calibrate]\nhistory = "backtest.parquet"\nseries = "unique_id"\n{keys}', threshold=None, time=None)
+    issued = panel[(panel.cutoff >= day(20)) & ((panel.ds - panel.cutoff).dt.days <= steps)]
+    history = pd.concat([pd.read_parquet("backtest.parquet"), issued])
+    # One series is a day late on one night, and all of them on another.
+    is_late = ((history.ds == day(23)) & (history.unique_id == "s0")) | (history.ds == day(26))
+    arrivals = history.ds + pd.to_timedelta(is_late.astype(int), "D")
+    for night in range(20, 30):
+        tonight = issued[issued.cutoff == day(night)].drop(columns="y")
+        save(tonight.drop(columns="cutoff"), f"scores/{day(night)}.csv")
+        save(history[arrivals == day(night)][["unique_id", "ds", "y"]].drop_duplicates(), f"labels/{day(night)}.csv")
+        assert morning_after(night).exit_code == 0
+        threshold = calibrate(history[arrivals <= day(night)], series="unique_id", **tomllib.loads(keys))
+        expected = conformal_cli.predict(tonight, threshold).interval_upper
+        assert (pd.to_datetime(predictions(night).cutoff) == day(night)).all()
+        assert predictions(night).interval_upper.tolist() == pytest.approx(expected.tolist())
+    overall = level()["overall"]
+    assert overall["rows"] - overall["unlabelled"] == (issued.ds <= day(29)).sum()
+    assert overall["coverage"] > 0.8
 
 
 def binary(rows, seed):
