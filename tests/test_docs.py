@@ -87,8 +87,10 @@ def test_every_flag_and_method_is_documented_and_no_other(conformal):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_the_examples_in_help_run(conformal, command):
     rodents = pd.read_csv(SAMPLES / "rodents_calibration.csv")
-    for name in ("calibration.csv", "scores.csv", "test.csv", "late.csv"):
+    for name in ("calibration.csv", "scores.csv"):
         save(rodents, name)
+    for name in ("test.csv", "late.csv"):
+        Path(name).symlink_to(SAMPLES / "rodents_test.csv")
     Path("prices.parquet").symlink_to(SAMPLES / "diamonds_test.parquet")
     Path("flights.parquet").symlink_to(SAMPLES / "flights.parquet")
     conformal("calibrate calibration.csv -o threshold.json")

@@ -249,7 +249,7 @@ class Finder:
         others = self.spare({*flagged, *self.source.repeated})
         rivals = [name for name in others if known.speaks_of_truth(name)]
         if self.flags.pred is not None:
-            rivals += [name for name in others if known.is_prediction_of(self.flags.pred, name)]
+            rivals += self.numeric([name for name in others if known.is_prediction_of(self.flags.pred, name)])
         if plain(label) == "y" and self.named(["x"]):
             # They may be coordinates, and then any other number may be the target.
             rivals += self.numeric([name for name in others if plain(name) != "x" and not known.is_known(name)])

@@ -246,9 +246,10 @@ def test_labels_with_no_column_are_blamed_at_the_strictest_of_several_levels(con
     conformal("calibrate cal.csv --alpha 0.02 --alpha 0.2", 3, "can never be covered")
 
 
-def test_groups_that_look_alike_get_a_warning(conformal):
+def test_groups_that_look_alike_fail_near_match(conformal):
     frame = regressed(100)
     frame.loc[3, "site"] = "SOUTH"
-    conformal(f"calibrate {save(frame, 'cal.csv')} --by site -o t.json", says="'SOUTH' and 'south'")
-    conformal("report cal.csv -t t.json", says="'SOUTH' and 'south'")
+    conformal(f"calibrate {save(frame, 'cal.csv')} --by site", 3, ["'SOUTH' and 'south'", "near-match"])
+    conformal("calibrate cal.csv --by site --allow near-match -o t.json")
+    conformal("report cal.csv -t t.json")
     assert not conformal(f"calibrate {save(frame.assign(site=['A+', 'A-', '1', '-1'] * 25), 'cal.csv')} --by site").err

@@ -19,7 +19,7 @@ from support import COMMAND, classified, leftovers, regressed, save, write
 import conformal_cli
 from conformal_cli.io import part_scan
 from conformal_cli.io.outputs import FolderOutput, Output
-from conformal_cli.prediction import Predictor
+from conformal_cli.prediction import ChunkPredictor
 
 FRAME = classified(300)
 
@@ -115,14 +115,14 @@ def test_false_discoveries_are_held_over_all_parts(conformal, workers):
 def test_sixteen_parts_are_at_work_at_once(conformal, monkeypatch, workers):
     in_parts(regressed(320), "parquet", 16)
     conformal("calibrate in -o t.json")
-    meeting, read = multiprocessing.Barrier(16, timeout=30), Predictor.read
+    meeting, read = multiprocessing.Barrier(16, timeout=30), ChunkPredictor.read
 
     def together(predictor, chunk):
         if len(chunk):
             meeting.wait()
         return read(predictor, chunk)
 
-    monkeypatch.setattr(Predictor, "read", together)
+    monkeypatch.setattr(ChunkPredictor, "read", together)
     conformal("predict in -t t.json -o out/ --threads 16")
     assert len(pd.read_parquet("out")) == len(pl.read_parquet("out")) == 320
 
@@ -169,14 +169,14 @@ def test_a_full_disk_keeps_the_old_folder(conformal, earlier, monkeypatch, worke
 
 @pytest.mark.parametrize("workers", ["processes"], indirect=True)
 def test_a_worker_that_is_killed_fails_the_run(conformal, earlier, monkeypatch, workers):
-    read, parent = Predictor.read, os.getpid()
+    read, parent = ChunkPredictor.read, os.getpid()
 
     def dying(predictor, chunk):
         if chunk.part == 1 and os.getpid() != parent:
             os.kill(os.getpid(), signal.SIGKILL)
         return read(predictor, chunk)
 
-    monkeypatch.setattr(Predictor, "read", dying)
+    monkeypatch.setattr(ChunkPredictor, "read", dying)
     conformal("predict in -t t.json -o out/ --threads 2", 1, "was killed")
 
 

@@ -83,7 +83,7 @@ def test_a_later_line_that_does_not_fit_the_first_is_a_bad_row(impatient, first,
 )
 def test_later_lines_that_agree_are_read(impatient, first, rest, reading):
     with paused(first, rest, **reading) as decoded:
-        assert [(piece.batch.num_rows, piece.broken) for piece in decoded] == [(1, []), (1, [])]
+        assert [(piece.batch.num_rows, len(piece.broken)) for piece in decoded] == [(1, 0), (1, 0)]
 
 
 def test_totals_after_a_pause_are_no_row(impatient):

@@ -49,9 +49,10 @@ def rows_for(task, kind, count, seed):
 def test_coverage_lies_within_its_bounds(task, options, kind):
     size, alpha, repeats = (24, 0.25, 60) if kind == "tiny" else (400, 0.2, 20)
     pool = rows_for(task, kind, repeats * (size + 300), seed=1)
+    allowed = ["too-good"] if kind == "one-hot" else []
     coverages, ceilings = [], []
     for start in range(0, len(pool), size + 300):
-        threshold = calibrate(pool[start : start + size], alpha=alpha, **options)
+        threshold = calibrate(pool[start : start + size], alpha=alpha, allow=allowed, **options)
         coverages.append(covered(conformal_cli.predict(pool[start + size : start + size + 300], threshold)).mean())
         fewest = min(entry.n for entry in threshold.thresholds)
         ceilings.append(1 - alpha + len(scoring_of(threshold).sides) / (fewest + 1))
