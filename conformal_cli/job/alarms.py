@@ -88,9 +88,14 @@ def no_labels(job: Job, last_period: int, now: int) -> str | None:
     )
 
 
+def _promised_alphas(model: Model) -> list[float]:
+    """Where classes have their own, any mix of them is promised only the loosest."""
+    return [max([alpha, *model.threshold.class_alphas.values()]) for alpha in model.threshold.alphas]
+
+
 def broken_model(job: Job, model: Model, raw: Sequence[Tally]) -> str | None:
     found = []
-    for level, alpha in enumerate(model.threshold.alphas):
+    for level, alpha in enumerate(_promised_alphas(model)):
         own = [tally for tally in raw if tally.judged[level]]
         judged = np.cumsum([0, *(tally.judged[level] for tally in own)])
         missed = np.cumsum([0, *(tally.missed[level] for tally in own)])
@@ -114,8 +119,10 @@ def broken_model(job: Job, model: Model, raw: Sequence[Tally]) -> str | None:
 
 def tolerance(job: Job, model: Model, issued: Sequence[Tally]) -> str | None:
     """The test of `drift --tolerance`."""
-    alphas, allowed = model.threshold.alphas, job.alarms.tolerance
+    alphas, allowed = _promised_alphas(model), job.alarms.tolerance
     for level, alpha in enumerate(alphas):
+        if alpha + allowed >= 1:
+            continue
         counts = [
             PeriodCounts(period=tally.period, rows=tally.judged[level], misses=[math.floor(tally.missed[level])])
             for tally in issued

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from nights import dated, day, deliver, job, morning_after, rows_of, threshold
-from support import calibrate, write
+from nights import dated, day, deliver, job, level, morning_after, rows_of, threshold
+from support import calibrate, classified, write
 
 import conformal_cli
 
@@ -93,6 +93,14 @@ def test_flags_that_were_cut_by_fdr_are_judged_by_their_scores():
     for shift, alarms in ((0, []), (500, ["broken_model"])):
         deliver(0, dated(normal.assign(score=normal.score + shift, label=0), 0), labels=("id", "label"))
         assert morning_after(0).alarms == alarms
+
+
+def test_a_class_with_a_looser_alpha_of_its_own_may_fill_a_night():
+    write("t.json", calibrate(classified(2000), class_alpha="cat=0.9").to_json()), job()
+    rows = classified(600, 1)
+    deliver(0, dated(rows[rows.label == "cat"], 0), labels=("id", "label"))
+    assert morning_after(0).exit_code == 0
+    assert level()["overall"]["coverage"] < 0.2
 
 
 def test_tolerance_is_raised_when_drift_would_raise_it():

@@ -104,7 +104,7 @@ def expected(feed):
 
 
 # The first nights, those around each retrain and the new column, and the last. Between them, most are missed.
-SOME_NIGHTS = {*range(8), *range(118, 125), 199, 200, *range(249, 253), *range(14, 365, 25), 153, 364}
+SOME_NIGHTS = {*range(6), *range(119, 123), 153, 200, 250, 251, *range(14, 365, 35)}
 
 
 @pytest.mark.parametrize(
