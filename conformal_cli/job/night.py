@@ -41,8 +41,6 @@ from conformal_cli.render.prometheus import job_metrics
 from conformal_cli.schema.document import FORMAT_VERSION, indented
 from conformal_cli.threshold import Threshold
 
-# The history of a job that calibrates afresh, which goes on whatever the threshold.
-_AFRESH = "afresh"
 _MOST_SECONDS_UNSAVED = 10
 _COUNTS = ("repeated_rows", "corrected_rows", "corrected_labels")
 
@@ -237,7 +235,10 @@ class Night:
         missing_label = (job.columns.missing_label or layout.missing_label) if state.labels else None
         example = layout.example if layout.rows_are_items else None
         joining = Joining(labels, missing_label, example, job.time_of(threshold))
-        histories = {model.history for model in self._models} | ({PAST} if job.calibrate else set())
+        histories = {model.history for model in self._models}
+        if job.calibrate is not None:
+            # Rows that were predicted under other settings are no longer judged, but still serve for calibrating.
+            histories |= {PAST, *(piece.history for piece in self._pieces())}
         with self._trying(self._output(".history")):
             if update_weeks(self._store, histories, joining, quiet_run(job)):
                 state.last_label = self._now
@@ -246,15 +247,21 @@ class Night:
         self._store.derived_files.clear()
 
     def _first_model(self) -> list[Model]:
-        """For [calibrate]: the threshold of its history alone, which shows how the rows are read."""
+        """For [calibrate]: the threshold of its history alone, which shows how the rows are read.
+
+        Its rows are judged together for as long as the settings stay the same, whatever the night's threshold.
+        """
         job, state, store = self._job, self._state, self._store
         assert job.calibrate is not None
         path = job.calibrate["history"]
-        # With no earlier threshold to go on with, the error is the job's.
-        with self._trying(path, or_raise=state.first_threshold is None):
+        settings = signature(sorted(without(calibrating(job), "threads").items()), job.time)
+        has_new_settings = state.past is None or state.past.settings != settings
+        if has_new_settings:
+            state.last_threshold = None
+        # With no earlier threshold of these settings to go on with, the error is the job's.
+        with self._trying(path, or_raise=has_new_settings):
             files = [file for delivery in deliveries(path) for file in delivery.files]
             taken = Delivery(PAST, path, files).as_input(state.past)
-            settings = signature(without(calibrating(job), "threads"), job.time)
             if taken.settings != settings:
                 threshold = self._calibrated_on(path)
                 check_threshold(job, threshold, path)
@@ -266,7 +273,7 @@ class Night:
         assert state.first_threshold is not None
         threshold = Threshold.load(store.path(state.first_threshold))
         check_threshold(job, threshold, path)
-        return [Model(path, threshold, _AFRESH)]
+        return [Model(path, threshold, settings)]
 
     def _calibrated_on(self, path: str) -> Threshold:
         """With its own labels if it has any, since those of `truth` are for later rows."""
@@ -316,7 +323,8 @@ class Night:
         raised[alarms.FAILED_GATE] += recent["failures"] if recent else []
 
         messages = {name: own for name, lines in raised.items() if (own := list(filter(None, lines)))}
-        parts = [part for week in state.weeks.values() for history, part in week.parts.items() if history != PAST]
+        judged = {model.history for model in self._models}
+        parts = [part for week in state.weeks.values() for history, part in week.parts.items() if history in judged]
         content = {
             "format_version": FORMAT_VERSION,
             "time": datetime.fromtimestamp(self._now // 10**6, UTC).isoformat().replace("+00:00", "Z"),

@@ -156,6 +156,47 @@ def test_ten_nights_of_forecasts_with_no_origin_and_late_actuals(steps, keys):
     assert overall["coverage"] > 0.8
 
 
+def forecast_job(keys=""):
+    job(f'[calibrate]\nhistory = "backtest.parquet"\nseries = "unique_id"\n{keys}', threshold=None, time=None)
+
+
+def backtested_panel():
+    panel = forecast_panel(origins=30)
+    panel = panel[(panel.cutoff >= day(20)) | (panel.ds <= day(20))]
+    save(panel[panel.cutoff < day(20)], "backtest.parquet")
+    return panel
+
+
+def deliver_forecasts(panel, night):
+    """With no origin, and with the actual values so far."""
+    save(panel[panel.cutoff == day(night)].drop(columns=["y", "cutoff"]), f"scores/{day(night)}.csv")
+    save(panel[panel.ds <= day(night)][["unique_id", "ds", "y"]].drop_duplicates(), "labels/all.csv")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [("", "cumulative = true"), ("cumulative = true", ""), ("alpha = 0.5", 'side = "upper"')]
+)
+def test_changed_settings_start_a_new_history_and_calibrate_on_the_old(before, after):
+    panel = backtested_panel()
+    for night, keys in zip(range(20, 24), [before, before, after, after], strict=True):
+        forecast_job(keys), deliver_forecasts(panel, night)
+        status = morning_after(night)
+        assert (status.failed, status.alarms) == ({}, [])
+    assert [own["origin"][:10] for own in level()["origins"]] == [day(22), day(23)]
+    assert status.to_dict()["rows"] == level()["overall"]["rows"]
+    threshold = calibrate(panel[panel.ds <= day(23)], series="unique_id", **tomllib.loads(after))
+    expected = conformal_cli.predict(panel[panel.cutoff == day(23)], threshold).interval_upper
+    assert predictions(23).interval_upper.tolist() == pytest.approx(expected.tolist())
+
+
+@pytest.mark.parametrize("cumulative", [False, True])
+def test_intervals_of_totals_and_of_single_steps_are_not_judged_as_each_other(cumulative):
+    panel = forecast_panel(origins=30)
+    made, other = (calibrate(panel, series="unique_id", cumulative=own) for own in (cumulative, not cumulative))
+    with pytest.raises(DataError, match="for totals"):
+        conformal_cli.report(conformal_cli.predict(panel, made, keep="*"), other)
+
+
 def binary(rows, seed):
     rng = np.random.default_rng(seed)
     p = rng.beta(0.5, 0.8, rows)

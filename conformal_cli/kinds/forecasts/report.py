@@ -100,6 +100,11 @@ class ForecastMeasure:
         is_own = measured.written and not measured.written[0].foreign
         if is_own and CUMULATIVE_PRED in finder.names and not self._reader.cumulative:
             raise finder.error("its intervals are for totals, and this threshold is not. Pass the one that made them")
+        if is_own and CUMULATIVE_PRED not in finder.names and self._reader.cumulative:
+            raise finder.error(
+                f"this threshold is for totals, and intervals with no {CUMULATIVE_PRED} beside them are not. Pass the "
+                "one that made them, or keep that column"
+            )
         self._intervals = IntervalMeasure(finder, measured)
 
     def request(self) -> Request:
