@@ -282,8 +282,6 @@ def _sampler(finder: Finder, measured: Measured[Any], search: str | None) -> "Sa
         "time" not in layout.parts and not (finder.named(known.SERIES) and finder.named(known.ORIGINS)),
         "--gaps needs independent rows, and forecasts are not. Use --by or --series to see who is missed",
     )
-    if not layout.truth_columns:
-        finder.needed("label", "the labels, without which no gap can be found")
     return Sampler(finder, measured, search)
 
 

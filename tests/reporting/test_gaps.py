@@ -198,9 +198,17 @@ def test_it_says_when_there_is_nothing(conformal, to):
         (even, "No gap was found"),
         (even.head(3), "No gap was found"),
         (even.assign(y=np.nan), "no row has a label"),
+        (even.drop(columns="y"), "no row has a label"),
         (even[["id", "y", "interval_lower", "interval_upper"]], "no column to search"),
     ]:
         assert sentence in conformal(f"report {save(rows, 'rows.parquet')} --gaps --to {to}").out
+
+
+@pytest.mark.parametrize(("rows", "label"), [(scores, "y"), (classified, "label")])
+def test_a_night_with_no_label_column_is_not_refused(conformal, rows, label):
+    conformal(f"calibrate {save(rows(300), 'old.csv')} -o t.json")
+    night = save(rows(300, 1).drop(columns=label), "night.csv")
+    assert "No gaps were sought: no row has a label" in conformal(f"report {night} -t t.json --gaps").out
 
 
 def test_bad_rows_are_left_out(conformal):
