@@ -425,8 +425,11 @@ def gap_notes(report: dict[str, Any], level: dict[str, Any]) -> list[Note]:
 
 
 def mending_notes(report: dict[str, Any]) -> list[Note]:
-    flags = report.get("gap_search", {}).get("mend")
-    return [Note(f"To mend, calibrate again with: {command_line(flags)}", strong=True)] if flags else []
+    search = report.get("gap_search", {})
+    if not search.get("mend"):
+        return []
+    notes = [Note("The columns below must be known when predicting; if one is not, limit them with --search COLS.")]
+    return [*notes, Note(f"To mend, calibrate again with: {command_line(search['mend'])}", strong=True)]
 
 
 def report_view(report: dict[str, Any]) -> View:

@@ -136,6 +136,14 @@ def test_nothing_that_follows_the_label_is_searched():
     assert searched(written, threshold)[1]["columns"] == searched(pets, threshold)[1]["columns"] == ["site"]
 
 
+def test_the_advice_says_what_to_do_about_a_column_made_from_the_label(conformal):
+    rows = results(hard="shop == 'b'")
+    save(rows.assign(ape=(rows.y - rows.pred).abs() / (rows.pred + 20)), "rows.csv")
+    *_, caution, advice = filter(None, conformal("report rows.csv --gaps").out.splitlines())
+    assert "--by ape" in advice and "known when predicting" in caution and "--search COLS" in caution
+    assert conformal("report rows.csv --gaps --search shop,size").out.endswith("--by shop\n")
+
+
 def pets(seed):
     rows = classified(2000, seed, sharp=4)
     return rows.assign(label=rows.label.where((rows.site == "north") | (rows.id % 3 > 0), "cat"))
