@@ -407,6 +407,9 @@ def gap_notes(report: dict[str, Any], level: dict[str, Any]) -> list[Note]:
         return [Note("No gaps were sought: there is no column to search. Keep the model's features in the file.", True)]
     if not search["searched"] + search["tested"]:
         return [Note("No gaps were sought: no row has a label.", alert=True)]
+    if not search["candidates"]:
+        labelled = counted(search["searched"] + search["tested"], f"labelled {unit}")
+        return [Note(f"No gaps were sought: with {labelled}, every slice has too few to judge.", alert=True)]
     scope = f"{counted(search['searched'], unit)} in {counted(len(columns), 'column')} ({abridged(columns)})"
     others = counted(search["tested"], f"other {unit}")
     if not level["gaps"]:

@@ -326,6 +326,7 @@ def add_gaps(
         "unit": "row" if sampler.example is None else "example",
         "searched": int(seen.sum()),
         "tested": int(unseen.sum()),
+        "candidates": sum(int((own.sums(seen) >= _FEWEST_ROWS).sum()) for own in candidates),
         "level": level,
         "mend": _mending_flags(found, seen + unseen, threshold) if found else [],
     }

@@ -204,7 +204,8 @@ def test_it_says_when_there_is_nothing(conformal, to):
     even = results(400, hard="size < 0")
     for rows, sentence in [
         (even, "No gap was found"),
-        (even.head(3), "No gap was found"),
+        (even.head(3), "with 3 labelled rows, every slice has too few"),
+        (even.head(50), "with 50 labelled rows, every slice has too few"),
         (even.assign(y=np.nan), "no row has a label"),
         (even.drop(columns="y"), "no row has a label"),
         (even[["id", "y", "interval_lower", "interval_upper"]], "no column to search"),
