@@ -432,6 +432,14 @@ def mending_notes(report: dict[str, Any]) -> list[Note]:
     if not search.get("mend"):
         return []
     notes = [Note("The columns below must be known when predicting; if one is not, limit them with --search COLS.")]
+    if short := search["short_cell"]:
+        of_class = "" if short["class"] is None else f" of class {short['class']}"
+        text = (
+            f"These flags would leave a group about {counted(short['rows'], 'calibration row')}{of_class} where "
+            f"{short['needed']:,} are needed, so its threshold would be infinite. Calibrate on well over "
+            f"{short['calibration_rows']:,} rows, or merge groups."
+        )
+        notes.append(Note(text, alert=True))
     return [*notes, Note(f"To mend, calibrate again with: {command_line(search['mend'])}", strong=True)]
 
 

@@ -1,6 +1,7 @@
 """`report --gaps`: search one half of the rows for slices with low coverage, test them on the other, and advise."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ import pyarrow as pa
 from conformal_cli.columns.finder import joined_list
 from conformal_cli.columns.ids import if_independent
 from conformal_cli.core import Array
+from conformal_cli.core.ranks import exact, rows_needed
 from conformal_cli.errors import DataError, counted, has_extra, listed
 from conformal_cli.io.source import Source
 from conformal_cli.kinds.sums import records, share
@@ -321,6 +323,7 @@ def add_gaps(
         gaps = list(_confirmed(_search(candidates, searched, alpha), tested, alpha, level / len(halves)))
         figures["gaps"] = [_figures(where, p_value, searched, tested) for where, p_value in gaps]
         found += [where for where, _ in gaps]
+    advice = _advice(found, seen + unseen, threshold) if found else Advice("--by", [])
     report["gap_search"] = {
         "columns": [column.name for column in columns],
         "unit": "row" if sampler.example is None else "example",
@@ -328,7 +331,8 @@ def add_gaps(
         "tested": int(unseen.sum()),
         "candidates": sum(int((own.sums(seen) >= _FEWEST_ROWS).sum()) for own in candidates),
         "level": level,
-        "mend": _mending_flags(found, seen + unseen, threshold) if found else [],
+        "mend": advice.flags(),
+        "short_cell": _short_cell(advice, columns, seen + unseen, threshold) if found and threshold else None,
     }
 
 
@@ -352,6 +356,17 @@ class Grouping(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.name}:{self.cells}" if self.bins else self.name
+
+
+class Advice(NamedTuple):
+    """For `calibrate`: --by or --each for the groupings, and any other flags."""
+
+    flag: str
+    groupings: list[Grouping]
+    others: Sequence[str] = ()
+
+    def flags(self) -> list[str]:
+        return [*(word for own in self.groupings for word in (self.flag, str(own))), *self.others]
 
 
 def _grouping(condition: Condition, rows: Array, most_cells: int) -> Grouping:
@@ -381,12 +396,12 @@ def _most_cells(threshold: Calibration) -> int:
     return int(sum(entry.n for entry in entries) / sides / classes * alpha / _MARGIN)
 
 
-def _mending_flags(gaps: list[Where], rows: Array, threshold: Calibration | None) -> list[str]:
-    """Flags for `calibrate`, which keep the columns that the threshold groups by. The first gap is served first."""
+def _advice(gaps: list[Where], rows: Array, threshold: Calibration | None) -> Advice:
+    """It keeps the columns that the threshold groups by. The first gap is served first."""
     most_cells = int(rows.sum() * _USUAL_ALPHA / _MARGIN) if threshold is None else _most_cells(threshold)
     first, *later = ([_grouping(condition, rows, most_cells) for condition in where] for where in gaps)
     if threshold is None:
-        return _flags("--by", _coarsened(_distinct(first), most_cells))
+        return Advice("--by", _coarsened(_distinct(first), most_cells))
     kept = list(_calibrated_groupings(threshold))
     needed = _distinct([*first, *kept])
     others = [own for where in later for own in where]
@@ -398,13 +413,70 @@ def _mending_flags(gaps: list[Where], rows: Array, threshold: Calibration | None
             if _cells(more := _distinct([*apart, own])) <= _MOST_PATTERNS:
                 apart = more
         if threshold.each or len(apart) > 1:
-            return _flags("--each", _coarsened(apart, _MOST_PATTERNS))
+            return Advice("--each", _coarsened(apart, _MOST_PATTERNS))
     if _cells(needed) > most_cells and len(needed) > 1 and _takes_features(threshold):
         features = dict.fromkeys([*threshold.columns.features, *(own.name for own in (*first, *others))])
-        return ["--method", "learned", "--features", joined_list(features), *_flags("--by", kept)]
+        return Advice("--by", kept, ["--method", "learned", "--features", joined_list(features)])
     crossed = _coarsened(needed, most_cells)
     has_rare_cells = _cells(crossed) > most_cells and _takes_pooling(threshold)
-    return _flags("--by", crossed) + ["--pool-rare"] * has_rare_cells
+    return Advice("--by", crossed, ["--pool-rare"] * has_rare_cells)
+
+
+def _short_cell(advice: Advice, columns: list[Column], rows: Array, threshold: Calibration) -> dict[str, Any] | None:
+    """The cell that the advice would leave furthest short of the rows that its rate needs, if there is one.
+
+    Each cell of the threshold is taken to split into the new groups as the report's rows do.
+    """
+    by_name = {column.name: column for column in columns}
+    kept = list(_calibrated_groupings(threshold))
+    new = [own for own in advice.groupings if own not in kept]
+    if not new:
+        return None
+    codes = [_group_codes(by_name[own.name], own, rows) for own in new]
+    if advice.flag == "--each":
+        crossed, sizes = [], np.concatenate([_group_sizes([own], rows) for own in codes])
+    else:
+        crossed, sizes = [own.name for own in advice.groupings if own in kept], _group_sizes(codes, rows)
+
+    alpha = min(threshold.alphas)
+    entries = [entry for entry in threshold.thresholds if entry.alpha == alpha]
+    sides = len({entry.side for entry in entries})
+    cells: Counter[tuple[Any, ...]] = Counter()
+    for entry in entries:
+        if entry.side == entries[0].side:
+            cells[entry.class_, entry.cluster, *((entry.group or {}).get(name) for name in crossed)] += entry.n
+    delta = threshold.delta / (len(cells) * len(sizes) * sides) if threshold.delta else None
+    pools = threshold.pool_rare or "--pool-rare" in advice.others
+
+    worst, highest_factor = None, 1.0
+    for (class_, *_), n in cells.items():
+        if not n or (pools and class_ not in threshold.class_alphas):
+            continue
+        left = n * float(sizes.min() / rows.sum())
+        needed = rows_needed(exact(threshold.miss_rate(class_, alpha)) / sides, delta)
+        if needed / left > highest_factor:
+            highest_factor, worst = needed / left, {"class": class_, "rows": int(left), "needed": needed}
+    # The cells lack any rows that were set aside for tuning.
+    calibrated = threshold.provenance.rows or cells.total()
+    return worst and worst | {"calibration_rows": math.ceil(calibrated * highest_factor)}
+
+
+def _group_codes(column: Column, grouping: Grouping, rows: Array) -> Array:
+    """Each entry's value or bin. Missing values are a group of their own."""
+    values = column.values
+    if grouping.bins:
+        present = np.flatnonzero(~np.isnan(values))
+        order = present[np.argsort(values[present])]
+        below = np.cumsum(rows[order])
+        edges = values[order][np.searchsorted(below, below[-1] * np.arange(1, grouping.cells) / grouping.cells)]
+        values = np.where(np.isnan(values), -1, np.searchsorted(edges, values))
+    return np.unique(values, return_inverse=True)[1]
+
+
+def _group_sizes(codes: list[Array], rows: Array) -> Array:
+    """The rows of each combination that occurs."""
+    combinations = np.ravel_multi_index(codes, [own.max() + 1 for own in codes])
+    return np.bincount(np.unique(combinations, return_inverse=True)[1], rows)
 
 
 def _distinct(groupings: list[Grouping]) -> list[Grouping]:
@@ -427,10 +499,6 @@ def _coarsened(groupings: list[Grouping], most_cells: int) -> list[Grouping]:
             break
         groupings = [own._replace(cells=own.cells - 1) if own is finest else own for own in groupings]
     return groupings
-
-
-def _flags(flag: str, groupings: list[Grouping]) -> list[str]:
-    return [word for own in groupings for word in (flag, str(own))]
 
 
 def _takes_pooling(threshold: Calibration) -> bool:

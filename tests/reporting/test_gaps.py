@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from support import calibrate, classified, covered, forecast_panel, save, text_table
+from support import calibrate, classified, covered, forecast_panel, read_json, save, text_table
 
 import conformal_cli
 from conformal_cli import DataError, UsageError
@@ -147,6 +147,34 @@ def test_the_advice_says_what_to_do_about_a_column_made_from_the_label(conformal
 def pets(seed):
     rows = classified(2000, seed, sharp=4)
     return rows.assign(label=rows.label.where((rows.site == "north") | (rows.id % 3 > 0), "cat"))
+
+
+@pytest.mark.parametrize(
+    ("rows", "made_with", "class_", "needed"),
+    [
+        (pets, "--class-alpha dog=0.0025", "dog", 399),
+        (pets, "--class-alpha dog=0.0025 --pool-rare", "dog", 399),
+        (pets, "--class-alpha dog=0.05", None, None),
+        (lambda seed: scores(3000 if seed else 250, seed, "shop == 'b'"), "--delta 0.1", None, 38),
+    ],
+)
+def test_the_advice_says_when_it_leaves_a_cell_too_few_rows(conformal, rows, made_with, class_, needed):
+    if rows is pets:
+        calibration, later = pets(0), pets(1).assign(label=lambda own: own.label.where(own.site == "north", "cat"))
+    else:
+        calibration, later = rows(0), rows(1)
+    conformal(f"calibrate {save(calibration, 'old.csv')} -o t.json {made_with}")
+    search = searched(later, "t.json", search="s*")[1]
+    short = search["short_cell"]
+    conformal(f"calibrate old.csv -o mended.json {made_with} {shlex.join(search['mend'])}")
+    unbounded = [entry for entry in read_json("mended.json")["thresholds"] if entry["rank"] > entry["n"] > 0]
+    assert bool(unbounded) == bool(short) == bool(needed)
+    if short:
+        assert (short["class"], short["needed"]) == (class_, needed)
+        assert short["rows"] == pytest.approx(min(entry["n"] for entry in unbounded), rel=0.25, abs=8)
+        assert short["calibration_rows"] == pytest.approx(len(calibration) * needed / short["rows"], rel=0.2)
+        shown = conformal(f"report {save(later, 'new.csv')} -t t.json --gaps --search 's*'").out
+        assert f"where {needed} are needed" in shown and f"{short['calibration_rows']:,} rows" in shown
 
 
 def listed_pets(seed):
