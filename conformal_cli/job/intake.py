@@ -36,8 +36,9 @@ from conformal_cli.job.settings import Job, Model, Table, only, without
 from conformal_cli.job.store import ID, PAST, ROW, TIME, Piece, Store, make_folder, signature
 from conformal_cli.join.plan import plan_join
 from conformal_cli.join.truth import with_decimal
+from conformal_cli.kinds.binding import bind
 from conformal_cli.kinds.level_columns import by_route
-from conformal_cli.kinds.table import spec_of
+from conformal_cli.kinds.table import reader_of, spec_of
 from conformal_cli.names import ROLES
 from conformal_cli.options import ColumnOptions, ReadOptions, take
 from conformal_cli.threads import default_threads
@@ -151,12 +152,8 @@ class _OwnRows(Struct, frozen=True):
 
 
 class ScoreFile:
-    """`current` gives the threshold that a model's rows are to get."""
-
-    def __init__(
-        self, job: Job, path: str, name: str, models: Sequence[Model], current: Callable[[Model], Threshold]
-    ) -> None:
-        self._job, self._path, self._name, self._current = job, path, name, current
+    def __init__(self, job: Job, path: str, name: str, models: Sequence[Model]) -> None:
+        self._job, self._path, self._name = job, path, name
         self._options = without(job.predicting, "label", "missing_label", "review", "rejects", *_WINDOW)
         self._options["model"] = NO_MODEL
         if "review" in job.predict:
@@ -211,13 +208,25 @@ class ScoreFile:
         name = self._name if len(self._models) == 1 else f"{self._name}.{model.name}"
         return self._options | {"rejects": _file_in(self._job.predict["rejects"], f"{name}.csv")}
 
-    def pieces(self, store: Store) -> list[Piece]:
+    def overtaken_start(self, model: Model, threshold: Threshold) -> str | None:
+        """Of forecasts that would take their origin from this threshold, though its labels have reached them."""
+        if threshold.series_history is None:
+            return None
+        from conformal_cli.kinds.forecasts.reader import ForecastReader
+
+        with self._rows_of(model) as (finder, _):
+            unlabelled = finder.with_flags(truth=None, label=None, missing_label=None, model=NO_MODEL)
+            reader = reader_of(*bind(threshold, unlabelled, labelled=False), "unused")
+            assert isinstance(reader, ForecastReader)
+            return reader.overtaken_start(finder.source, self._lenient)
+
+    def pieces(self, store: Store, thresholds: Callable[[Model], Threshold]) -> list[Piece]:
         """With every column, since adapting and the alarms need the model's output."""
         pieces = []
         for model in self._models:
             with self._rows_of(model) as (finder, keys):
                 options = self._with_rejects(model) | {"keep": "*"}
-                batches = predict_batches(finder.source, self._current(model), **options)
+                batches = predict_batches(finder.source, thresholds(model), **options)
                 labels = _own_labels(finder) if self._job.truth is None else ()
                 own = _row_pieces(store, batches, finder, keys, labels, model.history, self._name)
             if own and labels:
@@ -230,15 +239,15 @@ class ScoreFile:
             batches = scan(finder.source, Request(labels), lambda chunk: _with_points(chunk, labels), self._lenient)
             _check_labels(batches, self._path, row, model.threshold, reading_back(self._job, model.threshold))
 
-    def publish(self, path: str) -> None:
+    def publish(self, path: str, thresholds: Callable[[Model], Threshold]) -> None:
         """What `predict` writes for it."""
         make_folder(os.path.dirname(path))
         review = self._job.predict.get("review")
         review = review and _file_in(review, f"{self._name}.parquet")
         if len(self._models) == 1:
-            self._predicted(self._models[0], output=path, review=review)
+            self._predicted(self._models[0], thresholds(self._models[0]), output=path, review=review)
             return
-        tables = [self._predicted(model).replace_schema_metadata() for model in self._models]
+        tables = [self._predicted(model, thresholds(model)).replace_schema_metadata() for model in self._models]
         rows = as_batch(pa.concat_tables(tables, promote_options="permissive"))
         assert self._codes is not None
         # Where bad rows were set aside, the others stay in the order of their models.
@@ -249,9 +258,9 @@ class ScoreFile:
             shares = by_route(rows) if review else [rows]
             write_parts(writers, [[writer.encode(share) for writer, share in zip(writers, shares, strict=True)]])
 
-    def _predicted(self, model: Model, **files: str | None) -> Any:
+    def _predicted(self, model: Model, threshold: Threshold, **files: str | None) -> Any:
         with self._rows_of(model) as (finder, _):
-            return predict(finder.source, self._current(model), **self._with_rejects(model), **files)
+            return predict(finder.source, threshold, **self._with_rejects(model), **files)
 
 
 def _file_in(folder: str, name: str) -> str:

@@ -161,7 +161,7 @@ class Judge:
                 raise failure
         return adapted.threshold.to_json()
 
-    def calibrated(self, first: Threshold) -> str:
+    def calibrated(self, first: Threshold, until: str | None = None) -> str:
         """The file of a threshold from the past and from what the job has predicted, read as `first` read the past."""
         job, store = self._job, self._store
         assert job.calibrate is not None and store.state.past is not None
@@ -171,7 +171,7 @@ class Judge:
         every_part = [part for week in self._weeks.values() for part in week.parts.values()]
         parts = [part for part in every_part if part.labelled or uses_unlabelled]
         evidence = [part.file if uses_unlabelled else part.evidence for part in parts]
-        file = f"{signature(evidence, job.calibrate, job.shared, __version__)}.json"
+        file = f"{signature(evidence, job.calibrate, job.shared, until, __version__)}.json"
 
         def calibrate_afresh() -> str:
             if not parts:
@@ -179,7 +179,7 @@ class Judge:
             columns = {*store.batch(past).schema.names, *self._joining.labels} - {ID, ROW, TIME}
             labels = self._joining.labels or past.labels
             where = labels, lambda rows: is_labelled([rows.column(name) for name in labels])
-            options = without(calibrating(job), *reading, "missing_label")
+            options = without(calibrating(job), *reading, "missing_label") | ({"until": until} if until else {})
             options |= {name: self._options(first).get(name) for name in ("id", "label") if name in options}
             with closing(
                 StoredRows(store, [part.file for part in parts], where=None if uses_unlabelled else where)

@@ -178,11 +178,21 @@ class Night:
             del pending[name]
             pending |= before
         with self._trying(delivery.path) as heard:
-            scores = ScoreFile(self._job, delivery.path, name, self._models, self._threshold)
-            pieces = scores.pieces(self._store)
-            scores.publish(self._predictions(name))
+            scores = ScoreFile(self._job, delivery.path, name, self._models)
+            thresholds = self._thresholds_for(scores)
+            pieces = scores.pieces(self._store, thresholds)
+            scores.publish(self._predictions(name), thresholds)
             pending[name] = replace(taken, pieces=pieces, warnings=list(heard.warnings))
             self.predicted[delivery.path] = list(heard.warnings)
+
+    def _thresholds_for(self, scores: ScoreFile) -> Callable[[Model], Threshold]:
+        """Forecasts that come after their labels are calibrated on what was known before them."""
+        model = self._models[0]
+        start = None if self._job.calibrate is None else scores.overtaken_start(model, self._threshold(model))
+        if start is None:
+            return self._threshold
+        earlier = Threshold.load(self._store.path(self._judge.calibrated(model.threshold, until=start)))
+        return lambda model: earlier
 
     def _pieces(self, model: Model | None = None) -> list[Piece]:
         pieces = [piece for own in self._state.scores.values() for piece in own.pieces]

@@ -189,6 +189,34 @@ def test_changed_settings_start_a_new_history_and_calibrate_on_the_old(before, a
     assert predictions(23).interval_upper.tolist() == pytest.approx(expected.tolist())
 
 
+@pytest.mark.parametrize("keys", ["", "cumulative = true"])
+def test_forecasts_that_come_after_their_labels_get_only_what_was_known_before(keys):
+    panel = backtested_panel()
+    forecast_job(keys)
+    for night in range(20, 25):
+        deliver_forecasts(panel, night)
+        if night not in (22, 23):
+            assert morning_after(night).failed == {}
+    panel.loc[panel.cutoff == day(21), "Model"] += 1
+    deliver_forecasts(panel, 21), deliver_forecasts(panel, 24)
+    assert morning_after(24).failed == {}
+    assert [set(pd.to_datetime(predictions(night).cutoff)) for night in range(20, 25)] == [
+        {pd.Timestamp(day(night))} for night in range(20, 25)
+    ]
+    known = calibrate(panel[panel.ds <= day(21)], series="unique_id", **tomllib.loads(keys))
+    expected = conformal_cli.predict(panel[panel.cutoff == day(21)], known).interval_upper
+    assert predictions(21).interval_upper.tolist() == pytest.approx(expected.tolist())
+
+
+def test_fitted_past_values_are_not_taken_for_a_late_forecast():
+    panel = backtested_panel()
+    forecast_job(), deliver_forecasts(panel, 20)
+    rows = panel[panel.cutoff.isin(pd.to_datetime([day(17), day(20)]))]
+    save(rows.drop(columns=["y", "cutoff"]), f"scores/{day(20)}.csv")
+    assert "rows of the past" in morning_after(20).failed[f"scores/{day(20)}.csv"]
+
+
+@pytest.mark.filterwarnings("ignore:.*had an origin before the last label")
 @pytest.mark.parametrize("cumulative", [False, True])
 def test_intervals_of_totals_and_of_single_steps_are_not_judged_as_each_other(cumulative):
     panel = forecast_panel(origins=30)

@@ -251,12 +251,33 @@ class ForecastReader(NumberSettings[Forecasts]):
         reader = self
         counts_weekdays = self.period is not None and self.period.unit == "weekday" and self.has_origins
         if self._implies_origins or counts_weekdays:
-            request = Request([*self.layout.series, self.layout.time], repetitive=self.layout.series)
-            spans = fold(source, request, lambda chunk: chunk.checked(self._spans), Spans.joined, run.preliminary())
-            reader = replace(reader, spans=spans)
+            reader = replace(reader, spans=self._spans_of_input(source, run))
         if self._implies_origins:
             reader = replace(reader, implied_origins=reader._origins_of_series(run))
         return replace(reader, totals=reader._running_totals(source, run)) if self.cumulative else reader
+
+    def overtaken_start(self, source: Source, run: Run) -> str | None:
+        """The first time, as --until takes it, of the forecasts with no origin that the known labels have reached.
+
+        Rows that span more steps than were calibrated are no such forecast: they may begin with fitted past values.
+        """
+        if not self._implies_origins:
+            return None
+        assert self.known is not None and self.period is not None
+        spans, (first_step, last_step) = self._spans_of_input(source, run), self.step_range
+        overtaken = spans.firsts <= self.known.last_times.take(self.known.places(spans.keys))
+        if not overtaken.any():
+            return None
+        starts, ends = spans.firsts[overtaken], spans.lasts[overtaken]
+        origins = origins_before(self.period, starts, np.full(len(starts), first_step))
+        if (replace(self, spans=spans)._counted_steps(origins, ends) > last_step).any():
+            return None
+        first = int(starts.min())
+        return str(first) if self.layout.clock == "numbers" else f"{np.datetime64(first, 'us')}Z"
+
+    def _spans_of_input(self, source: Source, run: Run) -> Spans:
+        request = Request([*self.layout.series, self.layout.time], repetitive=self.layout.series)
+        return fold(source, request, lambda chunk: chunk.checked(self._spans), Spans.joined, run.preliminary())
 
     @property
     def _implies_origins(self) -> bool:
