@@ -182,7 +182,10 @@ class Sampler:
     def _to_store(self, name: str, column: pa.Array) -> pa.Array:
         if name in self._numbers:
             return to_arrow(as_float32(parse_numbers(column)[0]))
-        return pc.utf8_slice_codeunits(as_text(column), 0, LONGEST_TEXT)
+        text = as_text(column)
+        # Measuring is far faster than cutting.
+        is_long = (pc.max(pc.binary_length(text)).as_py() or 0) > LONGEST_TEXT
+        return pc.utf8_slice_codeunits(text, 0, LONGEST_TEXT) if is_long else text
 
 
 def as_float32(numbers: Array) -> Array:

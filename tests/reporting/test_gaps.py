@@ -203,6 +203,12 @@ def test_sets_lists_and_targets_raw_or_written(rows, options, value):
     assert searched(conformal_cli.predict(rows(1), threshold), threshold) == (gaps, search)
 
 
+def test_a_long_text_is_no_category():
+    rows = results(hard="shop == 'b'")[["id", "y", "shop", "interval_lower", "interval_upper"]]
+    for length, found in [(199, True), (500, False)]:
+        assert bool(searched(rows.replace({"shop": {"b": "é" * length}}))[0]) == found
+
+
 def test_an_example_counts_once():
     rows = results(600, hard="size < 0").assign(patient=lambda own: own.id)
     copies = pd.concat([rows] * 20, ignore_index=True).drop(columns="id")
