@@ -29,6 +29,10 @@ _BROKEN_POWERS = {1: 0.1, 7: 0.425}
 # A few labels can be that unlucky, so chance must be ruled out too, by the Chernoff bound.
 _CHANCE = 1e-6
 _TO_CLEAR = "To clear this, move since in [alarms] past that stretch"
+_IF_CALIBRATING = (
+    "Mend the model or its inputs. If the change is meant to last, give [calibrate] a history of labelled rows "
+    "from after it, and set since in [calibrate] to their start"
+)
 
 
 def period_of(time: int, every: str) -> int:
@@ -111,9 +115,12 @@ def broken_model(job: Job, model: Model, raw: Sequence[Tally]) -> str | None:
     last, first, share, alpha = min(found)
     when = period_name(first, job.every)
     when = f"on {when}" if first == last else f"from {when} to {period_name(last, job.every)}"
+    figures = f"for {share:.0%} of the labelled rows {when}, where {(1 - alpha) * 100:.4g}% was the aim"
+    if job.calibrate is not None:
+        return f"the results that the job issued held {figures}. {_IF_CALIBRATING}. {_TO_CLEAR}"
     return (
-        f"{model.file}, as calibrated, kept its promise for {share:.0%} of the labelled rows {when}, where "
-        f"{(1 - alpha) * 100:.4g}% was the aim. Mend the model or its inputs, or calibrate again. {_TO_CLEAR}"
+        f"{model.file}, as calibrated, kept its promise {figures}. Mend the model or its inputs, or calibrate again. "
+        f"{_TO_CLEAR}"
     )
 
 
@@ -131,9 +138,11 @@ def tolerance(job: Job, model: Model, issued: Sequence[Tally]) -> str | None:
         losses = Losses(tolerance=allowed, every=job.every, periods=counts)
         alarm = alarm_of(losses, alpha, DriftOptions.level / len(alphas))
         if alarm is not None:
+            figures = f"under {(1 - alpha - allowed) * 100:.4g}% of the labelled rows since about {alarm.began.time}"
+            if job.calibrate is not None:
+                return f"the results that the job issued have held for {figures}. {_IF_CALIBRATING}. {_TO_CLEAR}"
             return (
-                f"the results issued under {model.file} have held for under {(1 - alpha - allowed) * 100:.4g}% of the "
-                f"labelled rows since about {alarm.began.time}. Look at the model and its inputs, and calibrate on "
-                f"recent rows. {_TO_CLEAR}"
+                f"the results issued under {model.file} have held for {figures}. Look at the model and its inputs, "
+                f"and calibrate on recent rows. {_TO_CLEAR}"
             )
     return None

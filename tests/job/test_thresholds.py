@@ -208,6 +208,23 @@ def test_forecasts_that_come_after_their_labels_get_only_what_was_known_before(k
     assert predictions(21).interval_upper.tolist() == pytest.approx(expected.tolist())
 
 
+def test_the_alarms_of_a_job_that_calibrates_give_advice_that_it_can_follow():
+    panel = backtested_panel()
+    panel.loc[panel.cutoff >= day(20), "Model"] += 20
+    forecast_job()
+    for night in range(20, 30):
+        deliver_forecasts(panel, night)
+    messages = morning_after(29).to_dict()["messages"]
+    assert messages.keys() == {"broken_model", "tolerance"}
+    for (line,) in messages.values():
+        assert "since in [calibrate]" in line
+        assert "backtest.parquet" not in line
+    save(panel[(panel.cutoff >= day(20)) & (panel.ds <= day(29))], "backtest.parquet")
+    forecast_job(f'since = "{day(21)}"')
+    status = morning_after(29)
+    assert (status.failed, status.alarms) == ({}, [])
+
+
 def test_fitted_past_values_are_not_taken_for_a_late_forecast():
     panel = backtested_panel()
     forecast_job(), deliver_forecasts(panel, 20)
