@@ -201,6 +201,15 @@ def by_period(freq, **options):
     return forecasts(forecast_panel(freq=freq), shifted_origins, rejected=3, **options)
 
 
+def on_weekdays():
+    def with_no_holiday(rows):
+        """`predict` takes a weekday that the file has no row for as a holiday, which a query cannot know."""
+        rows = shifted_origins(rows)
+        return rows[(rows.cutoff >= rows.ds.min()) | (rows.index < 3)]
+
+    return forecasts(forecast_panel(freq="B"), with_no_holiday, rejected=3, sql={"keep": "id"})
+
+
 def tonight(rows):
     last = rows[rows.cutoff == rows.cutoff.max()]
     return last.assign(ds=last.ds + (last.ds.max() - last.cutoff.max())).drop(columns=["cutoff", "y"])
@@ -309,7 +318,7 @@ CASES = {
     "days": lambda: by_period("D"),
     "bounded forecasts": lambda: forecasts(forecast_panel().assign(y=lambda rows: rows.y.clip(0, 60)), min=0, max=60),
     "weeks": lambda: by_period("W", method="signed"),
-    "weekdays": lambda: by_period("B", sql={"keep": "id"}),
+    "weekdays": on_weekdays,
     "month ends": lambda: by_period("ME"),
     "quarters": lambda: by_period("QS", sql={"keep": "id"}),
     "zones": lambda: forecasts(across_clock_change(), narrow=True),

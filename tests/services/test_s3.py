@@ -157,14 +157,13 @@ def test_an_output_past_the_limit_is_refused_before_any_of_it_is_sent(conformal,
 def test_an_interrupted_upload_is_not_completed_when_python_exits(bucket):
     bucket.put_object(Key="out", Body=b"previous")
     script = """
-from conformal_cli.io.outputs import Outputs
-from conformal_cli.io.outputs import Upload
+from conformal_cli.io.outputs import Outputs, S3Upload
 
 def interrupted(self, upload):
     upload.write(b"half")
     raise SystemExit(143)
 
-Upload._send = interrupted
+S3Upload._send = interrupted
 with Outputs() as outputs:
     outputs.open("s3://scores/out").write(b"half and half")
 """
