@@ -199,10 +199,16 @@ def has_one_class(probs: Array, labels: Array) -> bool:
 
 def ranks(values: Array) -> Array:
     """Within each column, less their mean. Ties share a rank."""
+    rows = values.shape[1]
+    order = np.argsort(values)
+    ordered = np.take_along_axis(values, order, axis=1)
+    starts_a_tie = np.ones(values.shape, bool)
+    starts_a_tie[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    starts = np.flatnonzero(starts_a_tie)
+    counts = np.diff(starts, append=values.size)
+    shared = np.repeat(starts % rows + (counts - rows) / 2, counts)
     result = np.empty(values.shape)
-    for place, column in enumerate(values):
-        _, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
-        result[place] = (np.cumsum(counts) - (counts + len(column)) / 2)[codes]
+    np.put_along_axis(result, order, shared.reshape(values.shape), axis=1)
     return result
 
 
