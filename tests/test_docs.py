@@ -31,7 +31,7 @@ def test_the_demo_shows_a_hidden_class_and_a_gap_and_mends_them():
     assert re.search(r"(?m)^PM +\d+ +(8[5-9]|9\d)\.\d%(?!.*LOW)", per_class)
     assert re.search(r"(?s)Rodent Exclosure.*again with: ([^\n]*)\n[^\n]*\1 -q.*No gap was found", gaps)
     assert "mean width" in intervals
-    assert "worst series" in forecasts
+    assert re.search(r"(?m)^step +rows +coverage", forecasts)
 
 
 def test_the_job_that_opens_the_cron_page_runs():

@@ -212,6 +212,8 @@ OPTIONS = [
     {"side": "lower", "by": "site"},
 ]
 NOT_ABOUT_THE_PROMISE = {"method", "seed", "keep_scores", "min", "max", "whole", "max_auto_error", "order"}
+# Each changes what is promised, so test_promises.py has its cases.
+WITH_A_PROMISE_OF_ITS_OWN = {"class_alpha", "cumulative"}
 METHODS = [
     (kind, name) for kind in offered_kinds() for name in [*kind.methods, *(["auto"] if kind.offers_auto else [])]
 ]
@@ -219,7 +221,7 @@ METHODS = [
 
 def test_every_option_of_calibrate_is_tried_or_set_aside():
     tried = {name for options in OPTIONS for name in options}
-    assert {spec.name for spec in fields(CalibrateOptions)} <= tried | NOT_ABOUT_THE_PROMISE
+    assert {spec.name for spec in fields(CalibrateOptions)} <= tried | NOT_ABOUT_THE_PROMISE | WITH_A_PROMISE_OF_ITS_OWN
 
 
 def promised_cells(judged, threshold, options):

@@ -467,6 +467,17 @@ def forecasts():
 
 
 @simulation
+def totals_of_forecasts():
+    panel = forecast_panel(series=300, origins=30)
+    last = panel.cutoff.max()
+    threshold = calibrate(panel[panel.ds <= last], series="unique_id", pred="Model", cumulative=True)
+    result = conformal_cli.predict(panel[panel.cutoff == last].reset_index(drop=True), threshold)
+    result["y"] = result.groupby("unique_id").y.cumsum()
+    assert pd.Series(covered(result)).groupby(result.ds).mean().between(0.85, 0.95).all()
+    return [threshold.guarantee]
+
+
+@simulation
 def labels_for_a_random_sample():
     rows, rng, coverage = numbers(), np.random.default_rng(0), []
     for _ in range(16):
