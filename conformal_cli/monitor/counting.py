@@ -391,23 +391,24 @@ class Ledger:
         in_index = index.places_of(rows.keys)
         earlier, files = index.rows[in_index], index.files[in_index]
         with_labels = rows.identities + rows.labels
-        same_label = _isin(earlier.identities + earlier.labels, with_labels)
-        same = same_label if labels_must_agree else _isin(earlier.identities, rows.identities)
+        same_label = is_among(earlier.identities + earlier.labels, np.sort(with_labels))
+        same = same_label if labels_must_agree else is_among(earlier.identities, np.sort(rows.identities))
         if TIME not in rows.known_by:
             # If one key has come back with another output, keys recur, and other rows can agree by chance.
             keys_by_file = combine(earlier.keys, files.astype(np.uint64))
-            other_nights = files[~_isin(keys_by_file, keys_by_file[same])]
+            other_nights = files[~is_among(keys_by_file, np.sort(keys_by_file[same]))]
+            of_other_night = np.isin(files, other_nights)
             mostly_same = 2 * np.count_nonzero(same) > len(same)
             if mostly_same and OUTPUT in rows.known_by and not labels_must_agree:
-                self._counted_again += int(np.count_nonzero(same & _isin(files, other_nights)))
-            same = same & ~_isin(files, other_nights)
+                self._counted_again += int(np.count_nonzero(same & of_other_night))
+            same = same & ~of_other_night
             self._lacks_identity |= len(other_nights) > 0 and OUTPUT not in rows.known_by
         sampled = same & ~index.complete[files]
         if _prove_an_overlap(earlier[sampled]):
             self._open.problem = _forgotten(name)
         earlier = earlier[same & ~sampled]
-        is_counted = _isin(rows.identities, earlier.identities)
-        is_changed = is_counted & ~_isin(with_labels, earlier.identities + earlier.labels)
+        is_counted = is_among(rows.identities, np.sort(earlier.identities))
+        is_changed = is_counted & ~is_among(with_labels, np.sort(earlier.identities + earlier.labels))
         self._open.changed_labels += int(np.count_nonzero(is_changed))
         return places[is_counted]
 
@@ -478,11 +479,6 @@ class Ledger:
                 "tell them apart with --time COL. To take labels as they now are, give the whole history to adapt "
                 "--every, or to drift with no --state"
             )
-
-
-def _isin(keys: Array, others: Array) -> Array:
-    """NumPy 2.0's default way overflows on keys past 2**63."""
-    return np.isin(keys, others, kind="sort")
 
 
 def _known_alike(rows: Fingerprints, earlier: Fingerprints, name: str) -> bool:
