@@ -10,7 +10,7 @@ import numpy as np
 
 from conformal_cli import checks
 from conformal_cli.columns.ids import repeats_in
-from conformal_cli.core.ranks import numbered
+from conformal_cli.core.ranks import is_among, numbered
 from conformal_cli.core.rows import ItemRows
 from conformal_cli.errors import DataError, abridged, counted, listed
 from conformal_cli.io.scan import Run
@@ -98,7 +98,7 @@ def whole_examples(tuned: Tuned, scored: Scored, counts_items: bool, run: Run) -
     examples, labelled = scored.scores["example"], scored.scores["labelled"]
     if labelled.all():
         return scored
-    whole = ~np.isin(examples, examples[~labelled])
+    whole = ~is_among(examples, np.sort(examples[~labelled]))
     run.tally["unlabelled"] += int(np.count_nonzero(labelled & ~whole))
     scored = scored.take(np.flatnonzero(whole))
     require_rows(scored)

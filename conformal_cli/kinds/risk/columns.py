@@ -19,6 +19,7 @@ from conformal_cli.core import Array
 from conformal_cli.core.calibrators import Scores
 from conformal_cli.core.draws import combine
 from conformal_cli.core.membership import Sets
+from conformal_cli.core.ranks import is_among
 from conformal_cli.core.rows import ItemRows
 from conformal_cli.errors import DataError, counted, listed, pasted, quoted
 from conformal_cli.io.formats.pieces import Request
@@ -359,6 +360,6 @@ def unlisted_positives(source: Source, reader: ItemReader, by: Sequence[str], ex
         )
     chunk.batch = pc.filter(chunk.batch, to_arrow(positive))
     keys = chunk.checked(lambda chunk: keys_in(chunk, [example]))
-    missed = np.isin(keys, examples)
+    missed = is_among(keys, np.sort(examples))
     chunk.batch = pc.filter(chunk.batch, to_arrow(missed))
     return Unlisted(chunk, keys[missed]) if missed.any() else None
